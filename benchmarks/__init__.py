@@ -1,0 +1,1 @@
+"""Comparisons with other tools. Run `python -m benchmarks --help`."""

@@ -1,0 +1,1 @@
+"""castopt: the cheapest legal dtypes, casts and layouts for a tensor graph."""

@@ -1,0 +1,52 @@
+"""Model formats. Each is a package whose `program.read` gives a `Program`, imported when needed."""
+
+import os
+from importlib import import_module
+from pathlib import Path
+
+from egraph.errors import InputError
+from egraph.ir import Program
+
+_BY_SUFFIX = {".onnx": "onnx", ".mlir": "tosa", ".pt2": "torch"}
+_BY_PACKAGE = {"onnx": "onnx", "onnx_ir": "onnx", "torch": "torch"}
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def read(model: object) -> Program:
+    """Read a path, an `onnx.ModelProto`, an `onnx_ir.Model` or an `ExportedProgram`."""
+    if isinstance(model, Program):
+        return model
+    if isinstance(model, str | os.PathLike):
+        model = Path(model)
+        name = _format_of_file(model)
+    else:
+        name = _format_of_object(model)
+    program: Program = import_module(f"{__name__}.{name}.program").read(model)
+    return program
+
+
+def _format_of_file(path: Path) -> str:
+    if path.is_dir():
+        raise InputError(f"{path}: this is a folder. Name the model file inside it.")
+    try:
+        with path.open("rb") as file:
+            start = file.read(len(_LFS_POINTER))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from error
+    if not start:
+        raise InputError(f"{path}: the file is empty.")
+    if start == _LFS_POINTER:
+        raise InputError(f"{path}: this is a Git LFS pointer, not a model. Run `git lfs pull`.")
+    if path.suffix.lower() not in _BY_SUFFIX:
+        raise InputError(f"{path}: unknown format. castopt reads {', '.join(_BY_SUFFIX)} files.")
+    return _BY_SUFFIX[path.suffix.lower()]
+
+
+def _format_of_object(model: object) -> str:
+    for base in type(model).__mro__:
+        if name := _BY_PACKAGE.get(base.__module__.partition(".")[0]):
+            return name
+    raise InputError(
+        f"cannot read a {type(model).__name__}. Pass a path, an onnx.ModelProto, "
+        "an onnx_ir.Model or a torch.export.ExportedProgram."
+    )

@@ -1,0 +1,53 @@
+"""What a format provides: a model as graphs, and the way back."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from egraph.files import PathLike
+from egraph.ir.dtypes import CastMode
+from egraph.ir.graph import Graph, Node, Op
+
+if TYPE_CHECKING:
+    from egraph.ir.graph import Array
+
+
+class Program(ABC):
+    """A model that has been read. Neither reading nor writing changes what the caller passed."""
+
+    #: The file's path or the model's type, for messages.
+    label: str
+    #: The main graph, then any functions.
+    graphs: Sequence[Graph]
+    #: How the casts that castopt inserts round and overflow.
+    cast_mode: CastMode
+    #: Whether a caller can tell an output that is a view of an input from a copy.
+    views_alias: bool = False
+    #: Whether an output may be an input, a constant or another output, with no op in between.
+    outputs_may_forward: bool = False
+
+    @abstractmethod
+    def op(self, kind: str) -> Op | None:
+        """The op for a new node of this kind. All formats have cast, identity (which copies),
+        reshape and transpose."""
+
+    @abstractmethod
+    def build(self, graphs: Sequence[Graph]) -> Any:
+        """A new model of the kind that was read, with `graphs` in the place of `self.graphs`."""
+
+    @abstractmethod
+    def save(self, graphs: Sequence[Graph], path: PathLike) -> None:
+        """Write the model that `build` gives, whole or not at all."""
+
+    @abstractmethod
+    def evaluate(self, node: Node, operands: Sequence[Array | None]) -> Sequence[Array | None]:
+        """Run a node that the neutral evaluator has no kernel for, or raise `NotEvaluableError`.
+
+        A narrow float op runs in f32 and is rounded once.
+        """
+
+
+class NotEvaluableError(Exception):
+    """A node cannot be run here, or its format leaves the result undefined. Says which."""

@@ -1,0 +1,31 @@
+"""An extraction problem and its answer, free of any meaning that the e-nodes have."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """An e-graph as parallel sequences over its nodes. Classes are numbered from 0."""
+
+    class_count: int
+    node_class: Sequence[int]
+    node_children: Sequence[tuple[int, ...]]
+    #: A node of infinite cost is never chosen.
+    node_cost: Sequence[float]
+    roots: Sequence[int]
+
+
+@dataclass(frozen=True, slots=True)
+class Solution:
+    #: A node for each class that the roots reach through the choice. It has no cycle.
+    choice: Mapping[int, int]
+    #: The sum over the chosen nodes, each counted once.
+    cost: float
+    lower_bound: float
+    #: True only when no cheaper choice exists, by proof.
+    optimal: bool
+
+
+class InfeasibleError(Exception):
+    """Some root has no acyclic term of finite cost."""
