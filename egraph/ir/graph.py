@@ -138,8 +138,8 @@ class Node:
     @property
     def signature(self) -> Signature:
         return Signature(
-            tuple([value and value.dtype for value in self.operands]),
-            tuple([value and value.dtype for value in self.results]),
+            tuple([value.dtype if value else None for value in self.operands]),
+            tuple([value.dtype if value else None for value in self.results]),
             self.attributes.get("accumulator"),
         )
 
