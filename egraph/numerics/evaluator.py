@@ -1,0 +1,96 @@
+"""Runs graphs on NumPy arrays. It knows no rewrite rule, so it can judge them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from egraph.ir import Graph, Node, NotEvaluableError, Program, Role, Value
+from egraph.numerics import kernels
+from egraph.numerics.kernels.settled import require_settled
+
+if TYPE_CHECKING:
+    from egraph.ir.graph import Array
+
+    Draw = Callable[[Node, Sequence[Array | None]], Sequence[Array | None]]
+
+_draw: ContextVar[Draw | None] = ContextVar("draw", default=None)
+
+
+def evaluate_node(
+    node: Node, operands: Sequence[Array | None], program: Program, *, settled: bool = False
+) -> Sequence[Array | None]:
+    """The results of `node`. If it has bodies, `operands` ends with its captures.
+
+    Raises `NotEvaluableError` if the node cannot be run or a result is undefined. With `settled`,
+    it also does so unless every correct runtime gives the same bits.
+    """
+    if settled:
+        require_settled(node, operands)
+    with np.errstate(all="ignore"):
+        try:
+            results = kernels.run(node, operands, settled=settled)
+        except (ValueError, IndexError, OverflowError) as error:
+            raise NotEvaluableError(f"{node.op} is undefined on its operands: {error}") from error
+        if results is not None:
+            return results
+        draw = _draw.get() if node.op.kind.role is Role.RANDOM else None
+        return (draw or program.evaluate)(node, [_in_row_order(operand) for operand in operands])
+
+
+def evaluate_graph(
+    graph: Graph, inputs: Sequence[Array], captures: Sequence[Array], program: Program
+) -> list[Array]:
+    """The outputs of `graph`, which is one of `program`'s or a body inside one."""
+    wanted = set(graph.outputs)
+    found = {
+        value: array for value, array in trace(graph, inputs, captures, program) if value in wanted
+    }
+    return [found[value] for value in graph.outputs]
+
+
+def trace(
+    graph: Graph, inputs: Sequence[Array], captures: Sequence[Array], program: Program
+) -> Iterator[tuple[Value, Array]]:
+    """Each input, each result and each constant output, as it becomes known.
+
+    Holds no array past its last reader.
+    """
+    live = dict(zip((*graph.inputs, *graph.captures), (*inputs, *captures), strict=True))
+    yield from list(live.items())
+    last_reader = {value: node for node in graph.nodes for value in node.reads()}
+
+    for node in graph.nodes:
+        reads = node.reads()
+        live.update({value: value.load() for value in reads if value.load and value not in live})
+        operands = [live[value] if value else None for value in (*node.operands, *node.captures)]
+        results = evaluate_node(node, operands, program)
+        for value in reads:
+            if last_reader[value] is node:
+                live.pop(value, None)
+        for value, array in zip(node.results, results, strict=False):
+            if value:
+                # An empty ONNX optional is None, and is passed on like any other result.
+                yield value, array  # type: ignore[misc]
+                if value in last_reader:
+                    live[value] = array  # type: ignore[assignment]
+
+    yield from ((value, value.load()) for value in graph.outputs if value.load)
+
+
+@contextmanager
+def drawing(draw: Draw) -> Iterator[None]:
+    """Within the block and this thread, `draw` runs each random node, in bodies too."""
+    token = _draw.set(draw)
+    try:
+        yield
+    finally:
+        _draw.reset(token)
+
+
+def _in_row_order(operand: Array | None) -> Array | None:
+    return np.asarray(operand, order="C") if isinstance(operand, np.ndarray) else operand
