@@ -1,0 +1,142 @@
+"""One row of a target, and the signatures that it matches."""
+
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from functools import cache
+from typing import Literal, NamedTuple
+
+from egraph.errors import InputError
+from egraph.ir import DType, Op, Signature
+
+ANY = "_"
+Verb = Literal["allow", "also_allow", "deny"]
+
+
+class Verdict(Enum):
+    LEGAL = "legal"
+    ILLEGAL = "illegal"
+    #: The target does not say.
+    UNCHECKED = "unchecked"
+
+
+class Row(NamedTuple):
+    """The keys of a `[[row]]` in a target file. Lists of dtypes are text, parsed on first use."""
+
+    verb: Verb
+    #: Kinds (`add`) and ops (`onnx.Add`).
+    names: tuple[str, ...]
+    signatures: tuple[str, ...] = ()
+    variables: tuple[tuple[str, str], ...] = ()
+    dtypes: str = ""
+    accumulators: str = ""
+    since: int | None = None
+    until: int | None = None
+    only_as: tuple[str, ...] = ()
+
+    def covers_opset(self, opset: int) -> bool:
+        return (self.since or 0) <= opset and (self.until is None or opset <= self.until)
+
+    def patterns(self) -> list["Pattern"]:
+        return [Pattern.parse(signature, self.variables) for signature in self.signatures]
+
+    def verdict(self, op: Op, signature: Signature, positional: Signature) -> Verdict | None:
+        """None if the row does not match. `positional` is laid out as the row's own op is."""
+        if self.accumulators:
+            accumulator = positional.accumulator
+            if not (accumulator in parse_dtypes(self.accumulators) if accumulator else self.allows):
+                return None
+        if self.signatures:
+            fits = {pattern.fit(positional) for pattern in self.patterns()}
+        elif not self.dtypes:
+            fits = {True}
+        elif self.allows:
+            listed = parse_dtypes(self.dtypes)
+            unlisted = set(data_dtypes(op, signature)) - listed
+            fits = {None if unlisted == {DType.OPAQUE} else not unlisted}
+        else:
+            denied = parse_dtypes(self.dtypes)
+            fits = {not denied.isdisjoint(signature.operands + signature.results)}
+        if True in fits:
+            return Verdict.LEGAL if self.allows else Verdict.ILLEGAL
+        return Verdict.UNCHECKED if None in fits and self.allows else None
+
+    @property
+    def allows(self) -> bool:
+        return self.verb != "deny"
+
+
+class Slot(NamedTuple):
+    #: Slots with one variable hold one dtype. "" ties a slot to no other.
+    variable: str
+    #: None for any dtype.
+    dtypes: frozenset[DType] | None
+
+
+class Pattern(NamedTuple):
+    """A signature such as `bool T T -> T`. The last slot of each side repeats."""
+
+    operands: tuple[Slot, ...]
+    results: tuple[Slot, ...]
+
+    @staticmethod
+    @cache
+    def parse(text: str, variables: tuple[tuple[str, str], ...]) -> "Pattern":
+        if text.count("->") != 1:
+            raise InputError(f"{text!r} is not a signature. Write one as in 'f16 f16 -> f32'.")
+        declared = dict(variables)
+        operands, results = (
+            tuple(_slot(word, declared) for word in words(side)) for side in text.split("->")
+        )
+        return Pattern(operands, results)
+
+    def fit(self, signature: Signature) -> bool | None:
+        """Whether the dtypes fit, or None if that depends on one that is not known."""
+        bound: dict[str, DType] = {}
+        fits: bool | None = True
+        for slot, dtype in self.pairs(signature):
+            if slot.dtypes is None:
+                continue
+            if dtype is DType.OPAQUE:
+                fits = fits if dtype in slot.dtypes else None
+            elif dtype not in slot.dtypes or (
+                slot.variable and bound.setdefault(slot.variable, dtype) is not dtype
+            ):
+                return False
+        return fits
+
+    def pairs(self, signature: Signature) -> Iterator[tuple[Slot, DType]]:
+        for slots, dtypes in zip(self, signature[:2], strict=True):
+            for position, dtype in enumerate(dtypes if slots else ()):
+                if dtype:
+                    yield slots[min(position, len(slots) - 1)], dtype
+
+
+def words(side: str) -> list[str]:
+    """The slots of one side of a signature, however it is spaced."""
+    return "|".join(part.strip() for part in side.replace(",", " ").split("|")).split()
+
+
+def _slot(word: str, variables: Mapping[str, str]) -> Slot:
+    if word == ANY:
+        return Slot("", None)
+    if word in variables:
+        return Slot(word, parse_dtypes(variables[word]))
+    return Slot("", parse_dtypes(word.replace("|", " ")))
+
+
+@cache
+def parse_dtypes(text: str) -> frozenset[DType]:
+    return frozenset(map(DType.parse, text.split()))
+
+
+def labels(dtypes: frozenset[DType]) -> list[str]:
+    return [dtype.label for dtype in DType if dtype in dtypes]
+
+
+def data_dtypes(op: Op, signature: Signature) -> list[DType]:
+    """The dtypes of the elements that the op works on, operands first."""
+    slots = [(op.operand_variable(at), dtype) for at, dtype in enumerate(signature.operands)]
+    slots += [(op.result_variable(at), dtype) for at, dtype in enumerate(signature.results)]
+    data = [dtype for variable, dtype in slots if dtype and variable == op.data_variable]
+    # Without a variable, nothing tells data from indices, and data comes first in every format.
+    return data if op.data_variable else data[:1]

@@ -1,0 +1,202 @@
+"""A target: which ops run in which dtypes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+from egraph.ir import DType, Op, Role, Signature
+from egraph.targets.counterparts import counterparts, data_signature
+from egraph.targets.names import row_name
+from egraph.targets.rows import ANY, Pattern, Row, Slot, Verdict, labels
+
+#: Ops that only pass values round, and have no kernel on any target.
+_STRUCTURAL = {"getitem", "func.call", "call", "func.return", "yield"}
+
+
+@dataclass(frozen=True, repr=False)
+class Target:
+    """The last row that matches an op decides. `docs/targets.md` describes the fields.
+
+    >>> from egraph.targets import load
+    >>> load("ascend-910b").with_kernel("add", "bf16").name
+    'ascend-910b with add bf16'
+    """
+
+    name: str
+    description: str = ""
+    rows: tuple[Row, ...] = ()
+    unlisted_ops: Verdict = Verdict.UNCHECKED
+    unlisted_casts: Verdict = Verdict.UNCHECKED
+    #: None for every dtype.
+    storable: frozenset[DType] | None = None
+    widens: frozenset[DType] = frozenset()
+    folds_constants: bool = False
+    copies_outputs: bool = False
+    fuses_quantized: bool = False
+
+    def judge(self, op: Op, signature: Signature) -> Verdict:
+        """Whether the target runs `op` in these dtypes. Slots that are None match anything."""
+        verdict = self._verdicts.get((op, signature))
+        if verdict is None:
+            verdict = self._verdicts[op, signature] = self._decide(op, signature)[0]
+        return verdict
+
+    def stores(self, dtype: DType) -> bool:
+        """Whether a constant, an input or an output may have this dtype."""
+        return self.storable is None or dtype is DType.OPAQUE or dtype in self.storable
+
+    def runtime_widens(self, op: Op, signature: Signature) -> bool:
+        """Whether the op is illegal, but the runtime runs it in f32 between casts of its own."""
+        if self.widens.isdisjoint(signature.operands):
+            return False
+        # A deny row marks a kernel that the runtime picks though it does not work.
+        if self._decide(op, signature) != (Verdict.ILLEGAL, None):
+            return False
+        operands, results = (
+            tuple(DType.F32 if dtype in self.widens else dtype for dtype in side)
+            for side in signature[:2]
+        )
+        return self.judge(op, Signature(operands, results)) is Verdict.LEGAL
+
+    def accepted(self, op: Op) -> list[str]:
+        """What the target runs `op` in: dtypes, or whole signatures where the dtypes are mixed."""
+        dtypes = [dtype for dtype in DType if dtype is not DType.OPAQUE]
+        if op.kind.role is Role.CAST:
+            return [text for source in dtypes for text in self._casts_from(op, source, dtypes)]
+        return list(dict.fromkeys(text for dtype in dtypes for text in self._forms(op, dtype)))
+
+    def with_kernel(self, op: str | Op, dtypes: str | DType | Signature) -> Target:
+        """This target with one more kernel, for a kind (`"add"`) or an op (`"onnx.Add"`).
+
+        `dtypes` is the dtype of the op's data, or a whole signature such as `"i8 i8 -> i32"`.
+        """
+        name = row_name(op) if isinstance(op, str) else f"{op.dialect}.{op.name}"
+        if isinstance(dtypes, Signature):
+            sides = (" ".join(str(dtype or ANY) for dtype in side) for side in dtypes[:2])
+            accumulator = str(dtypes.accumulator or "")
+            row = Row("also_allow", (name,), (" -> ".join(sides),), accumulators=accumulator)
+        elif "->" in str(dtypes):
+            row = Row("also_allow", (name,), (str(dtypes),))
+            row.patterns()
+        else:
+            row = Row("also_allow", (name,), dtypes=DType.parse(str(dtypes)).label)
+        return replace(self, name=f"{self.name} with {name} {dtypes}", rows=(*self.rows, row))
+
+    def with_cast(self, source: str | DType, result: str | DType) -> Target:
+        """This target with one more cast."""
+        return self.with_kernel("cast", f"{source} -> {result}")
+
+    def __repr__(self) -> str:
+        return f"<Target {self.name}>"
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def _decide(self, op: Op, signature: Signature) -> tuple[Verdict, Row | None]:
+        if op.dialect == "function" or op.name in _STRUCTURAL:
+            return Verdict.LEGAL, None
+        is_cast = op.kind.role is Role.CAST
+        data = data_signature(op, signature)
+        rows = self._rows_for(op)
+        unsure = False
+        for row, is_own in reversed(rows):
+            if is_own and op.dialect == "onnx" and not row.covers_opset(op.version):
+                continue
+            verdict = row.verdict(op, signature, signature if is_own and not is_cast else data)
+            if verdict is Verdict.UNCHECKED:
+                unsure = True
+            elif verdict is Verdict.LEGAL or (verdict and not unsure):
+                return verdict, row
+            elif verdict:
+                return Verdict.UNCHECKED, None
+        verdict = self.unlisted_casts if is_cast else self._default(rows)
+        if is_cast and DType.OPAQUE in data.operands + data.results:
+            unsure = True
+        return Verdict.UNCHECKED if unsure and verdict is Verdict.ILLEGAL else verdict, None
+
+    def _default(self, rows: list[tuple[Row, bool]]) -> Verdict:
+        """What no row matches is illegal on an allow list, and legal on a deny list."""
+        for row, _ in rows:
+            if row.verb != "also_allow":
+                return Verdict.ILLEGAL if row.allows else Verdict.LEGAL
+        return self.unlisted_ops
+
+    def _rows_for(self, op: Op) -> list[tuple[Row, bool]]:
+        """The rows that bear on `op`, in order, each with whether it names the op or its kind."""
+        if op not in self._rows_by_op:
+            index = self._index
+            own = {at for name in (f"{op.dialect}.{op.name}", op.kind.name) for at in index[name]}
+            borrowed = {at for name in counterparts(op) for at in index[name]}
+            self._rows_by_op[op] = [
+                (row, at in own)
+                for at in sorted(own | borrowed)
+                if not (row := self.rows[at]).only_as or op.kind.name in row.only_as
+            ]
+        return self._rows_by_op[op]
+
+    def _casts_from(self, op: Op, source: DType, dtypes: list[DType]) -> list[str]:
+        results = [
+            result.label
+            for result in dtypes
+            if op.admits(signature := Signature((source,), (result,)))
+            and self.judge(op, signature) is Verdict.LEGAL
+        ]
+        return [f"{source} -> {'|'.join(results)}"] if results else []
+
+    def _forms(self, op: Op, dtype: DType) -> list[str]:
+        """The legal signatures whose first data operand (or result, if it has none) is `dtype`."""
+        variables = op.operand_variables
+        is_source = op.data_variable not in variables and op.kind.name in ("fill", "eye", "random")
+        at = variables.index(op.data_variable) if op.data_variable in variables else 0
+        probe = Signature((), (dtype,)) if is_source else Signature((*[None] * at, dtype), ())
+        rows = self._rows_for(op)
+        if not all(is_own for _, is_own in rows):
+            probe = probe._replace(results=() if op.kind.role is Role.COMPARISON else (dtype,))
+        if not op.admits(probe) or self.judge(op, probe) is not Verdict.LEGAL:
+            return []
+        forms = [
+            _form(pattern, probe, dtype, row.accumulators)
+            for row, is_own in rows
+            if is_own and row.allows and row.covers_opset(op.version)
+            for pattern in row.patterns()
+            if pattern.fit(probe)
+        ]
+        return forms or [dtype.label]
+
+    @cached_property
+    def _index(self) -> dict[str, list[int]]:
+        index = defaultdict(list)
+        for at, row in enumerate(self.rows):
+            for name in row.names:
+                index[name].append(at)
+        return index
+
+    @cached_property
+    def _rows_by_op(self) -> dict[Op, list[tuple[Row, bool]]]:
+        return {}
+
+    @cached_property
+    def _verdicts(self) -> dict[tuple[Op, Signature], Verdict]:
+        return {}
+
+
+def _form(pattern: Pattern, probe: Signature, dtype: DType, accumulators: str) -> str:
+    known = [slot for slot, _ in pattern.pairs(probe)]
+
+    def spell(slot: Slot) -> str:
+        if slot in known or slot.dtypes is None:
+            return dtype.label if slot in known else ANY
+        return "|".join(labels(slot.dtypes))
+
+    operands, results = ([spell(slot) for slot in side] for side in pattern)
+    if accumulators:
+        results.append(f"(accumulator {accumulators.replace(' ', '|')})")
+    if {*operands, *results} <= {dtype.label, ANY}:
+        return dtype.label
+    return " ".join([*operands, "->", *results])
