@@ -1,0 +1,124 @@
+"""Walks over an e-graph: its families of classes, and the part of a choice that counts."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from math import fsum, inf
+
+from extract.problem import Problem, Solution
+
+#: A node for each of some classes.
+Choice = dict[int, int]
+
+
+def class_nodes(problem: Problem) -> list[list[int]]:
+    """The nodes of finite cost in each class, lowest first."""
+    nodes: list[list[int]] = [[] for _ in range(problem.class_count)]
+    owner = problem.node_class
+    for node, cost in enumerate(problem.node_cost):
+        if cost < inf:
+            nodes[owner[node]].append(node)
+    return nodes
+
+
+def strong_components(
+    successors: Sequence[Iterable[int]], starts: Iterable[int]
+) -> list[list[int]]:
+    """Tarjan's components of what `starts` reach, each after all those that it leads to."""
+    finished = len(successors) + 1
+    number = [0] * len(successors)
+    components = []
+    open_vertices: list[int] = []
+    callers = []
+    vertex, low, edges = -1, 0, iter(starts)
+    while True:
+        for successor in edges:
+            seen = number[successor]
+            if not seen:
+                callers.append((vertex, low, edges))
+                open_vertices.append(successor)
+                vertex, edges = successor, iter(successors[successor])
+                low = number[successor] = len(open_vertices)
+                break
+            if seen < low:
+                low = seen
+        else:
+            if not callers:
+                return components
+            if low == number[vertex]:
+                component = open_vertices[low - 1 :]
+                del open_vertices[low - 1 :]
+                for member in component:
+                    number[member] = finished
+                components.append(component)
+            vertex, caller_low, edges = callers.pop()
+            if caller_low < low:
+                low = caller_low
+
+
+class Graph:
+    """A problem with its families: the strong components of the classes that the roots reach."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.nodes = class_nodes(problem)
+        successors: list[list[int]] = [[] for _ in range(problem.class_count)]
+        for owner, children, cost in zip(
+            problem.node_class, problem.node_children, problem.node_cost, strict=True
+        ):
+            if cost < inf:
+                successors[owner] += children
+        #: Each family comes after those that it reads.
+        self.families = strong_components(successors, problem.roots)
+        #: -1 for a class that no root reaches.
+        self.family_of = family_of = [-1] * problem.class_count
+        for index, family in enumerate(self.families):
+            for member in family:
+                family_of[member] = index
+
+    def entries(self, classes: Sequence[int]) -> list[int]:
+        """The nodes of `classes` with no child among them. A term that uses any class has one."""
+        inside, children = set(classes), self.problem.node_children
+        return [n for c in classes for n in self.nodes[c] if inside.isdisjoint(children[n])]
+
+    def required_entries(self) -> list[list[int]]:
+        """The entries of each family that every choice is seen to use."""
+        family_of, children = self.family_of, self.problem.node_children
+        required = {family_of[root] for root in self.problem.roots}
+        found = []
+        for index in reversed(range(len(self.families))):
+            if index in required and (entries := self.entries(self.families[index])):
+                found.append(entries)
+                read = [{family_of[child] for child in children[node]} for node in entries]
+                required |= set.intersection(*read)
+        return found
+
+
+def reached(problem: Problem, choice: Mapping[int, int]) -> Choice | None:
+    """The part of `choice` that the roots reach, children first, or None if it has a cycle."""
+    children = problem.node_children
+    done: Choice = {}
+    entered = set()
+    stack = list(problem.roots)
+    while stack:
+        current = stack.pop()
+        if current < 0:
+            done[~current] = choice[~current]
+        elif current not in done:
+            if current in entered:
+                return None
+            entered.add(current)
+            stack.append(~current)
+            stack += children[choice[current]]
+    return done
+
+
+def cost_of(problem: Problem, choice: Mapping[int, int]) -> float:
+    return fsum(map(problem.node_cost.__getitem__, choice.values()))
+
+
+def solution_of(problem: Problem, choice: Mapping[int, int], lower_bound: float) -> Solution:
+    """Check and price a choice. An infinite `lower_bound` says that it was proven optimal."""
+    used = reached(problem, choice)
+    if used is None:
+        raise AssertionError("the extracted term has a cycle")
+    cost = cost_of(problem, used)
+    return Solution(used, cost, min(cost, lower_bound), lower_bound >= cost)
