@@ -1,0 +1,70 @@
+"""What every tensor of a model can hold."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from egraph.ir import Graph, Node, NotEvaluableError, Value, walk
+from egraph.numerics.transfer import TRANSFERS
+from egraph.numerics.values import ValueSet
+
+
+def analyse(
+    graphs: Iterable[Graph], given: Mapping[Value, ValueSet], inspect: Callable[[Value], bool]
+) -> dict[Value, ValueSet]:
+    """A set for every numeric value, those of bodies too.
+
+    The sets in `given` are taken on trust. Only the constants that `inspect` accepts are loaded.
+    """
+    sets = dict(given)
+
+    def admit(values: Iterable[Value | None]) -> None:
+        for value in values:
+            if value and value not in sets and value.dtype.is_numeric:
+                sets[value] = _unproduced(value, inspect)
+
+    for graph in walk(graphs):
+        admit(graph.inputs)
+        admit(graph.captures)
+        for node in graph.nodes:
+            admit(node.operands)
+            for result, values in zip(node.results, infer(node, sets), strict=True):
+                if result and values:
+                    sets[result] = values & given[result] if result in given else values
+            for body in node.bodies:
+                admit(node.captures)
+                pairs = zip(body.captures, node.captures, strict=True)
+                sets.update((inner, sets[outer]) for inner, outer in pairs if outer in sets)
+        admit(graph.outputs)
+        admit(graph.kept)
+    return sets
+
+
+def _unproduced(value: Value, inspect: Callable[[Value], bool]) -> ValueSet:
+    """The set of an input or a constant."""
+    if value.load is None or not inspect(value):
+        return ValueSet.of(value.dtype)
+    try:
+        return ValueSet.of_array(value.load(), value.dtype)
+    except NotEvaluableError:
+        return ValueSet.of(value.dtype)
+
+
+def infer(node: Node, sets: Mapping[Value, ValueSet]) -> Sequence[ValueSet | None]:
+    """A set for each result, or None for one that is left out or is not numeric.
+
+    An operand that `sets` lacks can hold anything. An integer op that may wrap gives its whole
+    dtype.
+    """
+    transfer = None if node.attributes.get("variant") else TRANSFERS.get(node.op.kind.name)
+    operands = [
+        sets.get(value) or ValueSet.of(value.dtype) if value and value.dtype.is_numeric else None
+        for value in (node.operands if transfer else ())
+    ]
+    results: list[ValueSet | None] = []
+    for result in node.results:
+        if result is None or not result.dtype.is_numeric:
+            results.append(None)
+            continue
+        whole = ValueSet.of(result.dtype)
+        values = transfer(node, operands, result) if transfer else None
+        results.append(values if values and values <= whole else whole)
+    return results

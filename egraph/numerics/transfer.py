@@ -1,0 +1,308 @@
+"""What one node's results can hold, by the kind of its op.
+
+A transfer function gives None where it knows nothing. It may give numbers that the result's dtype
+cannot hold, as an integer op that wraps does, and that counts as knowing nothing too.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, reduce
+from operator import or_
+
+from egraph.ir import KINDS, DType, Node, Role, Value
+from egraph.ir.dtypes import ONNX_CAST, TOSA_CAST
+from egraph.numerics import arithmetic
+from egraph.numerics.chains import after_cast
+from egraph.numerics.grid import Number
+from egraph.numerics.values import EMPTY, MEMO_SIZE, ZERO, Special, ValueSet
+
+#: A set for each operand, or None if it is left out or is not numeric.
+Operands = Sequence[ValueSet | None]
+Transfer = Callable[[Node, Operands, Value], ValueSet | None]
+
+_TRUTH = ValueSet.of(DType.BOOL)
+_ANY_SIZE = ValueSet.on_grid(0, ValueSet.of(DType.I64).high)
+
+_UNARY: dict[str, Callable[..., ValueSet]] = {
+    "abs": arithmetic.absolute,
+    "relu": arithmetic.relu,
+    "sign": arithmetic.sign,
+    **dict.fromkeys(["floor", "ceil", "round"], arithmetic.to_integral),
+}
+_ON_INTEGERS: dict[str, Callable[..., ValueSet]] = _UNARY | {
+    "neg": arithmetic.negate,
+    "add": arithmetic.add_integers,
+    "sub": arithmetic.subtract_integers,
+    "mul": arithmetic.multiply_integers,
+    "div": arithmetic.divide_integers,
+    "floor_div": arithmetic.floor_divide_integers,
+    "mod": arithmetic.modulo,
+    "fmod": arithmetic.remainder,
+    "bitwise_and": arithmetic.bitwise_and,
+    "bitwise_or": arithmetic.bitwise_mix,
+    "bitwise_xor": arithmetic.bitwise_mix,
+    "bitwise_not": arithmetic.bitwise_not,
+}
+_ON_FLOATS: dict[str, Callable[..., ValueSet]] = _UNARY | {
+    "neg": arithmetic.negate_float,
+    "add": arithmetic.add_floats,
+    "sub": arithmetic.subtract_floats,
+    "mul": arithmetic.multiply_floats,
+}
+_ONE_OPERAND = {*_UNARY, "neg", "bitwise_not"}
+
+
+def _leading(operands: Operands, count: int, dtype: DType) -> list[ValueSet] | None:
+    """The first operands, if they reach the op unchanged and any others are zeros.
+
+    The others are zero points and shifts. An operand of another dtype is converted first.
+    """
+    leading = [a for a in operands[:count] if a and a != EMPTY and a.fits(dtype)]
+    plain = all(extra is None or extra.magnitude == 0 for extra in operands[count:])
+    return leading if plain and len(leading) == count else None
+
+
+def _scalar(number: Number, dtype: DType) -> ValueSet:
+    """What a number in an attribute becomes in a tensor."""
+    exact = ValueSet.of_numbers([number])
+    if exact.fits(dtype):
+        return exact
+    return after_cast(exact, DType.F64, dtype, ONNX_CAST) if dtype.is_float else ValueSet.of(dtype)
+
+
+def _extreme(dtype: DType, *, lowest: bool) -> ValueSet:
+    """Where a search for a maximum or minimum starts: at an infinity, or at the limit before it."""
+    whole = ValueSet.of(dtype)
+    return ValueSet.of_numbers([whole.low, whole.least] if lowest else [whole.high, whole.greatest])
+
+
+def _count(value: Value | None, axes: Sequence[int] | None = None) -> int | None:
+    """How many elements lie along `axes`, or along all of them, if that is known."""
+    if value is None or value.shape is None:
+        return None
+    sizes = [value.shape[axis] for axis in axes] if axes and value.shape else value.shape
+    known = [size for size in sizes if isinstance(size, int)]
+    return math.prod(known) if len(known) == len(sizes) else None
+
+
+def _axes(node: Node) -> Sequence[int] | None:
+    attributes = node.attributes
+    return (attributes["axis"],) if "axis" in attributes else attributes.get("axes")
+
+
+def _cast(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+    values, operand, mode = operands[0], node.operands[0], node.attributes.get("mode")
+    if values and operand and mode:
+        return after_cast(values, operand.dtype, result.dtype, mode)
+    return None
+
+
+def _data(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+    """The union of the data operands."""
+    union = None
+    for position in node.data_positions():
+        values = operands[position]
+        if values is None:
+            return None
+        union = union | values if union else values
+    return union
+
+
+def _select(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+    return _data(node, operands, result) if len(node.data_positions()) >= 2 else None
+
+
+def _pad(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+    data = _data(node, operands, result)
+    if data is None or node.attributes.get("mode", "constant") != "constant":
+        return data
+    if "fill" in node.attributes or len(node.data_positions()) == 1:
+        return data | _scalar(node.attributes.get("fill", 0), result.dtype)
+    return data
+
+
+def _triangle(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+    return operands[0] and operands[0] | ZERO
+
+
+def _fill(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+    fill = node.attributes.get("fill")
+    return None if fill is None else _scalar(fill, result.dtype)
+
+
+def _truth(node: Node, operands: Operands, result: Value) -> ValueSet:
+    return _TRUTH
+
+
+def _elementwise(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+    return _compute(node.op.kind.name, result.dtype, *operands)
+
+
+@lru_cache(MEMO_SIZE)
+def _compute(kind: str, dtype: DType, *operands: ValueSet | None) -> ValueSet | None:
+    function = (_ON_FLOATS if dtype.is_float else _ON_INTEGERS).get(kind)
+    leading = _leading(operands, 1 if kind in _ONE_OPERAND else 2, dtype)
+    if function is None or leading is None or dtype is DType.BOOL:
+        return None
+    exact = function(*leading)
+    if not dtype.is_float or exact.fits(dtype):
+        return exact
+    # f64 has over twice the digits of any other float, so this second rounding changes nothing.
+    # No format says how arithmetic overflows in the smallest floats.
+    return after_cast(exact, DType.F64, dtype, TOSA_CAST) if dtype.bits >= 16 else None
+
+
+def _shift(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+    leading = _leading(operands, 2, result.dtype)
+    if leading is None or not result.dtype.is_integer:
+        return None
+    return arithmetic.shift(node.op.kind.name, leading[0], leading[1], result.dtype.bits)
+
+
+def _extremum(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+    choose = arithmetic.maximum if node.op.kind.name == "maximum" else arithmetic.minimum
+    leading = _leading(operands, len(operands), result.dtype)
+    return reduce(choose, leading) if leading else None
+
+
+def _clamp(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+    def bound(position: int, name: str) -> ValueSet | None:
+        if position < len(operands) and node.operands[position]:
+            return operands[position]
+        if node.attributes.get(name) is None:
+            return _extreme(result.dtype, lowest=name == "low")
+        return _scalar(node.attributes[name], result.dtype)
+
+    return _clamped(result.dtype, operands[0], bound(1, "low"), bound(2, "high"))
+
+
+@lru_cache(MEMO_SIZE)
+def _clamped(dtype: DType, *operands: ValueSet | None) -> ValueSet | None:
+    leading = _leading(operands, 3, dtype)
+    if leading is None:
+        return None
+    values, low, high = leading
+    return arithmetic.minimum(arithmetic.maximum(values, low), high)
+
+
+def _reduce_extremum(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+    values = operands[0]
+    if values is None:
+        return None
+    # The start survives an empty axis, and in some kernels one of NaNs or infinities.
+    if _count(node.operands[0], _axes(node)) and not values.specials & ~Special.NEGATIVE_ZERO:
+        return values
+    return values | _extreme(result.dtype, lowest=node.op.kind.name == "reduce_max")
+
+
+def _max_pool(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+    if result is node.results[0]:
+        # A window may lie wholly in the padding.
+        return operands[0] and operands[0] | ZERO | _extreme(result.dtype, lowest=True)
+    # Where nothing beats the start, ONNX Runtime flattens a position of -1 on each spatial axis.
+    count = _count(node.operands[0])
+    return None if count is None else ValueSet.on_grid(-3 * count, count)
+
+
+def _top_k(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+    return operands[0] if result is node.results[0] else _coordinates(node, operands, result)
+
+
+def _arg_extremum(node: Node, operands: Operands, result: Value) -> ValueSet:
+    count = _count(node.operands[0], _axes(node))
+    return ValueSet.on_grid(0, count - 1) if count else _ANY_SIZE
+
+
+def _coordinates(node: Node, operands: Operands, result: Value) -> ValueSet:
+    """Positions along any one axis of the operand."""
+    return ValueSet.on_grid(0, max(_shape(node, operands, result).high - 1, 0))
+
+
+def _shape(node: Node, operands: Operands, result: Value) -> ValueSet:
+    sizes = node.operands[0].static_shape if node.operands[0] else None
+    return _ANY_SIZE if sizes is None else ValueSet.of_numbers(sizes or [0])
+
+
+def _size(node: Node, operands: Operands, result: Value) -> ValueSet:
+    count = _count(node.operands[0])
+    return _ANY_SIZE if count is None else ValueSet.of_numbers([count])
+
+
+def _range(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+    leading = _leading(operands, 3, result.dtype)
+    if leading is None:
+        return None
+    start, limit, step = leading
+    if result.dtype.is_float:
+        # Floats count as integers do while every sum of them is exact.
+        reach = sum(values.magnitude for values in leading)
+        is_whole = all(values.fits(DType.I64) for values in leading)
+        if not is_whole or reach > 1 << ValueSet.of(result.dtype).digits:
+            return None
+    low = min(start.low, limit.low + 1) if step.low < 0 else start.low
+    high = max(start.high, limit.high - 1) if step.high > 0 else start.high
+    return ValueSet.on_grid(low, high, quantum=min(start.quantum, step.quantum))
+
+
+def _sum(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+    leading = _leading(operands[:1], 1, result.dtype)
+    if leading is None or not result.dtype.is_integer:
+        return None
+    return _accumulated(node, leading[0], _count(node.operands[0], _axes(node)))
+
+
+def _matmul(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+    leading = _leading(operands, 2, result.dtype) if result.dtype.is_integer else None
+    if leading is None:
+        return None
+    products = arithmetic.multiply_integers(*leading)
+    return _accumulated(node, products, _count(node.operands[0], (-1,)))
+
+
+def _accumulated(node: Node, terms: ValueSet, count: int | None) -> ValueSet | None:
+    if count is None or terms is arithmetic.UNKNOWN:
+        return None
+    total = arithmetic.sum_integers(terms, count)
+    return total if total.fits(node.attributes.get("accumulator") or node.result.dtype) else None
+
+
+def _squashed(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+    return _around_the_unit_range(result.dtype) if result.dtype.is_float else None
+
+
+@lru_cache
+def _around_the_unit_range(dtype: DType) -> ValueSet:
+    # Fast approximations overshoot both ends of the true range, and can give NaN for an infinity.
+    whole = ValueSet.of(dtype)
+    return whole.within(-2, 2).including(whole.specials & Special.NAN)
+
+
+_ROWS: list[tuple[Transfer, str]] = [
+    (_data, " ".join(name for name, kind in KINDS.items() if kind.role is Role.LAYOUT)),
+    (_select, "select scatter"),
+    (_pad, "pad"),
+    (_cast, "cast"),
+    (_triangle, "triangle"),
+    (_fill, "fill"),
+    (_truth, "eye equal not_equal less less_equal greater greater_equal is_nan is_inf"),
+    (_elementwise, " ".join(_ON_INTEGERS)),
+    (_shift, "shift_left shift_right arithmetic_shift_right"),
+    (_extremum, "maximum minimum"),
+    (_clamp, "clamp"),
+    (_reduce_extremum, "reduce_max reduce_min"),
+    (_max_pool, "max_pool"),
+    (_top_k, "top_k"),
+    (_arg_extremum, "argmax argmin"),
+    (_coordinates, "nonzero"),
+    (_shape, "shape"),
+    (_size, "size"),
+    (_range, "range"),
+    (_sum, "reduce_sum cumsum"),
+    (_matmul, "matmul"),
+    (_squashed, "sigmoid tanh erf softmax"),
+]
+
+#: By the name of the kind. A later row overrides an earlier one.
+TRANSFERS: Mapping[str, Transfer] = {
+    name: transfer for transfer, names in _ROWS for name in names.split()
+}
