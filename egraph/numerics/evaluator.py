@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from egraph.ir import Graph, Node, NotEvaluableError, Program, Role, Value
+from egraph.ir import Graph, Node, NotEvaluableError, Program, Value
 from egraph.numerics import kernels
 from egraph.numerics.kernels.settled import require_settled
 
 if TYPE_CHECKING:
     from egraph.ir.graph import Array
 
-    Draw = Callable[[Node, Sequence[Array | None]], Sequence[Array | None]]
+    Step = Callable[[Node, Sequence[Array | None], Program], Sequence[Array | None]]
 
-_draw: ContextVar[Draw | None] = ContextVar("draw", default=None)
+# Formats run bodies through `evaluate_graph`, so an argument would not reach them.
+_step: ContextVar[Step] = ContextVar("step")
 
 
 def evaluate_node(
@@ -36,10 +37,9 @@ def evaluate_node(
             results = kernels.run(node, operands, settled=settled)
         except (ValueError, IndexError, OverflowError) as error:
             raise NotEvaluableError(f"{node.op} is undefined on its operands: {error}") from error
-        if results is not None:
-            return results
-        draw = _draw.get() if node.op.kind.role is Role.RANDOM else None
-        return (draw or program.evaluate)(node, [_in_row_order(operand) for operand in operands])
+        if results is None:
+            return program.evaluate(node, [_in_row_order(operand) for operand in operands])
+    return results
 
 
 def evaluate_graph(
@@ -62,13 +62,14 @@ def trace(
     """
     live = dict(zip((*graph.inputs, *graph.captures), (*inputs, *captures), strict=True))
     yield from list(live.items())
+    step = _step.get(evaluate_node)
     last_reader = {value: node for node in graph.nodes for value in node.reads()}
 
     for node in graph.nodes:
         reads = node.reads()
         live.update({value: value.load() for value in reads if value.load and value not in live})
         operands = [live[value] if value else None for value in (*node.operands, *node.captures)]
-        results = evaluate_node(node, operands, program)
+        results = step(node, operands, program)
         for value in reads:
             if last_reader[value] is node:
                 live.pop(value, None)
@@ -83,13 +84,13 @@ def trace(
 
 
 @contextmanager
-def drawing(draw: Draw) -> Iterator[None]:
-    """Within the block and this thread, `draw` runs each random node, in bodies too."""
-    token = _draw.set(draw)
+def stepping(step: Step) -> Iterator[None]:
+    """Within the block, graphs and their bodies run `step` in the place of `evaluate_node`."""
+    token = _step.set(step)
     try:
         yield
     finally:
-        _draw.reset(token)
+        _step.reset(token)
 
 
 def _in_row_order(operand: Array | None) -> Array | None:
