@@ -1,0 +1,75 @@
+"""Writing new constants, and the resources that hold the large ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from egraph.formats.tosa.literals import RESOURCE, spell_blob, spell_dense, takes_hex
+from egraph.formats.tosa.spelling import Names, Style, new_head
+from egraph.formats.tosa.syntax import Document
+from egraph.formats.tosa.tensor_types import Type, tensor_type
+from egraph.ir import DType
+
+if TYPE_CHECKING:
+    from egraph.ir.graph import Array
+
+#: Text, a stretch of the input, or text that is made only as it is written. Weights are the last
+#: two, so that they are in memory one at a time.
+Piece = str | slice | Callable[[], str]
+
+
+class ConstantWriter:
+    def __init__(self, document: Document, style: Style) -> None:
+        self.document = document
+        self.style = style
+        self._names = Names(document.blobs, "")
+        self._blobs: dict[str, Callable[[], Array]] = {}
+
+    def definition(self, name: str, type: Type, load: Callable[[], Array]) -> Piece:
+        """The op that defines a constant tensor or shape."""
+        shape = [size for size in type.shape or () if isinstance(size, int)]
+        is_shape = type.dtype is DType.OPAQUE
+        stored = tensor_type(type.shape, "index").text if is_shape else type.text
+
+        def spelled(elements: str) -> str:
+            values = ("values", f"{elements} : {stored}")
+            head = new_head(self.style, "const_shape" if is_shape else "const", (), values)
+            return f"{name} = {head}: () -> {type.text}"
+
+        if self.document.blobs and not is_shape and takes_hex(type.dtype, shape):
+            resource = self._names.fresh(f"castopt_{name[1:]}")
+            self._blobs[resource] = load
+            return spelled(f"dense_resource<{resource}>")
+        dtype = DType.I64 if is_shape else type.dtype
+        return lambda: spelled(spell_dense(load().reshape(shape), dtype))
+
+    def with_resources(self, pieces: Sequence[Piece], end: int) -> Iterator[str]:
+        """`pieces`, then the input from `end` on with the resources that are still in use."""
+        text, blob_list = self.document.text, self.document.blob_list
+        is_rewritten = blob_list is not None and blob_list[0] >= end
+        used: set[str] = set()
+        for piece in pieces:
+            part = (
+                text[piece] if isinstance(piece, slice) else piece() if callable(piece) else piece
+            )
+            if is_rewritten and "dense_resource" in part:
+                used.update(name.strip('"') for name in RESOURCE.findall(part))
+            yield part
+        if not blob_list or not is_rewritten:
+            yield text[end:]
+            return
+        yield text[end : blob_list[0]]
+        used.update(name.strip('"') for name in RESOURCE.findall(text, end, blob_list[0]))
+        for index, (name, blob) in enumerate(self._entries(used)):
+            key = name if name.replace(".", "_").isidentifier() else f'"{name}"'
+            yield f",\n      {key}: " if index else f"{key}: "
+            yield blob
+        yield text[blob_list[1] :]
+
+    def _entries(self, used: set[str]) -> Iterator[tuple[str, str]]:
+        for name, (start, end) in self.document.blobs.items():
+            if name in used:
+                yield name, self.document.text[start:end]
+        for name, load in self._blobs.items():
+            yield name, spell_blob(load())

@@ -1,0 +1,166 @@
+"""What one use of a TOSA op means, in the catalogue's terms."""
+
+import re
+import sys
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from egraph.formats.tosa.literals import parse_numbers
+from egraph.formats.tosa.ops import ROWS, pinned_op, typed_op
+from egraph.formats.tosa.shapes import check_shapes
+from egraph.formats.tosa.tensor_types import DTYPES, Type
+from egraph.ir import KINDS, DType, Op, Role, Signature
+from egraph.ir.dtypes import TOSA_CAST
+
+#: The end of a slice that takes the rest of an axis, which TOSA spells as a size of -1.
+TO_THE_END = sys.maxsize
+
+#: The MLIR attributes that the catalogue has a name for.
+CATALOGUED = ("axis", "perms", "min_val", "max_val", "acc_type")
+
+_INTEGER = re.compile(r"(?<![\w.])-?[0-9]+")
+_DEFAULTS = ("PROPAGATE", "false")
+
+Numbers = tuple[Any, ...]
+
+
+class Meaning(NamedTuple):
+    op: Op
+    attributes: Mapping[str, Any]
+    fingerprint: Hashable
+
+
+def integers(text: str) -> tuple[int, ...]:
+    """The numbers in `1 : i32`, `array<i64: 1, 2>` or `[1, 2]`."""
+    return tuple(map(int, _INTEGER.findall(text)))
+
+
+def keyword(text: str) -> str:
+    """`IGNORE`, whether it is spelled so or as `#tosa.nan_mode<IGNORE>`."""
+    return text.rpartition("<")[2].strip('>" \t\n')
+
+
+def interpret(
+    name: str,
+    spelled: Mapping[str, str],
+    constants: Sequence[Numbers | None],
+    operands: Sequence[Type],
+    results: Sequence[Type],
+) -> Meaning:
+    """`constants` has the elements of each operand that moves into the attributes.
+
+    Raises ValueError with the reason if the op is malformed.
+    """
+    row = ROWS[name]
+    moved = {
+        row.operand(position).attribute: numbers
+        for position, numbers in enumerate(constants)
+        if numbers is not None
+    }
+    data = [type for type, numbers in zip(operands, constants, strict=True) if numbers is None]
+    is_complete = all(slot.attribute in moved for slot in row.operands if slot.attribute)
+    try:
+        attributes = _catalogued(name, spelled, moved, operands[0])
+    except KeyError as error:
+        raise ValueError(f"lacks its {error.args[0]}") from error
+    except (ValueError, OverflowError) as error:
+        raise ValueError("has a malformed attribute") from error
+    options = {
+        key: text
+        for key, text in sorted(spelled.items())
+        if key not in CATALOGUED and keyword(text) not in _DEFAULTS
+    }
+    kind = _kind(name, options, is_complete, operands[0], results[0])
+    check_shapes(name, KINDS[kind], attributes, [type.shape for type in data], results[0].shape)
+
+    fingerprint: Hashable = tuple(options.items()) or None
+    tensors = [type for i, type in enumerate(operands) if not row.operand(i).attribute]
+    if not _is_understood(kind, [*tensors, *results]):
+        types = tuple(type.text for type in results)
+        return Meaning(pinned_op(name, "fixed_kernel"), attributes, (fingerprint, types))
+    if "nan_mode" in options or "round" in options:
+        attributes["variant"] = True
+    if _depends_on_width(name, options, moved, operands[0].dtype):
+        return Meaning(pinned_op(name, kind), attributes | {"variant": True}, fingerprint)
+    dtypes = (None if row.operand(i).attribute else type.dtype for i, type in enumerate(operands))
+    op = typed_op(name, kind, Signature(tuple(dtypes), tuple(type.dtype for type in results)))
+    return Meaning(op, attributes, fingerprint)
+
+
+def _catalogued(
+    name: str, spelled: Mapping[str, str], moved: Mapping[str, Numbers], first: Type
+) -> dict[str, Any]:
+    attributes: dict[str, Any] = dict(moved)
+    if "acc_type" in spelled:
+        attributes["accumulator"] = DTYPES.get(spelled["acc_type"], DType.OPAQUE)
+    if name == "cast":
+        attributes["mode"] = TOSA_CAST
+    elif name == "transpose":
+        attributes["perm"] = integers(spelled["perms"])
+    elif name in ("concat", "argmax"):
+        (attributes["axis"],) = integers(spelled["axis"])
+    elif name == "reverse" or name.startswith("reduce_"):
+        (axis,) = integers(spelled["axis"])
+        attributes["axes"] = (axis,)
+    elif name == "clamp" and first.dtype.is_numeric:
+        for bound, key in (("low", "min_val"), ("high", "max_val")):
+            number, _, element = spelled[key].partition(":")
+            dtype = DTYPES.get(element.strip(), first.dtype)
+            (attributes[bound],) = parse_numbers(number, dtype).tolist()
+    elif "padding" in moved and min(moved["padding"], default=0) >= 0:
+        padding = attributes.pop("padding")
+        attributes["pads"] = tuple(zip(padding[::2], padding[1::2], strict=True))
+    elif "start" in moved and "size" in moved and min(moved["start"], default=0) >= 0:
+        starts, sizes = attributes.pop("start"), attributes.pop("size")
+        ends = (TO_THE_END if n < 0 else at + n for at, n in zip(starts, sizes, strict=True))
+        attributes |= {"starts": starts, "ends": tuple(ends), "steps": (1,) * len(starts)}
+        attributes["axes"] = tuple(range(len(starts)))
+    if name == "argmax" or name.startswith("reduce_"):
+        attributes["keepdims"] = name != "argmax"
+    # Zeros are the plain meaning, and new nodes have them too.
+    for key in _offsets(name):
+        if key in moved and not any(moved[key]):
+            del attributes[key]
+    return attributes
+
+
+def _offsets(name: str) -> list[str]:
+    """The operands that change an op's meaning unless they are zero."""
+    words = [slot.attribute for slot in ROWS[name].operands]
+    return [word for word in words if word.endswith("_zp") or (name, word) == ("mul", "shift")]
+
+
+def _kind(
+    name: str, options: Mapping[str, str], is_complete: bool, first: Type, result: Type
+) -> str:
+    if name == "cast" and "input_unsigned" in options:
+        return "fixed_function"
+    if name == "resize" and keyword(options.get("mode", "")) == "NEAREST_NEIGHBOR":
+        return "rearrange" if first.dtype is result.dtype else "resize"
+    if name == "rescale" and is_complete and "per_channel" not in options:
+        return "fixed_function"
+    if name in ("table", "mul", "negate") and not is_complete:
+        # An operand that does not broadcast keeps these from being elementwise.
+        return "fixed_kernel"
+    return ROWS[name].kind
+
+
+def _is_understood(kind: str, types: Sequence[Type]) -> bool:
+    """Quantized and block-scaled elements are opaque. Only an op that moves elements of a single
+    quantization about can be rewritten, since its results' types follow from its operands'."""
+    if all(type.dtype is not DType.OPAQUE for type in types):
+        return True
+    return KINDS[kind].role is Role.LAYOUT and all(
+        type.element == types[0].element and type.survives_layout for type in types
+    )
+
+
+def _depends_on_width(
+    name: str, options: Mapping[str, str], moved: Mapping[str, Numbers], dtype: DType
+) -> bool:
+    """Whether the op has offsets that no other dtype may have, saturates, or reads bits."""
+    return (
+        any(key not in moved or any(moved[key]) for key in _offsets(name))
+        or (name == "negate" and dtype.is_integer and dtype.bits < 32)
+        or (name == "cast" and "input_unsigned" in options)
+    )

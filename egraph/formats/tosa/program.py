@@ -1,0 +1,45 @@
+"""A TOSA model in MLIR text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from egraph.files import PathLike, replacing
+from egraph.formats.tosa.ops import new_op
+from egraph.formats.tosa.reader import Reader
+from egraph.formats.tosa.syntax import Document
+from egraph.formats.tosa.writer import write
+from egraph.ir import Graph, Node, NotEvaluableError, Op, Program
+from egraph.ir.dtypes import TOSA_CAST
+
+if TYPE_CHECKING:
+    from egraph.ir.graph import Array
+
+
+class TosaProgram(Program):
+    cast_mode = TOSA_CAST
+    outputs_may_forward = True
+
+    def __init__(self, document: Document) -> None:
+        self._reader = Reader(document)
+        self.label = document.label
+        self.graphs = self._reader.graphs
+
+    def op(self, kind: str) -> Op | None:
+        return new_op(kind)
+
+    def build(self, graphs: Sequence[Graph]) -> str:
+        return "".join(write(self._reader, graphs))
+
+    def save(self, graphs: Sequence[Graph], path: PathLike) -> None:
+        with replacing(path) as file:
+            file.writelines(part.encode() for part in write(self._reader, graphs))
+
+    def evaluate(self, node: Node, operands: Sequence[Array | None]) -> Sequence[Array | None]:
+        raise NotEvaluableError(f"castopt cannot run tosa.{node.op.name}")
+
+
+def read(model: Path) -> Program:
+    return TosaProgram(Document.open(model))

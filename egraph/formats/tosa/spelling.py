@@ -1,0 +1,127 @@
+"""Spelling ops as the rest of their file does, with attributes that follow their node."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum, auto
+
+import ml_dtypes
+import numpy as np
+
+from egraph.formats.tosa.literals import spell_numbers
+from egraph.formats.tosa.meaning import TO_THE_END
+from egraph.formats.tosa.tensor_types import ELEMENTS, Type
+from egraph.ir import DType, Node
+from egraph.ir.dtypes import TOSA_CAST
+from egraph.numerics.casts import convert, numpy_dtype
+
+_NOT_IN_NAMES = re.compile(r"[^\w$.]", re.ASCII)
+
+
+class Style(Enum):
+    """How a file spells TOSA ops. Every version of MLIR reads the generic form."""
+
+    GENERIC = auto()
+    #: Custom syntax, with no attribute to tell the version by.
+    CUSTOM = auto()
+    #: `{axis = 1 : i32}`, as in LLVM 22.
+    DICTIONARY = auto()
+    #: `axis(1)`, as in LLVM 24.
+    KEYWORDS = auto()
+
+
+class Names:
+    """Makes names that nothing else has."""
+
+    def __init__(self, taken: Iterable[str], prefix: str) -> None:
+        self._taken = set(taken)
+        self._prefix = prefix
+        self._counts: dict[str, int] = {}
+
+    def fresh(self, hint: str) -> str:
+        stem = _NOT_IN_NAMES.sub("_", hint)
+        name = stem = self._prefix + (stem if stem[:1].isalpha() else f"v{stem}")
+        while name in self._taken:
+            self._counts[stem] = self._counts.get(stem, 0) + 1
+            name = f"{stem}_{self._counts[stem]}"
+        self._taken.add(name)
+        return name
+
+
+def new_head(
+    style: Style, name: str, operands: Sequence[str], attribute: tuple[str, str] | None
+) -> str:
+    """A new op up to its colon. `attribute` is a name, and a value in the style's spelling."""
+    if (
+        style is Style.GENERIC
+        or (attribute and style is Style.CUSTOM)
+        or (name == "const" and style is Style.DICTIONARY)
+    ):
+        properties = f" <{{{' = '.join(attribute)}}}>" if attribute else ""
+        return f'"tosa.{name}"({", ".join(operands)}){properties} '
+    head = f"tosa.{name} {', '.join(operands)}".rstrip()
+    if not attribute:
+        return f"{head} "
+    key, value = attribute
+    return f"{head} {key}({value}) " if style is Style.KEYWORDS else f"{head} {{{key} = {value}}} "
+
+
+def signature(operands: Sequence[Type], results: Sequence[Type]) -> str:
+    listed = ", ".join([type.text for type in results])
+    inputs = ", ".join([type.text for type in operands])
+    return f"({inputs}) -> {listed if len(results) == 1 else f'({listed})'}"
+
+
+def attribute(key: str, node: Node, is_keyword: bool) -> str | None:
+    """The value of the MLIR attribute `key`, unless the catalogue has no name for it."""
+    attributes, dtype = node.attributes, node.result.dtype
+    if key == "perms":
+        axes = ", ".join(map(str, attributes["perm"]))
+        return f"[{axes}]" if is_keyword else f"array<i32{': ' if axes else ''}{axes}>"
+    if key == "axis" and ("axis" in attributes or "axes" in attributes):
+        (axis,) = attributes.get("axes") or (attributes["axis"],)
+        return str(axis) if is_keyword else f"{axis} : i32"
+    if key == "acc_type" and (accumulator := attributes["accumulator"]) in ELEMENTS:
+        is_too_narrow = dtype.is_numeric and accumulator.bits < dtype.bits
+        return ELEMENTS[dtype if is_too_narrow else accumulator]
+    if key in ("min_val", "max_val") and "low" in attributes:
+        bound = _bound(attributes["low" if key == "min_val" else "high"], dtype)
+        return f"{bound} : {ELEMENTS[dtype]}"
+    return None
+
+
+def _bound(number: float, dtype: DType) -> str:
+    """The nearest bound that `dtype` has.
+
+    A clamp runs in a dtype only if that holds its operand and result. A bound that the dtype lacks
+    is then never reached, and no monotonic rounding makes it so; wrapping or overflow would.
+    """
+    if not dtype.is_float:
+        low = -(1 << dtype.bits - 1) if dtype.is_signed else 0
+        return str(round(min(max(number, low), low + (1 << dtype.bits) - 1)))
+    largest = float(ml_dtypes.finfo(numpy_dtype(dtype)).max)
+    rounded = convert(np.array([number], np.float64), DType.F64, dtype, TOSA_CAST)
+    if not math.isfinite(rounded[0]) and float(rounded[0]) != number:
+        rounded = np.array([math.copysign(largest, number)]).astype(numpy_dtype(dtype))
+    return spell_numbers(rounded, dtype)[0]
+
+
+def shape_operand(word: str, node: Node) -> tuple[int, ...] | None:
+    """The shape operand that the table calls `word`, unless the catalogue has no name for it."""
+    attributes: Mapping[str, Sequence[int]] = node.attributes
+    if word in ("shape", "repeats"):
+        return tuple(attributes[word])
+    if word == "padding" and "pads" in attributes:
+        return tuple([amount for pair in node.attributes["pads"] for amount in pair])
+    if word not in ("start", "size") or "starts" not in attributes:
+        return None
+    bounds = zip(attributes["starts"], attributes["ends"], strict=True)
+    cuts = dict(zip(attributes["axes"], bounds, strict=True))
+    shape = node.result.shape or (None,) * len(cuts)
+    spans = [cuts.get(axis, (0, TO_THE_END)) for axis in range(len(shape))]
+    if word == "start":
+        return tuple([start for start, _ in spans])
+    return tuple(
+        size if isinstance(size, int) else -1 if end == TO_THE_END else end - start
+        for size, (start, end) in zip(shape, spans, strict=True)
+    )
