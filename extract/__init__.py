@@ -2,6 +2,19 @@
 
 from extract.baselines import greedy, producible, tree
 from extract.problem import InfeasibleError, Problem, Solution
+from extract.serialized import FormatError, NamedProblem, from_json, to_json
 from extract.solver import solve
 
-__all__ = ["InfeasibleError", "Problem", "Solution", "greedy", "producible", "solve", "tree"]
+__all__ = [
+    "FormatError",
+    "InfeasibleError",
+    "NamedProblem",
+    "Problem",
+    "Solution",
+    "from_json",
+    "greedy",
+    "producible",
+    "solve",
+    "to_json",
+    "tree",
+]

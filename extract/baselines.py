@@ -87,7 +87,7 @@ def bottom_up(graph: Graph, costs: Sequence[float], shares: Sequence[int]) -> Ch
                 if not missing[reader]:
                     heappush(ready, (home, price[reader], reader))
     if not all(root in choice for root in problem.roots):
-        raise InfeasibleError("a root has no acyclic term of finite cost")
+        raise InfeasibleError
     return choice
 
 

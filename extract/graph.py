@@ -70,9 +70,11 @@ class Graph:
         self.families = strong_components(successors, problem.roots)
         #: -1 for a class that no root reaches.
         self.family_of = family_of = [-1] * problem.class_count
+        self.position = position = [0] * problem.class_count
         for index, family in enumerate(self.families):
-            for member in family:
+            for place, member in enumerate(family):
                 family_of[member] = index
+                position[member] = place
 
     def entries(self, classes: Sequence[int]) -> list[int]:
         """The nodes of `classes` with no child among them. A term that uses any class has one."""

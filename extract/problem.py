@@ -29,3 +29,6 @@ class Solution:
 
 class InfeasibleError(Exception):
     """Some root has no acyclic term of finite cost."""
+
+    def __init__(self, message: str = "a root has no acyclic term of finite cost") -> None:
+        super().__init__(message)

@@ -1,12 +1,48 @@
-"""Optimal extraction."""
+"""Optimal extraction: the cheap exact method first, and costlier ones on the parts it leaves."""
 
-from math import inf
+from collections.abc import Callable
+from math import fsum, inf
 from time import monotonic
 
+from extract.baselines import greedy
+from extract.families import solve_families
+from extract.graph import cost_of, solution_of
 from extract.ilp import solve_ilp
 from extract.problem import Problem, Solution
 
 
 def solve(problem: Problem, time_limit: float | None = None) -> Solution:
-    """The cheapest acyclic choice, or the best one found in `time_limit` seconds."""
-    return solve_ilp(problem, inf if time_limit is None else monotonic() + time_limit)
+    """The cheapest acyclic choice, or the best one found in `time_limit` seconds.
+
+    >>> shared = Problem(3, [0, 0, 1, 2], [(1, 1), (2,), (), ()], [1, 1, 3, 5], roots=[0])
+    >>> solve(shared)
+    Solution(choice={1: 2, 0: 0}, cost=4.0, lower_bound=4.0, optimal=True)
+    """
+    deadline = inf if time_limit is None else monotonic() + time_limit
+    if min(problem.node_cost, default=0) < 0:
+        return solve_ilp(problem, deadline)
+    return _solve_by_parts(problem, deadline, solve_ilp)
+
+
+def _solve_by_parts(
+    problem: Problem, deadline: float, solve_part: Callable[[Problem, float], Solution]
+) -> Solution:
+    try:
+        choice, parts = solve_families(problem, deadline)
+    except TimeoutError:
+        return greedy(problem)
+    if not parts:
+        return solution_of(problem, choice, inf)
+    # Equal parts are solved once. Small ones go first, and each leaves half the time to the rest.
+    pieces = sorted(dict.fromkeys(part.problem for part in parts), key=lambda p: len(p.node_cost))
+    solved = {
+        piece: solve_part(piece, deadline if piece is pieces[-1] else (monotonic() + deadline) / 2)
+        for piece in pieces
+    }
+    bounds = [cost_of(problem, choice)]
+    for piece, nodes in parts:
+        solution = solved[piece]
+        bounds.append(solution.lower_bound)
+        choice.update((problem.node_class[nodes[n]], nodes[n]) for n in solution.choice.values())
+    proven = all(solution.optimal for solution in solved.values())
+    return solution_of(problem, choice, inf if proven else fsum(bounds))

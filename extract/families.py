@@ -1,0 +1,212 @@
+"""Exact extraction in linear time, for e-graphs whose families are small and loosely coupled.
+
+From the roots down, each family learns what its readers may demand of it, and finds its recipes.
+Where recipes differ in what they need from below, the family becomes a variable. Variable
+elimination then picks the recipes. What is too large for this is handed back, part by part.
+"""
+
+from collections import defaultdict
+from math import inf
+from time import monotonic
+from typing import NamedTuple
+
+from extract.elimination import UNBOUNDED, TableSum
+from extract.graph import Choice, Graph
+from extract.problem import InfeasibleError, Problem
+from extract.recipes import LocalNode, Masks, Menu, menu_of
+
+#: A family with more nodes, or more possible demands, is not searched.
+MAX_NODES = 256
+MAX_DEMANDS = 64
+
+#: A variable, and the classes of a family that each of its values needs.
+_Asker = tuple[int, Masks]
+
+
+class Part(NamedTuple):
+    """An independent piece of a problem, and the number in the whole of each of its nodes."""
+
+    problem: Problem
+    nodes: list[int]
+
+
+def solve_families(problem: Problem, deadline: float) -> tuple[Choice, list[Part]]:
+    """The parts that are left, and the optimal choice outside them. No cost may be negative."""
+    solver = _Solver(Graph(problem), deadline)
+    solver.descend()
+    left = solver.choose()
+    return solver.choice, [solver.part(families) for families in left]
+
+
+class _Solver:
+    def __init__(self, graph: Graph, deadline: float) -> None:
+        self.graph = graph
+        self.deadline = deadline
+        self.choice: Choice = {}
+        self.sum = TableSum()
+        #: The variable with one value, which stands in where nothing is left to decide.
+        self.fixed = self.sum.variable(1)
+        #: For each family, the classes that every choice demands.
+        self.sure = [0] * len(graph.families)
+        for root in graph.problem.roots:
+            self.sure[graph.family_of[root]] |= 1 << graph.position[root]
+        self.askers: defaultdict[int, list[_Asker]] = defaultdict(list)
+        #: Each undecided family, its nodes and menu, and the variables for the row and column.
+        self.undecided: list[tuple[int, list[int], Menu | None, int, int]] = []
+        self.menus: dict[tuple[object, ...], tuple[Menu, int] | None] = {}
+        self.covers: dict[tuple[Masks, Masks], int] = {}
+
+    def descend(self) -> None:
+        graph, sure, askers, choice = self.graph, self.sure, self.askers, self.choice
+        families, nodes_of = graph.families, graph.nodes
+        family_of, position = graph.family_of, graph.position
+        children = graph.problem.node_children
+        for index in reversed(range(len(families))):
+            family = families[index]
+            if len(family) > 1:
+                nodes = sorted([node for member in family for node in nodes_of[member]])
+            else:
+                nodes = nodes_of[family[0]]
+            if len(nodes) == 1 and sure[index] and family[0] not in children[nodes[0]]:
+                choice[family[0]] = nodes[0]
+                for child in children[nodes[0]]:
+                    sure[family_of[child]] |= 1 << position[child]
+            elif sure[index] or index in askers:
+                self._visit(index, nodes)
+
+    def _visit(self, index: int, nodes: list[int]) -> None:
+        sure, fixed = self.sure, self.fixed
+        known = sure[index]
+        askers = [
+            asker for asker in self.askers.pop(index, ()) if any(mask & ~known for mask in asker[1])
+        ]
+        demands = _demands(known, askers)
+        slots = {index: 0}
+        if not (demands and (found := self._menu(nodes, demands, slots))):
+            self._give_up(index, nodes, askers)
+            return
+        menu, table = found
+        if len(askers) > 1:
+            row = self.sum.variable(len(demands))
+            for variable, masks in askers:
+                self.sum.add(self._cover(masks, demands), (variable, row))
+        else:
+            row = askers[0][0] if askers else fixed
+        column = self.sum.variable(menu.width) if menu.width > 1 else fixed
+        if row == column:
+            self._take(nodes, menu, 0)
+        else:
+            scope = (column,) if row == fixed else (row,) if column == fixed else (row, column)
+            self.sum.add(table, scope)
+            self.undecided.append((index, nodes, menu, row, column))
+        read = list(slots)
+        for slot, common, differing in menu.asks:
+            sure[read[slot]] |= common
+            if differing:
+                self.askers[read[slot]].append((column, differing))
+
+    def _menu(
+        self, nodes: list[int], demands: Masks, slots: dict[int, int]
+    ) -> tuple[Menu, int] | None:
+        """A menu and its table, found once for all families alike. Fills in the slots."""
+        if len(nodes) > MAX_NODES:
+            return None
+        problem, family_of, position = self.graph.problem, self.graph.family_of, self.graph.position
+        owner, children, costs = problem.node_class, problem.node_children, problem.node_cost
+        description: list[object] = [demands]
+        for node in nodes:
+            description += (None, position[owner[node]], costs[node])
+            for child in children[node]:
+                description += (slots.setdefault(family_of[child], len(slots)), position[child])
+        key = tuple(description)
+        if found := self.menus.get(key):
+            return found
+        if key in self.menus:
+            return None
+        if monotonic() > self.deadline:
+            raise TimeoutError
+        local: list[LocalNode] = []
+        for node in nodes:
+            reads, needs = 0, []
+            for child in children[node]:
+                if slot := slots[family_of[child]]:
+                    needs.append((slot, position[child]))
+                else:
+                    reads |= 1 << position[child]
+            local.append((1 << position[owner[node]], costs[node], reads, frozenset(needs)))
+        menu = menu_of(local, demands)
+        if menu and not menu.width:
+            raise InfeasibleError
+        found = self.menus[key] = (menu, self.sum.table(menu.costs)) if menu else None
+        return found
+
+    def _cover(self, masks: Masks, demands: Masks) -> int:
+        """The table that forbids a demand which leaves out what an asker needs."""
+        if (table := self.covers.get((masks, demands))) is None:
+            cells = [inf if mask & ~demand else 0 for mask in masks for demand in demands]
+            table = self.covers[masks, demands] = self.sum.table(cells)
+        return table
+
+    def _give_up(self, index: int, nodes: list[int], askers: list[_Asker]) -> None:
+        graph = self.graph
+        variable = self.sum.variable(UNBOUNDED)
+        for asker, _ in askers:
+            self.sum.tie(asker, variable)
+        self.undecided.append((index, nodes, None, variable, self.fixed))
+        for child in {child for node in nodes for child in graph.problem.node_children[node]}:
+            if graph.family_of[child] != index:
+                masks = (0, 1 << graph.position[child])
+                self.askers[graph.family_of[child]].append((variable, masks))
+
+    def _take(self, nodes: list[int], menu: Menu, cell: int) -> None:
+        owner = self.graph.problem.node_class
+        for step in menu.recipes[cell]:
+            self.choice[owner[nodes[step]]] = nodes[step]
+
+    def choose(self) -> list[list[int]]:
+        """Decide what elimination can, and return the families of each part that is left."""
+        values = self.sum.minimize(self.deadline)
+        left = defaultdict(list)
+        for index, nodes, menu, row, column in self.undecided:
+            label = min(values[row], values[column])
+            if menu and label >= 0:
+                self._take(nodes, menu, values[row] * menu.width + values[column])
+            else:
+                left[label].append(index)
+        return list(left.values())
+
+    def part(self, families: list[int]) -> Part:
+        graph, problem = self.graph, self.graph.problem
+
+        def is_sure(member: int) -> bool:
+            return bool(self.sure[graph.family_of[member]] >> graph.position[member] & 1)
+
+        members = [member for index in families for member in graph.families[index]]
+        number = {member: index for index, member in enumerate(members)}
+        # What is sure is made anyway. No recipe needs any other class outside the part.
+        nodes = sorted(
+            node
+            for member in members
+            for node in graph.nodes[member]
+            if all(child in number or is_sure(child) for child in problem.node_children[node])
+        )
+        piece = Problem(
+            len(members),
+            tuple(number[problem.node_class[node]] for node in nodes),
+            tuple(tuple(number[c] for c in problem.node_children[n] if c in number) for n in nodes),
+            tuple(problem.node_cost[node] for node in nodes),
+            tuple(number[member] for member in members if is_sure(member)),
+        )
+        return Part(piece, nodes)
+
+
+def _demands(sure: int, askers: list[_Asker]) -> Masks | None:
+    """What may be demanded of a family, or None if too much. One asker's order is kept."""
+    if len(askers) == 1:
+        return tuple([sure | mask for mask in askers[0][1]])
+    unions: Masks = (sure,)
+    for _, masks in askers:
+        unions = tuple(dict.fromkeys([union | mask for union in unions for mask in masks]))
+        if len(unions) > MAX_DEMANDS:
+            return None
+    return unions

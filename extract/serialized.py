@@ -1,0 +1,149 @@
+"""E-graphs in the JSON format of the egraph-serialize crate."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from math import inf
+from typing import Any
+
+from extract.problem import Problem
+
+#: The largest size of a finite cost. Sums of such costs cannot overflow.
+MAX_COST = 1e200
+
+_TOP_KEYS = ("nodes", "root_eclasses", "class_data")
+_NODE_KEYS = ("op", "children", "eclass", "cost", "subsumed")
+
+
+class FormatError(ValueError):
+    """Text that is not a serialized e-graph."""
+
+
+@dataclass(frozen=True, slots=True)
+class NamedProblem:
+    """A problem with the names that its file gives to nodes and classes."""
+
+    problem: Problem
+    node_names: Sequence[str]
+    class_names: Sequence[str]
+    ops: Sequence[str]
+
+
+def from_json(text: str | bytes) -> NamedProblem:
+    """Read an e-graph. A subsumed node gets an infinite cost.
+
+    >>> text = '{"nodes": {"n": {"op": "x", "eclass": "c"}}, "root_eclasses": ["c"]}'
+    >>> from_json(text).problem
+    Problem(class_count=1, node_class=[0], node_children=[()], node_cost=[1.0], roots=[0])
+    """
+    document = _parse(text)
+    _check_keys(document, _TOP_KEYS, "the top level")
+    nodes = _field(document, "nodes", dict, "an object")
+    classes: dict[str, int] = {}
+    class_of_node = {}
+    ops, costs = [], []
+    for name, node in nodes.items():
+        try:
+            _check_keys(node, _NODE_KEYS, "it")
+            eclass = _field(node, "eclass", str, "a string")
+            class_of_node[name] = classes.setdefault(eclass, len(classes))
+            ops.append(_field(node, "op", str, "a string"))
+            costs.append(_cost(node))
+        except FormatError as error:
+            raise FormatError(f"node {name!r}: {error}") from None
+    children = []
+    for name, node in nodes.items():
+        try:
+            children.append(_look_up(node, "children", class_of_node, "node", default=[]))
+        except FormatError as error:
+            raise FormatError(f"node {name!r}: {error}") from None
+    roots = list(_look_up(document, "root_eclasses", classes, "class"))
+    problem = Problem(len(classes), list(class_of_node.values()), children, costs, roots)
+    return NamedProblem(problem, list(nodes), list(classes), ops)
+
+
+def to_json(problem: Problem, ops: Sequence[str]) -> str:
+    """Write an e-graph, with an op for each node. Nodes and classes are named by their numbers.
+
+    JSON has no infinity, so a node of infinite cost is marked as subsumed. A class with no node
+    gets a subsumed one, for its readers to name.
+    """
+    rows = list(zip(ops, problem.node_class, problem.node_children, problem.node_cost, strict=True))
+    empty = set(range(problem.class_count)).difference(problem.node_class)
+    rows += [("empty", owner, (), inf) for owner in sorted(empty)]
+    member = {row[1]: str(node) for node, row in enumerate(rows)}
+    nodes = {
+        str(node): {
+            "op": op,
+            "children": [member[child] for child in children],
+            "eclass": str(owner),
+            "cost": cost if cost < inf else MAX_COST,
+            "subsumed": cost == inf,
+        }
+        for node, (op, owner, children, cost) in enumerate(rows)
+    }
+    return json.dumps({"nodes": nodes, "root_eclasses": [str(root) for root in problem.roots]})
+
+
+def _parse(text: str | bytes) -> Any:
+    try:
+        return json.loads(text, parse_int=float, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        raise FormatError(
+            f"line {error.lineno}, column {error.colno}: this is not JSON: {error.msg}."
+        ) from None
+    except UnicodeDecodeError:
+        raise FormatError("this is not JSON: it is not UTF-8 text.") from None
+    except RecursionError:
+        raise FormatError("it is nested far deeper than an e-graph's four levels.") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        repeated = next(key for key, _ in pairs if fields.pop(key, pairs) is pairs)
+        raise FormatError(f"the key {repeated!r} is given twice. Keep one.")
+    return fields
+
+
+def _check_keys(fields: Any, known: Sequence[str], what: str) -> None:
+    if not isinstance(fields, dict):
+        raise FormatError(f"{what} must be an object with the keys {', '.join(known)}.")
+    # Other tools add keys of their own, so only one that is near a missing key counts as a typo.
+    for key in fields:
+        if key not in known and (hint := _hint(key, [k for k in known if k not in fields])):
+            raise FormatError(f"unknown key {key!r}.{hint}")
+
+
+def _field(fields: dict[str, Any], key: str, kind: type, expected: str, default: Any = None) -> Any:
+    value = fields.get(key, default)
+    if not isinstance(value, kind):
+        raise FormatError(
+            f"{key!r} {'must be' if key in fields else 'is missing: give'} {expected}."
+        )
+    return value
+
+
+def _cost(node: dict[str, Any]) -> float:
+    cost: float = _field(node, "cost", float, "a number", default=1.0)
+    if not (abs(cost) <= MAX_COST or cost == inf):
+        raise FormatError(f"'cost' is {cost}: give a number from {-MAX_COST} to {MAX_COST}.")
+    return inf if _field(node, "subsumed", bool, "true or false", default=False) else cost
+
+
+def _look_up(
+    fields: dict[str, Any], key: str, classes: dict[str, int], what: str, default: Any = None
+) -> tuple[int, ...]:
+    names = _field(fields, key, list, f"a list of {what} names", default)
+    for name in names:
+        if not isinstance(name, str):
+            raise FormatError(f"{key!r} must hold {what} names, as strings.")
+        if name not in classes:
+            raise FormatError(f"{key!r} names {name!r}, which is no {what}.{_hint(name, classes)}")
+    return tuple([classes[name] for name in names])
+
+
+def _hint(word: str, valid: Collection[str]) -> str:
+    nearest = get_close_matches(word.lower(), valid, n=1, cutoff=0.7)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
