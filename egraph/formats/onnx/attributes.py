@@ -1,0 +1,327 @@
+"""Reads a node's catalogue attributes, and the kind that its own attributes give it."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, helper
+
+from egraph.formats.onnx.protos import CODES
+from egraph.formats.onnx.table import ROWS, Row
+from egraph.formats.onnx.weights import Weights
+from egraph.ir import DType, Node, Value
+from egraph.ir.dtypes import ONNX_CAST, ONNX_SATURATING_CAST
+
+FP8 = (DType.F8E4M3FN, DType.F8E5M2, DType.F8E4M3FNUZ, DType.F8E5M2FNUZ)
+
+_LARGEST_F32 = float(np.finfo(np.float32).max)
+_LARGEST_INDICES = (2**31 - 1, 2**63 - 1)
+# No rank comes near this, and a larger constant is not worth loading.
+_MOST_INTEGERS = 256
+
+
+class Reading:
+    """A node on its way into the catalogue's terms."""
+
+    def __init__(
+        self, node: Node, entries: Sequence[AttributeProto], row: Row, weights: Weights
+    ) -> None:
+        self.kind = row.kind
+        self.attributes: dict[str, Any] = {"variant": True} if row.variant else {}
+        self.operands = list(node.operands)
+        self.results = node.results
+        self.version = node.op.version
+        self.weights = weights
+        #: The ONNX attributes that the catalogue's do not account for.
+        self.entries = {entry.name: entry for entry in entries}
+
+    @property
+    def data(self) -> Value:
+        data = self.operands[0]
+        assert data
+        return data
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.data.shape is None else len(self.data.shape)
+
+    def fingerprint(self) -> Hashable:
+        entries = self.entries
+        return tuple([entries[name].SerializeToString() for name in sorted(entries)]) or None
+
+    def get(self, name: str, default: Any = None) -> Any:
+        entry = self.entries.get(name)
+        return default if entry is None else helper.get_attribute_value(entry)
+
+    def operand(self, position: int) -> Value | None:
+        return self.operands[position] if position < len(self.operands) else None
+
+    def integers(self, name: str, position: int, default: Any = None) -> tuple[int, ...] | None:
+        """What is an attribute in old opsets and an operand in new ones. None if it is dynamic."""
+        value = self.operand(position)
+        if value is None:
+            given = self.get(name, default)
+            return None if given is None else tuple(given)
+        shape = value.static_shape
+        if not value.load or shape is None or len(shape) > 1 or sum(shape) > _MOST_INTEGERS:
+            return None
+        return tuple(map(int, value.load().ravel().tolist()))
+
+    def axes(self, axes: Sequence[int] | None) -> tuple[int, ...] | None:
+        """Counted from the front, or None if that takes a rank that is not known."""
+        rank = self.rank
+        if axes is None:
+            return None
+        if rank is None:
+            return tuple(axes) if all(axis >= 0 for axis in axes) else None
+        in_range = all(-rank <= axis < rank for axis in axes)
+        return tuple([axis % rank for axis in axes]) if in_range else None
+
+    def lift(self, *spellings: str | int, **attributes: Any) -> None:
+        """Set catalogue attributes, in the place of these ONNX attributes and operand positions."""
+        self.attributes.update(attributes)
+        for spelling in spellings:
+            if isinstance(spelling, str):
+                self.entries.pop(spelling, None)
+            elif spelling < len(self.operands):
+                self.operands[spelling] = None
+
+    def lift_axis(self, default: int) -> None:
+        if axes := self.axes([self.get("axis", default)]):
+            self.lift("axis", axis=axes[0])
+
+    def is_variant_if(self, condition: object) -> None:
+        if condition:
+            self.attributes["variant"] = True
+
+    def rounded(self, number: float) -> float:
+        """A float attribute as the data's dtype holds it."""
+        dtype = helper.tensor_dtype_to_np_dtype(CODES[self.data.dtype])
+        with np.errstate(over="ignore"):
+            return float(np.float32(number).astype(dtype))
+
+
+Reader = Callable[[Reading], None]
+READERS: dict[str, Reader] = {}
+
+
+def _reads(*names: str) -> Callable[[Reader], Reader]:
+    def register(reader: Reader) -> Reader:
+        READERS.update(dict.fromkeys(names, reader))
+        return reader
+
+    return register
+
+
+@_reads("Cast", "CastLike")
+def _cast(node: Reading) -> None:
+    target = node.results[0].dtype if node.results[0] else DType.OPAQUE
+    saturates = target in FP8 and node.get("saturate", 1)
+    # Until opset 24, saturating an infinity to a type without one was specified to give NaN.
+    is_disputed = saturates and target in FP8[2:] and node.version < 24
+    if (
+        is_disputed
+        or node.get("round_mode")
+        or not (node.data.dtype.is_numeric and target.is_numeric)
+    ):
+        node.kind = "fixed_kernel"
+    else:
+        node.lift("to", "saturate", mode=ONNX_SATURATING_CAST if saturates else ONNX_CAST)
+        del node.operands[1:]
+
+
+@_reads("Transpose")
+def _transpose(node: Reading) -> None:
+    perm = node.get("perm") or (None if node.rank is None else range(node.rank)[::-1])
+    if perm is not None and sorted(perm) == list(range(node.rank or len(perm))):
+        node.lift("perm", perm=tuple(perm))
+    else:
+        node.kind = "rearrange"
+
+
+@_reads("Reshape")
+def _reshape(node: Reading) -> None:
+    shape = node.integers("shape", 1)
+    if shape is not None and (0 not in shape or node.get("allowzero")):
+        node.lift("allowzero", 1, shape=shape)
+
+
+@_reads("Concat", "Split", "Gather")
+def _along_axis(node: Reading) -> None:
+    node.lift_axis(0)
+
+
+@_reads("Slice")
+def _slice(node: Reading) -> None:
+    starts, ends = node.integers("starts", 1), node.integers("ends", 2)
+    count = None if starts is None else len(starts)
+    axes = node.axes(node.integers("axes", 3, None if count is None else range(count)))
+    if axes is None:
+        return
+    node.lift("axes", 3, axes=axes)
+    steps = node.integers("steps", 4, [1] * len(axes))
+    if starts is None or ends is None or steps is None:
+        return
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        size = node.data.shape[axis] if node.data.shape else None
+        # Going backwards, ONNX and its runtime clamp these bounds otherwise than Python does.
+        may_clamp = start < -(size if isinstance(size, int) else 1) or end in _LARGEST_INDICES
+        if step == 0 or (step < 0 and may_clamp):
+            return
+    node.lift("starts", "ends", 1, 2, 4, starts=starts, ends=ends, steps=steps)
+
+
+@_reads("Pad")
+def _pad(node: Reading) -> None:
+    mode = node.get("mode", b"constant").decode()
+    if mode != "constant":
+        node.lift(mode=mode)
+    elif node.get("value") is not None:
+        node.lift(fill=node.rounded(node.get("value")))
+    node.lift("mode")
+    amounts = node.integers("pads", 1)
+    if amounts is None or min(amounts, default=0) < 0:
+        return
+    count = len(amounts) // 2
+    rank = node.rank if node.operand(3) else count
+    axes = node.axes(node.integers("axes", 3, range(count)))
+    if axes is not None and rank is not None:
+        pairs = dict(zip(axes, zip(amounts[:count], amounts[count:], strict=True), strict=True))
+        node.lift("pads", 1, 3, pads=tuple(pairs.get(axis, (0, 0)) for axis in range(rank)))
+
+
+@_reads("Tile")
+def _tile(node: Reading) -> None:
+    if (repeats := node.integers("repeats", 1)) is not None:
+        node.lift(1, repeats=repeats)
+
+
+@_reads("ScatterElements", "ScatterND")
+def _scatter(node: Reading) -> None:
+    reduction = node.get("reduction", b"none").decode()
+    # A maximum is a selection. It is not modular, as a sum and a product are.
+    kinds = {"none": "scatter", "add": "scatter_add", "mul": "scatter_add", "max": "reduce_max"}
+    node.kind = {**kinds, "min": "reduce_min"}.get(reduction, "opaque")
+    node.is_variant_if(reduction not in ("none", "add"))
+
+
+@_reads("Resize", "Upsample")
+def _resize(node: Reading) -> None:
+    extrapolates = node.get("coordinate_transformation_mode") == b"tf_crop_and_resize"
+    if node.get("mode", b"nearest") == b"nearest" and not extrapolates:
+        node.kind = "rearrange"
+
+
+@_reads("Dropout")
+def _dropout(node: Reading) -> None:
+    if node.integers("training_mode", 2, [0]) != (0,):
+        return
+    if any(node.results[1:]):
+        node.kind = "float_kernel"
+    else:
+        node.kind = "identity" if len(node.operands) == len(node.results) == 1 else "rearrange"
+
+
+@_reads(*(name for name, row in ROWS.items() if row.kind.startswith("reduce_")))
+def _reduce(node: Reading) -> None:
+    if node.kind in ("reduce_max", "reduce_min") and 0 in (node.data.shape or ()):
+        # The extreme of nothing is a limit of the dtype.
+        node.kind = "fixed_kernel"
+        return
+    node.lift("keepdims", keepdims=bool(node.get("keepdims", 1)))
+    axes = node.integers("axes", 1, ())
+    if axes == ():
+        is_unknown = node.rank is None or node.get("noop_with_empty_axes")
+        axes = None if is_unknown else tuple(range(node.rank or 0))
+    if (axes := node.axes(axes)) is not None:
+        node.lift("axes", "noop_with_empty_axes", 1, axes=tuple(sorted(set(axes))))
+
+
+@_reads("ArgMax", "ArgMin")
+def _arg_extreme(node: Reading) -> None:
+    node.lift_axis(0)
+    node.lift("keepdims", keepdims=bool(node.get("keepdims", 1)))
+    node.is_variant_if(node.get("select_last_index"))
+
+
+@_reads("Softmax", "LogSoftmax")
+def _softmax(node: Reading) -> None:
+    # Before opset 13 it spans every axis from `axis` on.
+    if node.version >= 13:
+        node.lift_axis(-1)
+
+
+@_reads("CumSum", "CumProd")
+def _cumulative(node: Reading) -> None:
+    if axes := node.axes(node.integers("axis", 1)):
+        node.lift(1, axis=axes[0])
+    node.is_variant_if(node.get("exclusive") or node.get("reverse"))
+
+
+@_reads("Clip")
+def _clip(node: Reading) -> None:
+    if node.version < 11:
+        low, high = node.get("min", -_LARGEST_F32), node.get("max", _LARGEST_F32)
+        node.lift(low=node.rounded(low), high=node.rounded(high))
+
+
+@_reads("ConstantOfShape")
+def _fill(node: Reading) -> None:
+    # `value` stays in the fingerprint, which tells -0 from 0.
+    tensor = node.get("value")
+    node.lift(fill=0.0 if tensor is None else node.weights.load(tensor).item())
+
+
+@_reads("Gemm")
+def _gemm(node: Reading) -> None:
+    first, second = bool(node.get("transA")), bool(node.get("transB"))
+    node.lift("transA", "transB", transpose_a=first, transpose_b=second)
+    node.is_variant_if(node.get("alpha", 1) != 1 or node.get("beta", 1) != 1)
+
+
+@_reads(*(name for name, row in ROWS.items() if row.kind in ("quantize", "dequantize")))
+def _quantization(node: Reading) -> None:
+    scale = node.operand(1)
+    shape = scale.static_shape if scale else None
+    if shape is not None and len(shape) == 1 and shape != (1,) and not node.get("block_size"):
+        node.lift_axis(1)
+    is_plain = "axis" in node.attributes or (shape in ((), (1,)) and not node.get("block_size"))
+    node.is_variant_if(not is_plain or not node.get("saturate", 1) or node.get("precision"))
+
+
+@_reads("Max", "Min")
+def _extreme(node: Reading) -> None:
+    node.is_variant_if(len(node.operands) != 2)
+
+
+@_reads("Sum")
+def _sum(node: Reading) -> None:
+    if len(node.operands) != 2:
+        node.kind = "float_function"
+
+
+@_reads("Mod")
+def _mod(node: Reading) -> None:
+    if node.get("fmod"):
+        node.kind = "fmod"
+
+
+@_reads("BitShift")
+def _shift(node: Reading) -> None:
+    if node.get("direction") != b"LEFT":
+        node.kind = "arithmetic_shift_right" if node.data.dtype.is_signed else "shift_right"
+
+
+@_reads("IsInf")
+def _is_inf(node: Reading) -> None:
+    node.is_variant_if(not (node.get("detect_negative", 1) and node.get("detect_positive", 1)))
+
+
+@_reads("Gelu")
+def _gelu(node: Reading) -> None:
+    node.is_variant_if(node.get("approximate", b"none") != b"none")
+
+
+@_reads("Shape")
+def _shape(node: Reading) -> None:
+    node.is_variant_if(node.get("start") or node.get("end") is not None)

@@ -1,0 +1,89 @@
+"""An ONNX model as a `Program`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from onnx import ModelProto
+
+from egraph.errors import InputError
+from egraph.files import PathLike
+from egraph.formats.onnx import storage
+from egraph.formats.onnx.ops import define, op_of_kind
+from egraph.formats.onnx.reader import read_graphs, read_opsets
+from egraph.formats.onnx.table import NEW_OPS
+from egraph.formats.onnx.weights import Weights
+from egraph.formats.onnx.writer import ModelWriter
+from egraph.ir import Graph, Node, Op, Program
+from egraph.ir.dtypes import ONNX_CAST
+
+if TYPE_CHECKING:
+    from egraph.ir.graph import Array
+
+# For new nodes in a model that imports no standard op. Every runtime has it, and it has bf16.
+_FALLBACK_OPSET = 13
+
+
+def read(model: Path | object) -> Program:
+    if isinstance(model, Path):
+        return OnnxProgram(*storage.load(model), builds_proto=False)
+    if isinstance(model, ModelProto):
+        return OnnxProgram(model, Weights("the ModelProto", Path.cwd()), builds_proto=True)
+    # onnx_ir is slow to import, and a file needs none of it.
+    import onnx_ir
+
+    from egraph.formats.onnx.ir_models import from_ir
+
+    if not isinstance(model, onnx_ir.Model):
+        raise InputError(f"cannot read a {type(model).__name__}. Pass the whole model.")
+    return OnnxProgram(*from_ir(model), builds_proto=False)
+
+
+class OnnxProgram(Program):
+    cast_mode = ONNX_CAST
+
+    def __init__(self, model: ModelProto, weights: Weights, *, builds_proto: bool) -> None:
+        self.label = weights.label
+        if not model.HasField("graph") or not model.opset_import:
+            lack = "opset" if model.HasField("graph") else "graph"
+            raise InputError(
+                f"{self.label}: it has no {lack}, so it is cut short or is not an ONNX model. "
+                "Copy or export it again."
+            )
+        self._model = model
+        self._weights = weights
+        self._builds_proto = builds_proto
+        self._opset = read_opsets(model.opset_import).get("", _FALLBACK_OPSET)
+        self.graphs = read_graphs(model, weights)
+
+    def op(self, kind: str) -> Op | None:
+        if kind not in NEW_OPS:
+            return None
+        definition = define("", NEW_OPS[kind], self._opset)
+        return op_of_kind(definition, kind) if definition.has_schema else None
+
+    def build(self, graphs: Sequence[Graph]) -> Any:
+        model, weights = self._write(graphs)
+        if self._builds_proto:
+            storage.embed_held(model, weights)
+            return model
+        from egraph.formats.onnx.ir_models import to_ir
+
+        return to_ir(model, weights, len(self._weights.held))
+
+    def save(self, graphs: Sequence[Graph], path: PathLike) -> None:
+        storage.save(*self._write(graphs), path)
+
+    def evaluate(self, node: Node, operands: Sequence[Array | None]) -> Sequence[Array | None]:
+        from egraph.formats.onnx.control_flow import evaluate_bodies, has_known_bodies
+        from egraph.formats.onnx.evaluation import evaluate_alone
+
+        if has_known_bodies(node):
+            return evaluate_bodies(node, operands, self)
+        return evaluate_alone(node, operands, self._opset, self._weights)
+
+    def _write(self, graphs: Sequence[Graph]) -> tuple[ModelProto, Weights]:
+        weights = self._weights.fork()
+        return ModelWriter(self._model, self.graphs, self._opset, weights).write(graphs), weights

@@ -1,0 +1,123 @@
+"""Small conversions between ONNX's messages and the IR's terms."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+)
+
+from egraph.ir import Dim, DType, Shape
+
+Message = TypeVar("Message")
+
+_NAMES = {
+    DType.BOOL: "BOOL",
+    DType.F16: "FLOAT16",
+    DType.BF16: "BFLOAT16",
+    DType.F32: "FLOAT",
+    DType.F64: "DOUBLE",
+    DType.C64: "COMPLEX64",
+    DType.C128: "COMPLEX128",
+    DType.STRING: "STRING",
+}
+_PREFIXES = {"i": "INT", "u": "UINT", "f": "FLOAT"}
+
+
+def _name(dtype: DType) -> str:
+    return _NAMES.get(dtype) or _PREFIXES.get(dtype.label[0], "") + dtype.label[1:].upper()
+
+
+_KNOWN_CODES = dict(TensorProto.DataType.items())
+CODES = {dtype: _KNOWN_CODES[_name(dtype)] for dtype in DType if _name(dtype) in _KNOWN_CODES}
+_BY_CODE = {code: dtype for dtype, code in CODES.items()}
+_BY_SCHEMA_NAME = {f"tensor({_name(dtype).lower()})": dtype for dtype in CODES}
+
+
+def dtype_of_code(code: int) -> DType:
+    return _BY_CODE.get(code, DType.OPAQUE)
+
+
+def dtype_of_schema_name(name: str) -> DType:
+    """The dtype that a schema spells as `tensor(float)` or the like."""
+    return _BY_SCHEMA_NAME.get(name, DType.OPAQUE)
+
+
+def read_type(info: ValueInfoProto) -> tuple[DType, Shape | None]:
+    # Few types are distinct, and serializing one is much quicker than walking it.
+    return _parse_type(info.type.SerializeToString())
+
+
+@lru_cache(maxsize=4096)
+def _parse_type(serialized: bytes) -> tuple[DType, Shape | None]:
+    tensor = TypeProto.FromString(serialized).tensor_type
+    shape = tuple(map(_read_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return dtype_of_code(tensor.elem_type), shape
+
+
+def _read_dim(dim: Any) -> Dim:
+    if dim.HasField("dim_value"):
+        return int(dim.dim_value) if dim.dim_value >= 0 else None
+    name = str(dim.dim_param)
+    # These are what shape inference makes up, afresh on each run.
+    return None if not name or name.startswith(("unk__", "_d")) else name
+
+
+def without(message: Message, *fields: str) -> Message:
+    """A copy of `message` that lacks these fields, made without touching them."""
+    present = message.ListFields()  # type: ignore[attr-defined]
+    return type(message)(**{key.name: value for key, value in present if key.name not in fields})
+
+
+def domain_of(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def body_attributes(node: NodeProto) -> list[AttributeProto]:
+    return [entry for entry in node.attribute if entry.HasField("g")]
+
+
+def hollow(node: NodeProto) -> NodeProto:
+    """A copy of `node` whose bodies are empty."""
+    copy = without(node, "attribute")
+    for entry in node.attribute:
+        if entry.HasField("g"):
+            copy.attribute.append(without(entry, "g"))
+            copy.attribute[-1].g.SetInParent()
+        else:
+            copy.attribute.append(entry)
+    return copy
+
+
+def tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """Every tensor of a model, wherever it is kept."""
+    yield from _graph_tensors(model.graph)
+    for function in model.functions:
+        yield from _node_tensors(function.node)
+
+
+def _graph_tensors(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    yield from _node_tensors(graph.node)
+
+
+def _node_tensors(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
+    for node in nodes:
+        for entry in node.attribute[:]:
+            if entry.HasField("t"):
+                yield entry.t
+            elif entry.HasField("g"):
+                yield from _graph_tensors(entry.g)
+            elif entry.type == AttributeProto.TENSORS:
+                yield from entry.tensors
+            elif entry.type == AttributeProto.SPARSE_TENSOR:
+                yield from (entry.sparse_tensor.values, entry.sparse_tensor.indices)

@@ -1,0 +1,53 @@
+"""What the reader leaves in each `source`, for the writer and the evaluator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
+
+from egraph.ir import Graph, Node, Value
+
+
+@dataclass(eq=False, slots=True)
+class GraphSource:
+    proto: GraphProto | FunctionProto
+    #: Every value that the graph defines, by name.
+    values: dict[str, Value] = field(default_factory=dict)
+    #: The graph's own constants.
+    constants: list[Value] = field(default_factory=list)
+    #: The constants that nothing read to begin with. They are not ours to drop.
+    unread: list[Value] = field(default_factory=list)
+    #: The initializers that a caller may override, by name.
+    defaults: dict[str, TensorProto] = field(default_factory=dict)
+
+
+@dataclass(eq=False, slots=True)
+class ValueSource:
+    """Shared by a value and by its stand-ins in bodies."""
+
+    #: As it was read.
+    value: Value
+    graph: GraphSource
+    #: The place of its node among the graph's, or -1 if it has none.
+    index: int = -1
+    annotation: ValueInfoProto | None = None
+    #: A constant's elements.
+    tensor: TensorProto | None = None
+    #: The Constant node that holds them, unless they are an initializer.
+    constant: NodeProto | None = None
+
+
+@dataclass(eq=False, slots=True)
+class NodeSource:
+    #: As it was read.
+    node: Node
+    proto: NodeProto
+    #: `proto`, with the values that the call gives to a function's attributes.
+    resolved: NodeProto
+    #: Its place among the graph's nodes, or -1 if it stands for a sparse initializer.
+    index: int
+    #: Includes the constants that were moved into attributes.
+    operands: Sequence[Value | None] = ()
+    callee: Graph | None = None

@@ -1,0 +1,187 @@
+"""Spells a node's catalogue attributes and dtypes in ONNX, at the model's opset."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from egraph.formats.onnx.attributes import FP8
+from egraph.formats.onnx.ops import define
+from egraph.formats.onnx.protos import CODES
+from egraph.formats.onnx.sources import NodeSource
+from egraph.formats.onnx.table import DTYPE_ATTRIBUTES
+from egraph.formats.onnx.weights import numpy_dtype
+from egraph.ir import DType, Node, Value
+
+_SLICE_POSITIONS = {"starts": 1, "ends": 2, "axes": 3, "steps": 4}
+_RENAMED = {"transpose_a": "transA", "transpose_b": "transB", "low": "min", "high": "max"}
+# These hold elements, so their spelling depends on the dtype too.
+_ELEMENTS = ("fill", "low", "high", "mode")
+
+
+def all_operands(node: Node) -> list[Value | None]:
+    """The node's operands, with the constants that were moved into its attributes back in place."""
+    source: NodeSource | None = node.source
+    operands = list(node.operands)
+    if source and source.operands is not source.node.operands:
+        for position, kept in enumerate(source.node.operands[: len(operands)]):
+            if kept is None and operands[position] is None:
+                operands[position] = source.operands[position]
+    return operands
+
+
+def spell(node: Node, proto: NodeProto) -> list[Value | None]:
+    """Make `proto`, a copy of the node's source or an empty node, say what `node` does.
+
+    Returns the operands that it takes, for the caller to name.
+    """
+    spelling = _Spelling(node, proto)
+    before: Node | None = node.source.node if node.source else None
+    is_retyped = before is None or before.signature != node.signature
+    if before is None or proto.op_type == "CastLike" != node.op.name:
+        proto.op_type, before, is_retyped = node.op.name, None, True
+    for name, value in node.attributes.items():
+        is_same = before is not None and before.attributes.get(name) == value
+        if name != "variant" and (not is_same or (is_retyped and name in _ELEMENTS)):
+            _SPELLERS.get(name, _Spelling.plain)(spelling, name, value)
+    if is_retyped:
+        spelling.follow_dtypes(before)
+    operands = spelling.operands
+    while operands and operands[-1] is None and len(operands) > len(proto.input):
+        operands.pop()
+    return operands
+
+
+class _Spelling:
+    def __init__(self, node: Node, proto: NodeProto) -> None:
+        self.node = node
+        self.proto = proto
+        self.operands = all_operands(node)
+
+    def set_attribute(self, name: str, value: Any) -> None:
+        entries = self.proto.attribute
+        place = next((i for i, entry in enumerate(entries) if entry.name == name), None)
+        if value is None or value == ():
+            if place is not None:
+                del entries[place]
+        else:
+            entry = entries.add() if place is None else entries[place]
+            entry.CopyFrom(helper.make_attribute(name, value))
+
+    def set_operand(self, position: int, value: Value | None) -> None:
+        self.operands += [None] * (position + 1 - len(self.operands))
+        self.operands[position] = value
+
+    def has_attribute(self, name: str) -> bool:
+        """Whether the op has this attribute at the model's opset."""
+        op = self.node.op
+        return name in (define("", op.name, op.version).defaults or ())
+
+    def integers(self, name: str, position: int, values: Sequence[int]) -> None:
+        if self.has_attribute(name):
+            self.set_attribute(name, tuple(values))
+        else:
+            self.set_operand(position, _constant(name, DType.I64, tuple(values)))
+
+    def plain(self, name: str, value: Any) -> None:
+        self.set_attribute(_RENAMED.get(name, name), value)
+
+    def bound(self, name: str, value: float) -> None:
+        self.plain(name, float(value))
+
+    def mode(self, name: str, mode: Any) -> None:
+        if self.node.op.kind.name != "cast":
+            self.plain(name, mode)
+        else:
+            overflows = self.node.result.dtype in FP8 and not mode.saturates_fp8
+            self.set_attribute("saturate", 0 if overflows else None)
+
+    def shape(self, name: str, shape: tuple[int, ...]) -> None:
+        if 0 in shape and not self.has_attribute("allowzero"):
+            # Here a zero would copy a size, but an empty tensor needs no operand.
+            self.proto.op_type, self.operands = "Constant", []
+            self.set_attribute(
+                "value", TensorProto(data_type=CODES[self.node.result.dtype], dims=shape)
+            )
+            return
+        self.integers(name, 1, shape)
+        self.set_attribute("allowzero", 1 if 0 in shape else None)
+
+    def axis(self, name: str, axis: int) -> None:
+        if self.node.op.kind.name == "cumsum":
+            self.set_operand(1, _constant(name, DType.I64, axis))
+        else:
+            self.plain(name, axis)
+
+    def axes(self, name: str, axes: tuple[int, ...]) -> None:
+        if self.node.op.kind.name == "slice":
+            self.slice(name, axes)
+        else:
+            self.integers(name, 1, axes)
+
+    def slice(self, *_: object) -> None:
+        """All of a slice's indices share a dtype, so they are spelled together."""
+        node = self.node
+        dynamic = next((value for value in node.operands[1:] if value), None)
+        for name, position in _SLICE_POSITIONS.items():
+            if name not in node.attributes or (name == "steps" and node.op.version < 10):
+                continue
+            if dynamic:
+                self.set_operand(position, _constant(name, dynamic.dtype, node.attributes[name]))
+            else:
+                self.integers(name, position, node.attributes[name])
+
+    def pads(self, name: str, pairs: Sequence[tuple[int, int]]) -> None:
+        self.integers(name, 1, [pair[side] for side in (0, 1) for pair in pairs])
+        del self.operands[3:]
+
+    def repeats(self, name: str, repeats: tuple[int, ...]) -> None:
+        self.integers(name, 1, repeats)
+
+    def fill(self, _: str, fill: float) -> None:
+        if self.node.op.kind.name == "pad":
+            self.set_attribute("value", float(fill))
+        else:
+            element = np.array([fill]).astype(numpy_dtype(self.node.result.dtype))
+            self.set_attribute("value", numpy_helper.from_array(element))
+
+    def follow_dtypes(self, before: Node | None) -> None:
+        node, signature = self.node, self.node.signature
+        present = {entry.name: entry for entry in self.proto.attribute}
+        if node.op.kind.name == "slice" and any(node.operands[1:]):
+            self.slice()
+        if "precision" in present and before and signature.operands[1]:
+            if present["precision"].i == CODES.get(before.signature.operands[1] or DType.OPAQUE):
+                self.set_attribute("precision", CODES[signature.operands[1]])
+        attribute = DTYPE_ATTRIBUTES.get(node.op.name)
+        if attribute is None or not any(signature.results[attribute.result :]):
+            return
+        dtype = next(dtype for dtype in signature.results[attribute.result :] if dtype)
+        position = attribute.default_operand
+        if position is not None and attribute.name not in present:
+            implied = signature.operands[position] if position < len(node.operands) else None
+            if implied in (dtype, None):
+                return
+        self.set_attribute(attribute.name, CODES[dtype])
+
+
+_SPELLERS: dict[str, Callable[[_Spelling, str, Any], None]] = {
+    "mode": _Spelling.mode,
+    "shape": _Spelling.shape,
+    "axis": _Spelling.axis,
+    "axes": _Spelling.axes,
+    "starts": _Spelling.slice,
+    "ends": _Spelling.slice,
+    "steps": _Spelling.slice,
+    "pads": _Spelling.pads,
+    "repeats": _Spelling.repeats,
+    "fill": _Spelling.fill,
+    "low": _Spelling.bound,
+    "high": _Spelling.bound,
+}
+
+
+def _constant(name: str, dtype: DType, elements: int | tuple[int, ...]) -> Value:
+    array = np.array(elements, numpy_dtype(dtype))
+    return Value(name, dtype, array.shape, load=lambda: array)

@@ -1,0 +1,229 @@
+"""Reads which values a graph defines and which nodes read them, leaving every op opaque."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, helper
+
+from egraph.errors import InputError
+from egraph.formats.onnx.protos import body_attributes, domain_of, dtype_of_code, read_type, without
+from egraph.formats.onnx.sources import GraphSource, NodeSource, ValueSource
+from egraph.formats.onnx.weights import Weights
+from egraph.ir import KINDS, DType, Graph, Node, Op, Value
+
+#: Protobuf itself parses no deeper.
+MAX_NESTING = 32
+
+_UNREAD = Op("onnx", "", KINDS["opaque"])
+_CONSTANT_CODES = {
+    "value_float": TensorProto.FLOAT,
+    "value_int": TensorProto.INT64,
+    "value_string": TensorProto.STRING,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    weights: Weights
+    ir_version: int
+    #: Inside a function: the attributes that it was called with.
+    arguments: Mapping[str, AttributeProto] | None = None
+
+    def refuse(self, fault: str) -> InputError:
+        return InputError(f"{self.weights.label}: {fault}. Export the model again.")
+
+
+def read_graph(proto: GraphProto, context: Context) -> Graph:
+    return _Scope(proto, context, None).graph(proto)
+
+
+def read_function(
+    proto: FunctionProto, operands: Sequence[Value | None], context: Context
+) -> Graph:
+    """The function's body, with inputs that are typed like the operands of one call."""
+    scope = _Scope(proto, context, None)
+    inputs = [scope.define(name) for name in proto.input]
+    for position, value in enumerate(inputs):
+        if operand := operands[position] if position < len(operands) else None:
+            value.dtype, value.shape = operand.dtype, operand.shape
+        else:
+            scope.visible[value.name] = None
+    return scope.finish(inputs, [], proto.output)
+
+
+class _Scope:
+    def __init__(
+        self, proto: GraphProto | FunctionProto, context: Context, outer: _Scope | None
+    ) -> None:
+        self.source = GraphSource(proto)
+        self.context = context
+        self.outer = outer
+        self.depth: int = outer.depth + 1 if outer else 0
+        self.visible: dict[str, Value | None] = {"": None}
+        #: For each stand-in, the value of the enclosing graph.
+        self.captured: dict[Value, Value] = {}
+        if self.depth > MAX_NESTING:
+            raise context.refuse(f"its graphs are nested more than {MAX_NESTING} deep")
+
+    def graph(self, proto: GraphProto) -> Graph:
+        initializers = {tensor.name: tensor for tensor in proto.initializer}
+        # Until IR version 4 every initializer had to be listed as an input.
+        fixed = initializers if self.context.ir_version < 4 else ()
+        inputs = [self.define(info.name) for info in proto.input if info.name not in fixed]
+        for name, tensor in initializers.items():
+            if name in self.visible:
+                self.source.defaults[name] = tensor
+            else:
+                self.define_constant(name, tensor)
+        sparse = [
+            helper.make_node("Constant", [], [tensor.values.name], sparse_value=tensor)
+            for tensor in proto.sparse_initializer
+            if tensor.values.name not in self.visible
+        ]
+        return self.finish(inputs, sparse, [info.name for info in proto.output])
+
+    def finish(
+        self, inputs: list[Value], sparse: list[NodeProto], output_names: Sequence[str]
+    ) -> Graph:
+        proto = self.source.proto
+        numbered = (*((-1, node) for node in sparse), *enumerate(proto.node))
+        nodes = [node for index, entry in numbered if (node := self.define_results(entry, index))]
+        if isinstance(proto, GraphProto):
+            self.annotate(proto, inputs)
+        is_sorted = all([self.connect(node) for node in nodes])  # noqa: C419
+        outputs = [self.find(name, None) or self.missing(name, None) for name in output_names]
+        if self.source.constants:
+            read = {value for node in nodes for value in (*node.operands, *node.captures)}
+            self.source.unread = [value for value in self.source.constants if value not in read]
+        nodes = nodes if is_sorted else self.sort(nodes)
+        return Graph(inputs, nodes, outputs, [*self.captured], name=proto.name, source=self.source)
+
+    def define(self, name: str, index: int = -1) -> Value:
+        if name in self.visible:
+            raise self.context.refuse(f"the value {name!r} is defined twice")
+        value = self.visible[name] = self.source.values[name] = Value(name, DType.OPAQUE, None)
+        value.source = ValueSource(value, self.source, index)
+        return value
+
+    def define_constant(self, name: str, tensor: TensorProto, index: int = -1) -> Value:
+        value = self.define(name, index)
+        value.dtype, value.shape = dtype_of_code(tensor.data_type), tuple(tensor.dims[:])
+        if min(tensor.dims, default=0) < 0:
+            raise self.context.refuse(f"the tensor {name!r} has a negative size")
+        value.load = partial(self.context.weights.load, tensor)
+        value.source.tensor = tensor
+        self.source.constants.append(value)
+        return value
+
+    def define_results(self, proto: NodeProto, index: int) -> Node | None:
+        arguments, names = self.context.arguments, proto.output[:]
+        resolved = proto if arguments is None else _resolve(proto, arguments)
+        if proto.op_type == "Constant" and len(names) == 1 and not domain_of(proto.domain):
+            tensor = _constant_tensor(resolved)
+            if tensor is not None:
+                self.define_constant(names[0], tensor, index).source.constant = proto
+                return None
+        results = [self.define(name, index) if name else None for name in names]
+        node = Node(_UNREAD, (), results, name=proto.name)
+        node.source = NodeSource(node, proto, resolved, index)
+        return node
+
+    def annotate(self, proto: GraphProto, inputs: Sequence[Value]) -> None:
+        values, declared = self.source.values, set(inputs)
+        others = [info for info in (*proto.output, *proto.value_info)]  # noqa: C416
+        for infos, of_inputs in ((others, False), (proto.input, True)):
+            for info in infos:
+                value = values.get(info.name)
+                if value and not value.load and (value in declared) == of_inputs:
+                    dtype, shape = read_type(info)
+                    value.dtype = value.dtype if dtype is DType.OPAQUE else dtype
+                    value.shape = value.shape if shape is None else shape
+                    value.source.annotation = info
+
+    def connect(self, node: Node) -> bool:
+        """Find what the node reads. Returns whether all of that is defined before it."""
+        source: NodeSource = node.source
+        visible = self.visible
+        node.operands = source.operands = [
+            visible[name] if name in visible else self.find(name, node)
+            for name in source.proto.input[:]
+        ]
+        if entries := body_attributes(source.resolved):
+            self.read_bodies(node, entries)
+        for value in node.reads():
+            origin = value.source
+            if origin.index >= source.index and origin.graph is self.source and not value.load:
+                return False
+        return True
+
+    def read_bodies(self, node: Node, entries: Sequence[AttributeProto]) -> None:
+        scopes = [_Scope(entry.g, self.context, self) for entry in entries]
+        node.bodies = [scope.graph(entry.g) for scope, entry in zip(scopes, entries, strict=True)]
+        node.captures = [*dict.fromkeys(v for scope in scopes for v in scope.captured.values())]
+        for scope, body in zip(scopes, node.bodies, strict=True):
+            stand_ins = {value: stand_in for stand_in, value in scope.captured.items()}
+            body.captures = [stand_ins.get(value) or replace(value) for value in node.captures]
+
+    def find(self, name: str, reader: Node | None) -> Value | None:
+        if name not in self.visible:
+            value = self.outer.find(name, reader) if self.outer else self.missing(name, reader)
+            stand_in = self.visible[name] = replace(value) if value else None
+            if value and stand_in:
+                self.captured[stand_in] = value
+        return self.visible[name]
+
+    def missing(self, name: str, reader: Node | None) -> Value:
+        role = f"which {describe(reader)} reads" if reader else "an output"
+        raise self.context.refuse(f"the value {name!r}, {role}, is never defined")
+
+    def sort(self, nodes: Sequence[Node]) -> list[Node]:
+        """Producers first, and otherwise in the file's order."""
+        producers = {value: node for node in nodes for value in node.results if value}
+        done: dict[Node, None] = {}
+        for root in nodes:
+            path: dict[Node, Iterator[Value]] = {} if root in done else {root: iter(root.reads())}
+            while path:
+                node, reads = path.popitem()
+                pending = (producers[value] for value in reads if value in producers)
+                producer = next((each for each in pending if each not in done), None)
+                if producer is None:
+                    done[node] = None
+                    continue
+                path[node] = reads
+                if producer in path:
+                    raise self.context.refuse(f"the graph has a cycle through {describe(node)}")
+                path[producer] = iter(producer.reads())
+        return [*done]
+
+
+def describe(node: Node) -> str:
+    proto = node.source.proto
+    return f"the {proto.op_type} node {proto.name or next(iter(proto.output), '')!r}"
+
+
+def _resolve(proto: NodeProto, arguments: Mapping[str, AttributeProto]) -> NodeProto:
+    if not any(entry.ref_attr_name for entry in proto.attribute):
+        return proto
+    resolved = without(proto, "attribute")
+    for entry in proto.attribute:
+        given = arguments.get(entry.ref_attr_name) if entry.ref_attr_name else entry
+        if given is not None:
+            resolved.attribute.append(given)
+            resolved.attribute[-1].name = entry.name
+    return resolved
+
+
+def _constant_tensor(proto: NodeProto) -> TensorProto | None:
+    """The elements of a Constant node, unless they are sparse."""
+    for entry in proto.attribute:
+        if entry.name == "value":
+            return entry.t
+        if code := _CONSTANT_CODES.get(entry.name.removesuffix("s")):
+            given = helper.get_attribute_value(entry)
+            if isinstance(given, list):
+                return helper.make_tensor("", code, [len(given)], given)
+            return helper.make_tensor("", code, [], [given])
+    return None

@@ -1,0 +1,189 @@
+"""The catalogue kind of each ONNX op. An op that is not listed is opaque.
+
+A row is a claim about every use of the op; `attributes.py` picks another kind where a node's
+attributes call for one. A name that ends in `~` departs from its kind's plain meaning: a `variant`.
+"""
+
+from typing import NamedTuple
+
+_STANDARD = {
+    "cast": "Cast CastLike",
+    "reshape": "Reshape Squeeze Unsqueeze Flatten",
+    "identity": "Identity",
+    "select": "Where",
+    "slice": "Slice",
+    "gather": "Gather",
+    "gather_elements": "GatherElements",
+    "gather_nd": "GatherND",
+    "transpose": "Transpose",
+    "concat": "Concat",
+    "split": "Split",
+    # These two add zeros, so their results are not all elements of their operands.
+    "pad": "Pad CenterCropPad",
+    "tile": "Tile",
+    "expand": "Expand",
+    "scatter": "Scatter ScatterElements ScatterND",
+    "rearrange": "Compress DepthToSpace SpaceToDepth ReverseSequence TensorScatter OneHot",
+    "maximum": "Max",
+    "minimum": "Min",
+    "clamp": "Clip",
+    "relu": "Relu",
+    "abs": "Abs",
+    "neg": "Neg",
+    "sign": "Sign",
+    "floor": "Floor",
+    "ceil": "Ceil",
+    "round": "Round",
+    "reduce_max": "ReduceMax",
+    "reduce_min": "ReduceMin",
+    "max_pool": "MaxPool GlobalMaxPool",
+    "top_k": "TopK Unique~",
+    "triangle": "Trilu",
+    "fill": "ConstantOfShape",
+    "eye": "EyeLike",
+    "equal": "Equal",
+    "less": "Less",
+    "less_equal": "LessOrEqual",
+    "greater": "Greater",
+    "greater_equal": "GreaterOrEqual",
+    "is_nan": "IsNaN",
+    "is_inf": "IsInf",
+    "argmax": "ArgMax",
+    "argmin": "ArgMin",
+    "nonzero": "NonZero",
+    "add": "Add Sum",
+    "sub": "Sub",
+    "mul": "Mul",
+    "div": "Div",
+    "sqrt": "Sqrt",
+    "reciprocal": "Reciprocal",
+    "mod": "Mod",
+    "prelu": "PRelu",
+    "bitwise_and": "BitwiseAnd",
+    "bitwise_or": "BitwiseOr",
+    "bitwise_xor": "BitwiseXor",
+    "bitwise_not": "BitwiseNot",
+    "pow": "Pow",
+    "exp": "Exp",
+    "log": "Log",
+    "sin": "Sin",
+    "cos": "Cos",
+    "sinh": "Sinh",
+    "cosh": "Cosh",
+    "tanh": "Tanh",
+    "erf": "Erf",
+    "sigmoid": "Sigmoid",
+    "leaky_relu": "LeakyRelu",
+    "gelu": "Gelu",
+    "float_function": """Acos Acosh Asin Asinh Atan Atanh Tan Celu Elu Selu Expm1 Log1p HardSigmoid
+        HardSwish Mish Swish Softplus Softsign Shrink ThresholdedRelu Mean""",
+    "reduce_sum": "ReduceSum ReduceSumSquare~",
+    "reduce_prod": "ReduceProd",
+    "cumsum": "CumSum CumProd~",
+    # Unlike a sum, these are not modular on integers.
+    "reduce_mean": "ReduceMean ReduceL1~ ReduceL2~ ReduceLogSum~ ReduceLogSumExp~",
+    "softmax": "Softmax",
+    "log_softmax": "LogSoftmax",
+    "avg_pool": "AveragePool GlobalAveragePool LpPool~ GlobalLpPool~",
+    "normalize": """BatchNormalization GroupNormalization InstanceNormalization LayerNormalization
+        LpNormalization LRN MeanVarianceNormalization RMSNormalization
+        SimplifiedLayerNormalization""",
+    "matmul": "MatMul Einsum~",
+    "gemm": "Gemm",
+    "conv": "Conv ConvTranspose~",
+    "fused_contraction": """Attention LinearAttention GRU LSTM RNN DeformConv CausalConvWithState
+        GroupedMatMul""",
+    "range": "Range",
+    "resize": "Resize Upsample",
+    "quantize": "QuantizeLinear",
+    "dequantize": "DequantizeLinear",
+    "float_kernel": """AffineGrid GridSample RoiAlign MaxRoiPool MaxUnpool Col2Im Det DFT STFT
+        Hardmax LogCumSumExp NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss RotaryEmbedding
+        GeGLU SwiGLU BlackmanWindow HammingWindow HannWindow MelWeightMatrix""",
+    "shape": "Shape",
+    "size": "Size",
+    "logical_and": "And",
+    "logical_or": "Or",
+    "logical_xor": "Xor",
+    "logical_not": "Not",
+    "shift_left": "BitShift",
+    "fixed_kernel": """BitCast Pack Unpack DequantizePacked ConvInteger MatMulInteger QLinearConv
+        QLinearMatMul DynamicQuantizeLinear NonMaxSuppression ImageDecoder RegexFullMatch
+        StringConcat StringNormalizer StringSplit TfIdfVectorizer""",
+    "random": """Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform
+        RandomUniformLike""",
+}
+
+_CONTRIB = {
+    "reshape": "ExpandDims",
+    "gather_nd": "GatherND",
+    "rearrange": "UnfoldTensor",
+    "triangle": "Trilu",
+    "gelu": "Gelu",
+    "float_function": "QuickGelu",
+    "normalize": """SkipLayerNormalization SkipSimplifiedLayerNormalization EmbedLayerNormalization
+        GroupNorm SkipGroupNorm GatedRMSNorm BranchwiseRMSNorm BiasSoftmax""",
+    "fused_contraction": """Attention MultiHeadAttention GroupQueryAttention DecoderAttention
+        LongformerAttention PackedAttention PackedMultiHeadAttention LinearAttention GatedDeltaNet
+        AttnLSTM FusedConv NhwcConv NhwcFusedConv ConvTransposeWithDynamicPads CausalConvWithState
+        FusedGemm GemmFastGelu FusedMatMul FusedMatMulActivation TransposeMatMul MatMulNBits
+        MatMulBnb4 MoE QMoE CDist""",
+    "quantize": "QuantizeLinear",
+    "dequantize": "DequantizeLinear",
+    # A fused bias must lie along the last axis, so the ops that take one are not elementwise.
+    "float_kernel": """FastGelu BiasGelu BiasAdd BiasSplitGelu SwiGLU GatedAdd RotaryEmbedding
+        MRotaryEmbedding GemmaRotaryEmbedding GatherBlockQuantized RelativePositionBias
+        GatedRelativePositionBias LinearAttentionGate GridSample CropAndResize Inverse Rfft Irfft
+        ComplexMul ComplexMulConj""",
+    "fixed_kernel": """DynamicQuantizeMatMul DynamicQuantizeLSTM MatMulIntegerToFloat QAttention
+        QEmbedLayerNormalization QGemm QLinearAdd QLinearAveragePool QLinearConcat QLinearConv
+        QLinearGlobalAveragePool QLinearLeakyRelu QLinearMul QLinearSigmoid QLinearSoftmax
+        QLinearWhere MurmurHash3""",
+}
+
+
+class Row(NamedTuple):
+    kind: str
+    variant: bool = False
+
+
+#: By the name that an `Op` has.
+ROWS = {
+    prefix + name.removesuffix("~"): Row(kind, name.endswith("~"))
+    for prefix, table in (("", _STANDARD), ("com.microsoft.", _CONTRIB))
+    for kind, names in table.items()
+    for name in names.split()
+}
+
+#: The ops for new nodes: those that need no more than their operands and catalogue attributes.
+NEW_OPS = {
+    ROWS[name].kind: name
+    for name in (
+        *("Cast", "Identity", "Reshape", "Transpose", "Where", "Equal", "Less", "Greater"),
+        *("Not", "And", "Or", "Xor", "Add", "Sub", "Mul", "Max", "Min"),
+    )
+}
+
+
+class DTypeAttribute(NamedTuple):
+    name: str
+    #: The result whose dtype it gives.
+    result: int = 0
+    #: The operand whose dtype holds when the attribute is absent.
+    default_operand: int | None = None
+
+
+DTYPE_ATTRIBUTES = {
+    name: attribute
+    for names, attribute in (
+        ("Cast BitCast", DTypeAttribute("to")),
+        ("RandomNormal RandomUniform Multinomial", DTypeAttribute("dtype")),
+        ("Bernoulli EyeLike RandomNormalLike RandomUniformLike", DTypeAttribute("dtype", 0, 0)),
+        ("BlackmanWindow HammingWindow HannWindow", DTypeAttribute("output_datatype")),
+        ("MelWeightMatrix", DTypeAttribute("output_datatype")),
+        ("DequantizeLinear", DTypeAttribute("output_dtype", 0, 1)),
+        ("QuantizeLinear", DTypeAttribute("output_dtype", 0, 2)),
+        ("LayerNormalization SimplifiedLayerNormalization", DTypeAttribute("stash_type", 1)),
+    )
+    for name in names.split()
+}
