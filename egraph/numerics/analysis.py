@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from egraph.ir import Graph, Node, NotEvaluableError, Value, walk
-from egraph.numerics.transfer import TRANSFERS
+from egraph.numerics.transfer import transfer_for
 from egraph.numerics.values import ValueSet
 
 
@@ -54,7 +54,7 @@ def infer(node: Node, sets: Mapping[Value, ValueSet]) -> Sequence[ValueSet | Non
     An operand that `sets` lacks can hold anything. An integer op that may wrap gives its whole
     dtype.
     """
-    transfer = None if node.attributes.get("variant") else TRANSFERS.get(node.op.kind.name)
+    transfer = transfer_for(node)
     operands = [
         sets.get(value) or ValueSet.of(value.dtype) if value and value.dtype.is_numeric else None
         for value in (node.operands if transfer else ())

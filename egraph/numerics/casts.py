@@ -73,8 +73,12 @@ def agreed_operands(source: DType, target: DType, mode: CastMode) -> ValueSet:
     operands = ValueSet.of(source)
     if target.is_float:
         return _agreed_for_float(source, target, mode)
-    if not (source.is_float and target.is_integer):
+    if not source.is_float:
         return operands
+    if target is DType.BOOL:
+        # ONNX Runtime takes an fp8 -0 for true.
+        is_disputed = source.bits == 8 and mode.may_round_twice
+        return operands.excluding(Special.NEGATIVE_ZERO) if is_disputed else operands
     if target.bits == 4 and not mode.rounds_to_integer:
         # ONNX Runtime rounds to four bits where onnx.reference truncates.
         operands &= ValueSet.of(DType.I64).including(Special.ALL)

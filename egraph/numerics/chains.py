@@ -44,7 +44,7 @@ def _passes_through(values: ValueSet, middle: DType, target: DType) -> bool:
     held, whole = ValueSet.of(middle), ValueSet.of(target)
     if values <= held:
         return True
-    overflows = 2 << exponent_of(whole.magnitude)
+    overflows = _overflow_point(whole)
     vanishes = math.ldexp(1, whole.quantum - 2)
     high = overflows if overflows <= held.high else math.inf
     low = vanishes if held.quantum <= whole.quantum - 2 else 0
@@ -56,11 +56,11 @@ def after_cast(values: ValueSet, source: DType, target: DType, mode: CastMode) -
     """What the cast can give, under any reading of it."""
     if keeps(values, source, target, mode):
         return values
+    if not values <= agreed_operands(source, target, mode):
+        return ValueSet.of(target)
     if target is DType.BOOL:
         only_zeros = values.excluding(Special.NEGATIVE_ZERO) <= ZERO
         return ValueSet.on_grid(int(not values.has_zero), int(not only_zeros))
-    if not values <= agreed_operands(source, target, mode):
-        return ValueSet.of(target)
     if target.is_float:
         return _rounded_to_float(values, target, mode)
     return _rounded_to_integer(values, target, mode) if source.is_float else ValueSet.of(target)
@@ -84,33 +84,36 @@ def _integers(values: ValueSet, mode: CastMode) -> ValueSet:
 
 def _rounded_to_float(values: ValueSet, target: DType, mode: CastMode) -> ValueSet:
     whole = ValueSet.of(target)
+    down = up = Rounding.NEAREST_EVEN
+    if _may_round_twice(values, target, mode):
+        down, up = Rounding.DOWN, Rounding.UP
+    limit = _overflow_point(whole)
+    near = values.within(-limit, limit)
     result = EMPTY.including(values.specials & Special.NAN)
-    least, greatest = values.least, values.greatest
-    if values.has_finite:
-        down = up = Rounding.NEAREST_EVEN
-        if _may_round_twice(values, target, mode):
-            down, up = Rounding.DOWN, Rounding.UP
-        low = snap(values.low, whole.digits, whole.quantum, down)
-        high = snap(values.high, whole.digits, whole.quantum, up)
-        least = least if least == -math.inf else low
-        greatest = greatest if greatest == math.inf else high
-        zeros = values.specials & Special.NEGATIVE_ZERO
-        if values.low < 0 and values.quantum < whole.quantum:
-            zeros = Special.NEGATIVE_ZERO
+    overflows_below, overflows_above = values.least < -limit, values.greatest > limit
+    if near.has_finite:
+        low = snap(near.low, whole.digits, whole.quantum, down)
+        high = snap(near.high, whole.digits, whole.quantum, up)
+        overflows_below |= low < whole.low
+        overflows_above |= high > whole.high
+        underflows = near.low < 0 and near.quantum < whole.quantum
+        zeros = Special.NEGATIVE_ZERO if underflows else near.specials
         # Rounding adds no digit, and makes no member finer.
-        result |= ValueSet.on_grid(
-            max(low, whole.low),
-            min(high, whole.high),
-            min(values.digits, whole.digits),
-            max(values.quantum, whole.quantum),
-            zeros & whole.specials,
+        result |= whole & ValueSet.on_grid(
+            max(low, whole.low), min(high, whole.high), near.digits, near.quantum, zeros
         )
     if saturates(target, mode):
         overflow = whole.high
     else:
         overflow = math.inf if whole.specials & Special.INFINITIES else math.nan
-    overflows = [-overflow] * (least < whole.low) + [overflow] * (greatest > whole.high)
-    return result | ValueSet.of_numbers(overflows)
+    return result | ValueSet.of_numbers(
+        [-overflow] * overflows_below + [overflow] * overflows_above
+    )
+
+
+def _overflow_point(whole: ValueSet) -> int:
+    """The first power of two that is beyond a dtype."""
+    return 2 << exponent_of(whole.magnitude)
 
 
 @lru_cache(MEMO_SIZE)
@@ -128,39 +131,47 @@ def chain_is_direct(
     """
     if source.is_integer and middle.is_integer and target.is_integer and middle.bits >= target.bits:
         return True  # Wrapping keeps the low bits, and the target takes no others.
-    if target is DType.BOOL:
-        return _keeps_zeroness(values, source, middle, first_mode)
+    is_exact = keeps(values, source, middle, first_mode)
     if source is target:
-        there = keeps(values, source, middle, first_mode)
-        return there and keeps(values, middle, target, second_mode)
+        return is_exact and keeps(values, middle, target, second_mode)
     if middle is target and first_mode == second_mode:
         return keeps(after_cast(values, source, middle, first_mode), middle, target, second_mode)
-    if Special.NEGATIVE_ZERO not in ValueSet.of(target).specials:
-        values = values.excluding(Special.NEGATIVE_ZERO)
-    if keeps(values, source, middle, first_mode):
+    if is_exact and target is not DType.BOOL:
         return _ignores_source(values, source, middle, target, second_mode)
-    if target.is_integer and not source.is_float:
-        return False  # The direct cast wraps, and a cast from a float never does.
-    if middle.is_float:
-        # What the first cast changes, the second loses. Smaller floats overflow in other ways.
-        return (
-            middle.bits >= 16
-            and _passes_through(values, middle, target)
-            and is_settled(values, source, target, second_mode)
-            and is_settled(
-                after_cast(values, source, middle, first_mode), middle, target, second_mode
-            )
-        )
-    # Both round to the same integer, and then it fits.
     return (
-        middle.is_integer
-        and target.is_integer
-        and (first_mode.rounds_to_integer == second_mode.rounds_to_integer or values.quantum >= 0)
-        and not values.specials
-        and {middle, target} <= _integers(values, first_mode).holders
-        and is_settled(values, source, middle, first_mode)
+        _hides_first_cast(values, source, middle, target, first_mode, second_mode)
         and is_settled(values, source, target, second_mode)
+        and is_settled(after_cast(values, source, middle, first_mode), middle, target, second_mode)
     )
+
+
+def _hides_first_cast(
+    values: ValueSet,
+    source: DType,
+    middle: DType,
+    target: DType,
+    first_mode: CastMode,
+    second_mode: CastMode,
+) -> bool:
+    """Whether the cast to `target` loses whatever the cast to `middle` changes."""
+    if target is DType.BOOL:
+        return _keeps_zeroness(values, source, middle, first_mode)
+    if target.is_integer and not source.is_float:
+        return False  # The direct cast wraps by another width, or a float does not wrap at all.
+    if middle.is_float:
+        # Smaller floats may turn an overflow into NaN.
+        return middle.bits >= 16 and _passes_through(values, middle, target)
+    if not source.is_float or not is_settled(values, source, middle, first_mode):
+        return False
+    rounded = _integers(values, first_mode)
+    if values.specials & ~Special.NEGATIVE_ZERO or not rounded.fits(middle):
+        return False
+    if target.is_float:
+        return values.quantum >= 0 and not values.specials & ValueSet.of(target).specials
+    rounds_alike = (
+        middle.is_integer and first_mode.rounds_to_integer == second_mode.rounds_to_integer
+    )
+    return rounded.fits(target) and (rounds_alike or values.quantum >= 0)
 
 
 def _ignores_source(
@@ -179,7 +190,9 @@ def _ignores_source(
 
 def _keeps_zeroness(values: ValueSet, source: DType, target: DType, mode: CastMode) -> bool:
     """Whether the cast gives a zero for the zeros and for nothing else."""
-    if target is DType.BOOL or keeps(values, source, target, mode):
+    if target is DType.BOOL:
+        return is_settled(values, source, target, mode)
+    if keeps(values, source, target, mode):
         return True
     if target.is_integer and not source.is_float:
         return values.magnitude < 1 << target.bits

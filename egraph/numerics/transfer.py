@@ -5,9 +5,8 @@ cannot hold, as an integer op that wraps does, and that counts as knowing nothin
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
-from operator import or_
 
 from egraph.ir import KINDS, DType, Node, Role, Value
 from egraph.ir.dtypes import ONNX_CAST, TOSA_CAST
@@ -303,6 +302,12 @@ _ROWS: list[tuple[Transfer, str]] = [
 ]
 
 #: By the name of the kind. A later row overrides an earlier one.
-TRANSFERS: Mapping[str, Transfer] = {
-    name: transfer for transfer, names in _ROWS for name in names.split()
-}
+_TRANSFERS = {name: transfer for transfer, names in _ROWS for name in names.split()}
+
+
+def transfer_for(node: Node) -> Transfer | None:
+    """None if nothing can be inferred about the node's results."""
+    kind = node.op.kind.name
+    if node.attributes.get("variant") or not (node.operands or kind in ("fill", "eye")):
+        return None
+    return _TRANSFERS.get(kind)
