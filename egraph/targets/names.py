@@ -1,6 +1,8 @@
 """The names that a row may use: kinds, and ops with their dialect in front."""
 
-from collections.abc import Collection
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
 
 from egraph.errors import InputError, did_you_mean
 from egraph.formats.onnx import runtime_table
@@ -9,17 +11,51 @@ from egraph.ir import KINDS
 
 def row_name(text: str) -> str:
     """The kind or op that `text` names, in any letter case."""
-    dialect, dot, name = text.strip().partition(".")
+    word = text.strip()
+    if word.lower() in KINDS:
+        return word.lower()
+    dialect, _, op = word.partition(".")
     dialect = dialect.lower()
-    if not dot and dialect in KINDS:
-        return dialect
-    known = _ops(dialect) if dot else ()
-    for op in known:
-        if op.lower() == name.lower():
-            return f"{dialect}.{op}"
-    valid = [*KINDS, *(f"onnx.{op}" for op in _ops("onnx"))]
-    raise InputError(f"unknown op or kind {text!r}.{did_you_mean(text, valid)}")
+    if dialect == "aten" and op:
+        return _aten_name(op)
+    known = _known_ops()
+    if word.lower() in known:
+        return known[word.lower()]
+    if dialect == "onnx" and "." in op and not _is_known_domain(op.rpartition(".")[0]):
+        return f"onnx.{op}"
+    prefixed = [
+        known[name] for prefix in ("onnx", "tosa") if (name := f"{prefix}.{word.lower()}") in known
+    ]
+    hint = did_you_mean(word, prefixed or [*KINDS, *known.values()])
+    raise InputError(f"unknown op or kind {text!r}.{hint}")
 
 
-def _ops(dialect: str) -> Collection[str]:
-    return runtime_table.table()["kernels"] if dialect == "onnx" else ()
+@cache
+def _known_ops() -> dict[str, str]:
+    # Imported late, because a TOSA target is itself built of rows.
+    from egraph.targets import tosa
+
+    names = [f"onnx.{name}" for name in runtime_table.table()["kernels"]]
+    return {name.lower(): name for name in names + [f"tosa.{name}" for name in tosa.op_names()]}
+
+
+def _is_known_domain(domain: str) -> bool:
+    """The ops of any other domain are the user's own, so there is nothing to check them against."""
+    return any(name.startswith(f"onnx.{domain.lower()}.") for name in _known_ops())
+
+
+def _aten_name(op: str) -> str:
+    name, _, overload = op.partition(".")
+    full = f"aten.{name}.{overload or 'default'}"
+    # Without PyTorch, no model can hold an ATen op.
+    if find_spec("torch") is None:
+        return full
+    aten = import_module("torch").ops.aten
+    packet = getattr(aten, name, None)
+    if hasattr(packet, "overloads"):
+        valid = [f"aten.{name}.{each}" for each in getattr(aten, name).overloads()]
+    else:
+        valid = [f"aten.{each}.{overload or 'default'}" for each in aten]
+    if full not in valid:
+        raise InputError(f"unknown op 'aten.{op}'.{did_you_mean(full, valid)}")
+    return full

@@ -1,7 +1,5 @@
 """The `onnxruntime-cpu` target."""
 
-from functools import cache
-
 from egraph.formats.onnx import runtime_table
 from egraph.ir import DType
 from egraph.targets.rows import Row, Verdict, parse_dtypes
@@ -10,7 +8,6 @@ from egraph.targets.target import Target
 NAME = "onnxruntime-cpu"
 
 
-@cache
 def target() -> Target:
     table = runtime_table.table()
     origin = "as installed" if runtime_table.installed_table() else "from castopt's snapshot"

@@ -1,12 +1,13 @@
 """One row of a target, and the signatures that it matches."""
 
+import re
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from functools import cache
 from typing import Literal, NamedTuple
 
 from egraph.errors import InputError
-from egraph.ir import DType, Op, Signature
+from egraph.ir import DType, Op, Role, Signature
 
 ANY = "_"
 Verb = Literal["allow", "also_allow", "deny"]
@@ -55,7 +56,7 @@ class Row(NamedTuple):
             fits = {None if unlisted == {DType.OPAQUE} else not unlisted}
         else:
             denied = parse_dtypes(self.dtypes)
-            fits = {not denied.isdisjoint(signature.operands + signature.results)}
+            fits = {not denied.isdisjoint(positional.operands + positional.results)}
         if True in fits:
             return Verdict.LEGAL if self.allows else Verdict.ILLEGAL
         return Verdict.UNCHECKED if None in fits and self.allows else None
@@ -111,9 +112,10 @@ class Pattern(NamedTuple):
                     yield slots[min(position, len(slots) - 1)], dtype
 
 
-def words(side: str) -> list[str]:
-    """The slots of one side of a signature, however it is spaced."""
-    return "|".join(part.strip() for part in side.replace(",", " ").split("|")).split()
+def words(text: str) -> list[str]:
+    """The slots of a signature or of one side of it, however they are spaced."""
+    spaced = text.replace(",", " ").replace("->", " ")
+    return "|".join(part.strip() for part in spaced.split("|")).split()
 
 
 def _slot(word: str, variables: Mapping[str, str]) -> Slot:
@@ -121,7 +123,11 @@ def _slot(word: str, variables: Mapping[str, str]) -> Slot:
         return Slot("", None)
     if word in variables:
         return Slot(word, parse_dtypes(variables[word]))
-    return Slot("", parse_dtypes(word.replace("|", " ")))
+    if re.fullmatch(r"[A-Z]|T\d", word):
+        raise InputError(
+            f'type variable {word} has no dtypes. Add a line such as {word} = ["f32"].'
+        )
+    return Slot("", frozenset(map(DType.parse, word.split("|"))))
 
 
 @cache
@@ -133,10 +139,24 @@ def labels(dtypes: frozenset[DType]) -> list[str]:
     return [dtype.label for dtype in DType if dtype in dtypes]
 
 
+def data_position(op: Op) -> int | None:
+    """Where the op's first data operand is, or None if it makes its elements from nothing."""
+    if op.kind.name in ("fill", "eye", "random"):
+        return None
+    if op.kind.role is Role.LAYOUT and op.data_variable in op.operand_variables:
+        return op.operand_variables.index(op.data_variable)
+    return 0
+
+
 def data_dtypes(op: Op, signature: Signature) -> list[DType]:
-    """The dtypes of the elements that the op works on, operands first."""
-    slots = [(op.operand_variable(at), dtype) for at, dtype in enumerate(signature.operands)]
-    slots += [(op.result_variable(at), dtype) for at, dtype in enumerate(signature.results)]
-    data = [dtype for variable, dtype in slots if dtype and variable == op.data_variable]
-    # Without a variable, nothing tells data from indices, and data comes first in every format.
-    return data if op.data_variable else data[:1]
+    """The dtypes of the elements that the op works on, not of its indices or conditions."""
+    first, data = data_position(op), op.data_variable or None
+    operands = [
+        dtype
+        for at, dtype in enumerate(signature.operands)
+        if at == first or op.operand_variable(at) == data
+    ]
+    results = [
+        dtype for at, dtype in enumerate(signature.results) if op.result_variable(at) == data
+    ]
+    return [dtype for dtype in operands + results if dtype]

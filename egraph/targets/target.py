@@ -10,7 +10,7 @@ from typing import Any
 from egraph.ir import DType, Op, Role, Signature
 from egraph.targets.counterparts import counterparts, data_signature
 from egraph.targets.names import row_name
-from egraph.targets.rows import ANY, Pattern, Row, Slot, Verdict, labels
+from egraph.targets.rows import ANY, Pattern, Row, Slot, Verdict, data_position, labels
 
 #: Ops that only pass values round, and have no kernel on any target.
 _STRUCTURAL = {"getitem", "func.call", "call", "func.return", "yield"}
@@ -151,10 +151,8 @@ class Target:
 
     def _forms(self, op: Op, dtype: DType) -> list[str]:
         """The legal signatures whose first data operand (or result, if it has none) is `dtype`."""
-        variables = op.operand_variables
-        is_source = op.data_variable not in variables and op.kind.name in ("fill", "eye", "random")
-        at = variables.index(op.data_variable) if op.data_variable in variables else 0
-        probe = Signature((), (dtype,)) if is_source else Signature((*[None] * at, dtype), ())
+        at = data_position(op)
+        probe = Signature((), (dtype,)) if at is None else Signature((*[None] * at, dtype), ())
         rows = self._rows_for(op)
         if not all(is_own for _, is_own in rows):
             probe = probe._replace(results=() if op.kind.role is Role.COMPARISON else (dtype,))

@@ -1,0 +1,221 @@
+"""What a target cannot run of a model."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from egraph import formats
+from egraph.files import PathLike
+from egraph.ir import DType, Graph, Node, Op, Signature, Value, walk
+from egraph.targets import Target, Verdict, load
+
+_EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class OpGroup:
+    """The nodes that use one op in the same dtypes."""
+
+    op: Op
+    signature: Signature
+    count: int
+    #: The names of the first few.
+    examples: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ValueGroup:
+    """The inputs, outputs or constants of one dtype."""
+
+    #: `input`, `output` or `constant`.
+    role: str
+    dtype: DType
+    count: int
+    examples: tuple[str, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Legality:
+    """No node is in two lists. The largest groups come first."""
+
+    target: Target
+    op_count: int
+    #: The target cannot run these.
+    illegal: list[OpGroup]
+    #: These have no kernel, but the runtime runs them wider, between casts of its own.
+    widened: list[OpGroup]
+    #: The target says nothing about these.
+    unchecked: list[OpGroup]
+    #: The target cannot hold these.
+    unstorable: list[ValueGroup]
+
+    @property
+    def ok(self) -> bool:
+        """Whether the model runs as it is, as far as the target can tell."""
+        return not self.illegal and not self.unstorable
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain data, ready for `json.dumps`."""
+        return {
+            "target": self.target.name,
+            "ok": self.ok,
+            "ops": self.op_count,
+            "illegal": [
+                _op_json(group) | {"accepted": self.target.accepted(group.op)}
+                for group in self.illegal
+            ],
+            "widened": [_op_json(group) for group in self.widened],
+            "unchecked": [_op_json(group) for group in self.unchecked],
+            "unstorable": [
+                {
+                    "role": g.role,
+                    "dtype": g.dtype.label,
+                    "count": g.count,
+                    "examples": [*g.examples],
+                }
+                for g in self.unstorable
+            ],
+        }
+
+    def __str__(self) -> str:
+        lines = [self._headline()]
+        if self.illegal:
+            lines += ["", f"Illegal: {_ops(self.illegal)}."]
+            for group, line in zip(self.illegal, _op_lines(self.illegal), strict=True):
+                lines += [line, f"{'':9}{self._acceptance(group)}"]
+        if self.unstorable:
+            lines += ["", "Of a dtype that the target cannot hold:"]
+            lines += _columns([(g, g.role, g.dtype.label) for g in self.unstorable])
+        if self.widened:
+            lines += [
+                "",
+                f"No kernel: {_ops(self.widened)}. "
+                "The runtime inserts casts of its own, and runs them in f32.",
+                *_op_lines(self.widened),
+            ]
+        if self.unchecked:
+            lines += [
+                "",
+                f"Unchecked: {_ops(self.unchecked)}. The target cannot judge them.",
+                *_op_lines(self.unchecked),
+            ]
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+    def _headline(self) -> str:
+        name, ops = self.target.name, _plural(self.op_count)
+        if not self.ok:
+            return f"{name} cannot run this model of {ops}."
+        if self.widened:
+            return f"{name} runs this model of {ops}, but only by inserting casts."
+        if self.unchecked:
+            return f"{name} rules out nothing in this model of {ops}."
+        return f"{name} runs this model of {ops} as it is."
+
+    def _acceptance(self, group: OpGroup) -> str:
+        accepted = self.target.accepted(group.op)
+        if group.op.kind.name == "cast":
+            accepted = [
+                form for form in accepted if form.split()[0] == str(group.signature.operands[0])
+            ]
+            return f"accepted: {accepted[0]}" if accepted else "no cast from this dtype is accepted"
+        opset = f" at opset {group.op.version}" if group.op.dialect == "onnx" else ""
+        return f"accepted{opset}: {', '.join(accepted) or 'no dtype'}"
+
+
+def check(model: object, target: PathLike | Target) -> Legality:
+    """Judge every op of a model: a path, an ONNX model or an `ExportedProgram`."""
+    loaded = load(target)
+    return survey(formats.read(model).graphs, loaded)
+
+
+def survey(graphs: Sequence[Graph], target: Target) -> Legality:
+    """Judge every op of these graphs and of the bodies inside them."""
+    uses: dict[tuple[Op, Signature], list[Node]] = defaultdict(list)
+    for graph in walk(graphs):
+        for node in graph.nodes:
+            uses[node.op, node.signature].append(node)
+    illegal: list[OpGroup] = []
+    widened: list[OpGroup] = []
+    unchecked: list[OpGroup] = []
+    for (op, signature), nodes in sorted(uses.items(), key=lambda use: -len(use[1])):
+        verdict = target.judge(op, signature)
+        if verdict is Verdict.LEGAL:
+            continue
+        group = OpGroup(op, signature, len(nodes), tuple(map(_name, nodes[:_EXAMPLES])))
+        if verdict is Verdict.UNCHECKED:
+            unchecked.append(group)
+        else:
+            (widened if target.runtime_widens(op, signature) else illegal).append(group)
+    count = sum(map(len, uses.values()))
+    return Legality(target, count, illegal, widened, unchecked, _unstorable(graphs, target))
+
+
+def _unstorable(graphs: Sequence[Graph], target: Target) -> list[ValueGroup]:
+    lacking = {dtype for dtype in DType if not target.stores(dtype)}
+    if not lacking:
+        return []
+    roles: dict[str, Iterable[Value | None]] = {
+        "input": (value for graph in graphs for value in graph.inputs),
+        "output": (value for graph in graphs for value in graph.outputs),
+        "constant": (
+            value
+            for graph in walk(graphs)
+            for node in graph.nodes
+            for value in (*node.operands, *node.captures)
+            if value and value.load
+        ),
+    }
+    groups = []
+    for role, values in roles.items():
+        names = defaultdict(list)
+        for value in dict.fromkeys(v for v in values if v and v.dtype in lacking):
+            names[value.dtype].append(value.name)
+        groups += [
+            ValueGroup(role, dtype, len(found), tuple(found[:_EXAMPLES]))
+            for dtype, found in names.items()
+        ]
+    return groups
+
+
+def _name(node: Node) -> str:
+    return node.name or next((value.name for value in node.results if value), node.op.name)
+
+
+def _op_json(group: OpGroup) -> dict[str, Any]:
+    operands, results, accumulator = group.signature
+    return {
+        "op": group.op.name,
+        "dialect": group.op.dialect,
+        "kind": group.op.kind.name,
+        "operands": [dtype and dtype.label for dtype in operands],
+        "results": [dtype and dtype.label for dtype in results],
+        "accumulator": accumulator and accumulator.label,
+        "count": group.count,
+        "examples": [*group.examples],
+    }
+
+
+def _plural(count: int) -> str:
+    return f"{count:,} op{'' if count == 1 else 's'}"
+
+
+def _ops(groups: Iterable[OpGroup]) -> str:
+    return _plural(sum(group.count for group in groups))
+
+
+def _op_lines(groups: Iterable[OpGroup]) -> list[str]:
+    return _columns([(group, group.op.name, str(group.signature)) for group in groups])
+
+
+def _columns(rows: Sequence[tuple[OpGroup | ValueGroup, str, str]]) -> list[str]:
+    name_width = max(len(name) for _, name, _ in rows)
+    # One op with a hundred operands must not push every line off the screen.
+    dtypes_width = min(max(len(dtypes) for _, _, dtypes in rows), 32)
+    return [
+        f"{group.count:7,}  {name:{name_width}}  {dtypes:{dtypes_width}}  "
+        f"{group.examples[0]!r}{', ...' if group.count > 1 else ''}"
+        for group, name, dtypes in rows
+    ]

@@ -1,0 +1,100 @@
+"""The TOSA targets, named as ExecuTorch names them: `TOSA-1.0+INT+FP+bf16`."""
+
+import re
+import tomllib
+from collections.abc import Collection
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from egraph.errors import InputError, did_you_mean
+from egraph.targets.rows import ANY, Row, Verdict, parse_dtypes
+from egraph.targets.target import Target
+
+_NAME = re.compile(r"tosa-?(?:1\.0*([01])(?:\.(?:\d+|draft))?)((?:\+[^+]*)*)")
+_PROFILES = ("INT", "FP")
+#: How MLIR and the specification spell what ExecuTorch abbreviates.
+_ALIASES = {"pro_int": "INT", "pro_fp": "FP", "variable": "var", "controlflow": "cf"}
+
+
+def target(name: str) -> Target:
+    version, features = _parse(name)
+    has = {"1.0", version, *features}
+    if "mxfp" in has:
+        has.update(feature for feature in _facts()["extensions"] if feature.startswith("mx_"))
+    dtypes = [dtype for dtype, feature in _facts()["dtypes"].items() if feature in has]
+    rows = [
+        row
+        for table in _facts()["row"]
+        if has.issuperset(table.get("needs", ())) and (row := _row(table, dtypes))
+    ]
+    present = {op for row in rows for op in row.names}
+    absent = tuple(f"tosa.{op}" for op in op_names() if f"tosa.{op}" not in present)
+    return Target(
+        "+".join([f"TOSA-{version}", *features]),
+        f"TOSA {'1.0' if version == '1.0' else '1.1 (draft)'} with {', '.join(features)}.",
+        (Row("deny", absent), *rows) if absent else tuple(rows),
+        unlisted_casts=Verdict.ILLEGAL,
+        storable=parse_dtypes(" ".join(dtypes)),
+    )
+
+
+def op_names() -> list[str]:
+    return sorted({op for table in _facts()["row"] for op in table["allow"]})
+
+
+@cache
+def _facts() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+
+
+def _parse(name: str) -> tuple[str, list[str]]:
+    """The version, and the profiles and extensions in a fixed order."""
+    match = _NAME.fullmatch("".join(name.lower().split()))
+    if not match:
+        raise InputError(
+            f"unknown target {name!r}. Name TOSA 1.0 or 1.1, as in 'TOSA-1.0+INT+FP+bf16'."
+        )
+    version = f"1.{match[1]}"
+    extensions = _facts()["extensions"]
+    known = {feature.lower(): feature for feature in (*_PROFILES, *extensions)}
+    features = set()
+    for word in match[2].split("+")[1:]:
+        feature = (known | _ALIASES).get(word.replace("-", "_").removeprefix("ext_"))
+        if feature is None:
+            hint = did_you_mean(word, known.values())
+            raise InputError(f"target {name!r}: unknown profile or extension {word!r}.{hint}")
+        features.add(feature)
+    if features.isdisjoint(_PROFILES):
+        raise InputError(f"target {name!r} has no profile. Add +INT, +FP or both.")
+    for feature, facts in extensions.items():
+        if feature in features and facts.get("since", version) != version:
+            raise InputError(f"target {name!r}: {feature} needs TOSA-{facts['since']}.")
+        if feature in features and features.isdisjoint(facts["profiles"]):
+            raise InputError(f"target {name!r}: {feature} needs +{facts['profiles'][0]}.")
+    return version, [feature for feature in known.values() if feature in features]
+
+
+def _row(table: dict[str, Any], dtypes: Collection[str]) -> Row | None:
+    """The part of a row that uses only these dtypes."""
+    variables = {
+        key: kept
+        for key in table
+        if key.isupper() and (kept := " ".join(d for d in table[key] if d in dtypes))
+    }
+    usable = {*dtypes, *variables, ANY, "->"}
+    signatures = []
+    for text in table.get("signatures", ()):
+        slots = ["|".join(w for w in slot.split("|") if w in usable) for slot in text.split()]
+        if all(slots):
+            signatures.append(" ".join(slots))
+    if "signatures" in table and not signatures:
+        return None
+    used = " ".join(signatures).split()
+    return Row(
+        "allow",
+        tuple(f"tosa.{op}" for op in table["allow"]),
+        tuple(signatures),
+        tuple(pair for pair in variables.items() if pair[0] in used),
+        accumulators=" ".join(d for d in table.get("accumulators", ()) if d in dtypes),
+    )
