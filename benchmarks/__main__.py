@@ -1,0 +1,137 @@
+"""`python -m benchmarks`: castopt beside its alternatives. See docs/benchmarks.md."""
+
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+
+from benchmarks import corpus, generated, plots, records, speed, tables, tools
+from benchmarks.claims import broken_claims
+from benchmarks.compare import compare
+from benchmarks.folders import BUNDLED
+from egraph.cli.output import show, tell
+from egraph.errors import CastoptError, InputError, did_you_mean
+
+RESULTS = Path("build/benchmarks")
+QUICK_TOOLS = ["ours", "onnxruntime", "mlir-opt", "wrap*", "greedy-extraction"]
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+Models = Annotated[
+    list[str] | None,
+    typer.Argument(
+        help="Files, folders, `bundled`, `full` or `full:GLOB`, `generated` or `generated:OPS`, "
+        f"or one family of those, as in `unet:5000`: {', '.join(generated.FAMILIES)}."
+    ),
+]
+Output = Annotated[
+    Path, typer.Option("--output", "-o", help="Where results go, less .json, .md and .svg.")
+]
+
+
+@app.callback(invoke_without_command=True)
+def default(context: typer.Context) -> None:
+    """Measure castopt and its alternatives. With no command, compare on the bundled models."""
+    if not context.invoked_subcommand:
+        run_comparison()
+
+
+@app.command("compare")
+def run_comparison(
+    models: Models = None,
+    tool: Annotated[
+        list[str] | None, typer.Option(help="A glob, or `ours`, `peers` or `baselines`.")
+    ] = None,
+    timed: Annotated[bool, typer.Option(help="Time each tool.")] = True,
+    latency: Annotated[float, typer.Option(help="Seconds to time each model's results for.")] = 1,
+    check: Annotated[bool, typer.Option(help="Exit 1 if castopt fails or loses.")] = False,
+    output: Output = RESULTS / "compare",
+) -> None:
+    """Run the tools on the models, and judge every result."""
+    chosen = tools.select(tool or ["*"])
+    output.parent.mkdir(parents=True, exist_ok=True)
+    rows, faults = [], list[str]()
+    with TemporaryDirectory() as scratch:
+        for model in corpus.collect(models or ["bundled"], Path(scratch)):
+            tell(model.name)
+            warm_up = corpus.Model.at(_smallest_bundled(model.format)) if timed else None
+            results = compare(model, chosen, warm_up, latency)
+            faults += broken_claims(results)
+            rows += results
+    summary = tables.summary(rows)
+    records.save(output, rows, summary, tables.details(rows))
+    plots.comparison(rows, Path(f"{output}.svg"))
+    show(summary)
+    for fault in faults:
+        tell(fault)
+    if check and faults:
+        raise typer.Exit(1)
+
+
+@app.command()
+def quick(output: Output = RESULTS / "quick") -> None:
+    """For CI: check results on small models, and time nothing."""
+    models = ["bundled", "unet:100", "cast_chain:100"]
+    run_comparison(models, QUICK_TOOLS, timed=False, latency=0, check=True, output=output)
+
+
+@app.command()
+def scaling(
+    family: Annotated[list[str] | None, typer.Option(help="By default, residual.")] = None,
+    ops: Annotated[
+        list[int] | None, typer.Option(min=1, help="By default 5000, 50000 and 100000.")
+    ] = None,
+    weights: Annotated[float, typer.Option(min=0, help="GB in the heavy model; 0 for none.")] = 2.2,
+    output: Output = RESULTS / "scaling",
+) -> None:
+    """Time and peak memory on generated graphs of growing size, and on one with heavy weights."""
+    for name in family or ():
+        if name not in generated.FAMILIES:
+            raise InputError(
+                f"no family is called {name!r}.{did_you_mean(name, generated.FAMILIES)}"
+            )
+    output.parent.mkdir(parents=True, exist_ok=True)
+    families, sizes = family or ["residual"], ops or [5_000, 50_000, 100_000]
+    with TemporaryDirectory() as scratch:
+        results = list(speed.scaling(families, sizes, int(weights * 1e9), Path(scratch)))
+    records.save(output, results, table := tables.scaling(results))
+    plots.scaling(results, Path(f"{output}.svg"))
+    show(table)
+
+
+@app.command()
+def cold(
+    models: Models = None,
+    runs: Annotated[int, typer.Option(min=1)] = 3,
+    output: Output = RESULTS / "cold",
+) -> None:
+    """Time each tool's command line, from the start of its process to the end."""
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory() as scratch:
+        results = [
+            result
+            for model in corpus.collect(models or ["bundled"], Path(scratch))
+            for result in speed.cold_starts(model, Path(scratch), runs)
+        ]
+    records.save(output, results, table := tables.cold_starts(results))
+    show(table)
+
+
+@app.command()
+def publish(folder: Path = RESULTS, page: Path = Path("docs/benchmarks.md")) -> None:
+    """Copy the tables and plots of saved runs into the docs."""
+    records.publish(folder, page)
+
+
+def _smallest_bundled(suffix: str) -> Path:
+    return min(BUNDLED.glob(f"*{suffix}"), key=lambda path: path.stat().st_size)
+
+
+if __name__ == "__main__":
+    try:
+        app(prog_name="python -m benchmarks")
+    except (CastoptError, OSError) as error:
+        tell(f"benchmarks: {error}")
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Makes benchmark models from PyTorch. Needs the `export` extra."""

@@ -1,0 +1,128 @@
+"""Results as Markdown."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from rich.filesize import decimal
+from tabulate import tabulate
+
+from benchmarks.claims import moved_bytes
+from benchmarks.compare import INPUT, Row
+from benchmarks.speed import ColdStart, Growth
+
+ABSENT = "-"
+
+
+def summary(rows: Sequence[Row]) -> str:
+    """A table for each headline figure, with a line for each model and a column for each tool."""
+    figures: dict[str, Callable[[Row], str]] = {
+        "Bytes moved by casts and transposes": _moved,
+        "Time from load to save": lambda row: _time(row.timing.seconds),
+        "Latency of the result": lambda row: _time(row.latency),
+    }
+    return "\n\n".join(
+        f"{title}:\n\n{_grid(cells)}"
+        for title, figure in figures.items()
+        for suffix in (".onnx", ".mlir")
+        if (
+            cells := [
+                (row.model, row.tool, cell)
+                for row in rows
+                if row.model.endswith(suffix) and (cell := figure(row)) != ABSENT
+            ]
+        )
+    )
+
+
+def details(rows: Sequence[Row]) -> str:
+    """Every column, in a table for each model, and then each failure."""
+    sections = []
+    for model in dict.fromkeys(row.model for row in rows):
+        own = [row for row in rows if row.model == model]
+        own.sort(key=lambda row: (row.tool != INPUT, row.drops_roundings))
+        failures = [
+            f"- {row.tool}: `` {reason[:200]} ``"
+            for row in own
+            if (reason := row.judgement.reason if row.judgement else row.timing.failure)
+        ]
+        sections += [f"### {model}", _table(map(_columns, own)), "\n".join(failures)]
+    return "\n\n".join(filter(None, sections))
+
+
+def scaling(results: Sequence[Growth]) -> str:
+    return _table(
+        {
+            "graph": result.graph,
+            "ops": f"{result.ops:,}",
+            "time": result.timing.failure or _time(result.timing.seconds),
+            "peak memory": _size(result.timing.peak_bytes),
+            "proven optimal": _yes(result.timing.reported.get("optimal")),
+        }
+        for result in results
+    )
+
+
+def cold_starts(results: Sequence[ColdStart]) -> str:
+    return _grid(
+        [(r.model, r.command, _time(r.seconds) if r.seconds else "did not run") for r in results]
+    )
+
+
+def _columns(row: Row) -> dict[str, str]:
+    columns = {"tool": row.tool, "drops roundings": _yes(row.drops_roundings)}
+    if not (seen := row.judgement):
+        return columns | {"legal": _moved(row)}
+    return columns | {
+        "legal": _yes(seen.legal),
+        "error": _format(row.error, ".2%"),
+        "same bits as input": _yes(row.same_bits),
+        "casts": _format(seen.casts, ","),
+        "cast bytes": _size(seen.cast_bytes),
+        "transposes": _format(seen.transposes, ","),
+        "transpose bytes": _size(seen.transpose_bytes),
+        "on constants": _size(seen.constant_bytes),
+        "gap": _format(row.gap, "z.1%"),
+        "file": _size(row.file_bytes),
+        "time": _time(row.timing.seconds),
+        "peak memory": _size(row.timing.peak_bytes),
+        "latency": _time(row.latency),
+        "spread": _time(row.latency_spread),
+    }
+
+
+def _moved(row: Row) -> str:
+    if not row.judgement:
+        return "missing" if row.timing.failure.startswith("missing") else "failed"
+    if (moved := moved_bytes(row)) is None:
+        return "does not load"
+    return _size(moved) + ("" if row.judgement.legal else " (illegal)")
+
+
+def _grid(cells: Iterable[tuple[str, str, str]]) -> str:
+    lines: dict[str, dict[str, str]] = {}
+    for model, column, cell in cells:
+        lines.setdefault(model, {"model": model})[column] = cell
+    return _table(lines.values())
+
+
+def _table(lines: Iterable[dict[str, str]]) -> str:
+    filled = [{name: cell for name, cell in line.items() if cell != ABSENT} for line in lines]
+    return tabulate(filled, "keys", "github", missingval=ABSENT, disable_numparse=True)
+
+
+def _format(number: Any, form: str) -> str:
+    return ABSENT if number is None else format(number, form)
+
+
+def _yes(truth: bool | None) -> str:
+    return ABSENT if truth is None else "yes" if truth else "no"
+
+
+def _size(size: int | None) -> str:
+    return ABSENT if size is None else decimal(size)
+
+
+def _time(seconds: float | None) -> str:
+    if seconds is None:
+        return ABSENT
+    return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"

@@ -1,0 +1,89 @@
+import json
+import shutil
+from dataclasses import replace
+
+import onnx
+import pytest
+from typer.testing import CliRunner
+
+from benchmarks import corpus, generated, tables
+from benchmarks.__main__ import app
+from benchmarks.claims import broken_claims
+from benchmarks.compare import compare
+from benchmarks.corpus import Model
+from benchmarks.folders import BUNDLED
+from benchmarks.tools import Tool, select
+from egraph.errors import InputError
+
+GPT2 = Model.at(BUNDLED / "gpt2_fp16.onnx")
+
+
+def copy(model, output):
+    shutil.copyfile(model.path, output)
+
+
+def refuse(model, output):
+    raise ValueError("not today")
+
+
+def invoke(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+
+
+@pytest.mark.parametrize("family", generated.FAMILIES)
+def test_generated_graphs_are_valid_and_of_the_size_asked_for(family, tmp_path):
+    path = generated.write_graph(family, 1000, tmp_path)
+    onnx.checker.check_model(path, full_check=True)
+    assert 900 < len(onnx.load(path).graph.node) < 1100
+
+
+def test_heavy_model_is_valid_and_keeps_its_weights_outside(tmp_path):
+    path = generated.write_heavy_model(100_000, tmp_path, width=64)
+    onnx.checker.check_model(path, full_check=True)
+    assert path.stat().st_size < 10_000 < 100_000 < path.with_suffix(".data").stat().st_size
+
+
+def test_baselines_legalize_and_shortening_saves_casts():
+    before, wrapped, shortened = compare(Model.at(BUNDLED / "llama_bf16.onnx"), select(["wrap*"]))
+    assert not before.judgement.legal
+    assert wrapped.error < 0.03
+    assert shortened.error < 0.03
+    assert shortened.cost < wrapped.cost
+
+
+def test_a_missing_tool_and_a_failing_one_are_rows():
+    tools = [Tool("absent", "peers", copy, needs="no_such_tool"), Tool("broken", "peers", refuse)]
+    rows = compare(GPT2, tools)
+    cells = tables.summary(rows).splitlines()[-1].replace(" ", "").split("|")
+    assert cells[3:5] == ["missing", "failed"]
+    assert "ValueError: not today" in tables.details(rows)
+
+
+def test_claims_catch_a_loss_and_a_wrong_answer():
+    before, ours, wrapped = compare(GPT2, select(["castopt", "wrap"]))
+    assert not list(broken_claims([before, ours, wrapped]))
+    (loss,) = broken_claims([before, replace(ours, cost=wrapped.cost + 1), wrapped])
+    (wrong,) = broken_claims([before, replace(ours, error=0.5)])
+    assert "loses to wrap" in loss
+    assert "off by 50.0%" in wrong
+
+
+@pytest.mark.parametrize("selection", ["no/such/folder", "unet:many", "bundled:nothing*"])
+def test_a_bad_selection_is_named(selection, tmp_path):
+    with pytest.raises(InputError, match=selection.rstrip("*")):
+        corpus.collect([selection], tmp_path)
+
+
+def test_a_run_is_saved_and_published(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("Intro\n<!-- run -->\nstale\n<!-- end -->\n![](page/run.svg)\n")
+    invoke("compare", "residual:20", "--tool", "castopt", "--latency", 0.01, "-o", tmp_path / "run")
+    invoke("publish", "--folder", tmp_path, "--page", page)
+
+    _, ours = json.loads((tmp_path / "run.json").read_text())["results"]
+    assert ours["judgement"]["legal"]
+    assert ours["gap"] == pytest.approx(0)
+    assert "residual_20.onnx" in page.read_text()
+    assert "stale" not in page.read_text()
+    assert (tmp_path / "page" / "run.svg").exists()
