@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from egraph.ir import Graph, Node, NotEvaluableError, Value, walk
+from egraph.ir import DType, Graph, Node, NotEvaluableError, Value, walk
 from egraph.numerics.transfer import transfer_for
 from egraph.numerics.values import ValueSet
 
@@ -54,17 +54,23 @@ def infer(node: Node, sets: Mapping[Value, ValueSet]) -> Sequence[ValueSet | Non
     An operand that `sets` lacks can hold anything. An integer op that may wrap gives its whole
     dtype.
     """
-    transfer = transfer_for(node)
+    return [
+        _infer_result(node, position, result.dtype, sets)
+        if result and result.dtype.is_numeric
+        else None
+        for position, result in enumerate(node.results)
+    ]
+
+
+def _infer_result(
+    node: Node, position: int, dtype: DType, sets: Mapping[Value, ValueSet]
+) -> ValueSet:
+    whole, transfer = ValueSet.of(dtype), transfer_for(node, position)
+    if transfer is None:
+        return whole
     operands = [
         sets.get(value) or ValueSet.of(value.dtype) if value and value.dtype.is_numeric else None
-        for value in (node.operands if transfer else ())
+        for value in node.operands
     ]
-    results: list[ValueSet | None] = []
-    for result in node.results:
-        if result is None or not result.dtype.is_numeric:
-            results.append(None)
-            continue
-        whole = ValueSet.of(result.dtype)
-        values = transfer(node, operands, result) if transfer else None
-        results.append(values if values and values <= whole else whole)
-    return results
+    values = transfer(node, operands, dtype)
+    return values if values and values <= whole else whole

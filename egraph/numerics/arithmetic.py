@@ -9,7 +9,8 @@ from collections.abc import Callable
 from operator import floordiv, lshift, mul, rshift
 
 from egraph.ir import DType
-from egraph.numerics.values import EMPTY, ZERO, Special, ValueSet
+from egraph.numerics.float_formats import Special
+from egraph.numerics.values import EMPTY, ZERO, ValueSet
 
 _F64 = ValueSet.of(DType.F64)
 #: The result of an integer op that is undefined, or that depends on the width. No dtype holds it.

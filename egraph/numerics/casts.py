@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from fractions import Fraction
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -11,8 +10,9 @@ import ml_dtypes
 import numpy as np
 
 from egraph.ir import CastMode, DType, NotEvaluableError
+from egraph.numerics.float_formats import Special
 from egraph.numerics.grid import Number, Rounding, exponent_of, snap
-from egraph.numerics.values import Special, ValueSet
+from egraph.numerics.values import ValueSet
 
 if TYPE_CHECKING:
     from egraph.ir.graph import Array
@@ -105,7 +105,8 @@ def _agreed_for_float(source: DType, target: DType, mode: CastMode) -> ValueSet:
     if is_fnuz:
         return operands
     # Recent PyTorch saturates f8e4m3fn, and ONNX Runtime misreads the first overflows of both.
-    limit = math.nextafter(whole.high + 2.0 ** (exponent_of(whole.high) - whole.digits), 0)
+    tie = np.float32(whole.high + 2.0 ** (exponent_of(whole.high) - whole.digits))
+    limit = float(np.nextafter(tie, np.float32(0)))
     return operands.within(-limit, limit).including(operands.specials & whole.specials)
 
 

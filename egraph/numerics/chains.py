@@ -12,9 +12,10 @@ import numpy as np
 
 from egraph.ir import CastMode, DType, NotEvaluableError
 from egraph.numerics.casts import agreed_operands, convert, goes_through_f32, numpy_dtype, saturates
+from egraph.numerics.float_formats import Special
 from egraph.numerics.grid import Number, Rounding, exponent_of, snap
 from egraph.numerics.samples import edge_members
-from egraph.numerics.values import EMPTY, MEMO_SIZE, ZERO, Special, ValueSet
+from egraph.numerics.values import EMPTY, MEMO_SIZE, ZERO, ValueSet
 
 _SMALLEST = math.ulp(0.0)
 
@@ -69,8 +70,9 @@ def after_cast(values: ValueSet, source: DType, target: DType, mode: CastMode) -
 def _rounded_to_integer(values: ValueSet, target: DType, mode: CastMode) -> ValueSet:
     whole = ValueSet.of(target)
     rounded = _integers(values, mode)
-    clamped = [whole.low] if min(rounded.low, values.least + 1) < whole.low else []
-    clamped += [whole.high] if max(rounded.high, values.greatest - 1) > whole.high else []
+    below = rounded.low < whole.low or Special.NEGATIVE_INFINITY in values.specials
+    above = rounded.high > whole.high or Special.POSITIVE_INFINITY in values.specials
+    clamped = [whole.low] * below + [whole.high] * above
     return (rounded & whole) | ValueSet.of_numbers(clamped)
 
 
@@ -161,17 +163,17 @@ def _hides_first_cast(
     if middle.is_float:
         # Smaller floats may turn an overflow into NaN.
         return middle.bits >= 16 and _passes_through(values, middle, target)
-    if not source.is_float or not is_settled(values, source, middle, first_mode):
-        return False
-    rounded = _integers(values, first_mode)
-    if values.specials & ~Special.NEGATIVE_ZERO or not rounded.fits(middle):
-        return False
-    if target.is_float:
-        return values.quantum >= 0 and not values.specials & ValueSet.of(target).specials
+    # Both ways round to the same integer, which then fits.
     rounds_alike = (
         middle.is_integer and first_mode.rounds_to_integer == second_mode.rounds_to_integer
     )
-    return rounded.fits(target) and (rounds_alike or values.quantum >= 0)
+    return (
+        target.is_integer
+        and (rounds_alike or values.quantum >= 0)
+        and values.specials in Special.NEGATIVE_ZERO
+        and {middle, target} <= _integers(values, first_mode).holders
+        and is_settled(values, source, middle, first_mode)
+    )
 
 
 def _ignores_source(
@@ -183,9 +185,14 @@ def _ignores_source(
     if middle is target:
         return keeps(values, middle, target, mode)
     if target.is_float:
-        return not _may_round_twice(values, target, mode)
+        # What NaN becomes in a dtype without one depends on its sign, which casts may change.
+        return not (_loses_nan(values, target) or _may_round_twice(values, target, mode))
     # Out of range an integer wraps, where a float clamps or is undefined.
     return source.is_float == middle.is_float or values.fits(target)
+
+
+def _loses_nan(values: ValueSet, target: DType) -> bool:
+    return Special.NAN in values.specials and Special.NAN not in ValueSet.of(target).specials
 
 
 def _keeps_zeroness(values: ValueSet, source: DType, target: DType, mode: CastMode) -> bool:
@@ -197,10 +204,10 @@ def _keeps_zeroness(values: ValueSet, source: DType, target: DType, mode: CastMo
     if target.is_integer and not source.is_float:
         return values.magnitude < 1 << target.bits
     if target.is_float:
+        if _loses_nan(values, target):
+            return False
         # Whatever an overflow gives, it is not zero.
         largest = ValueSet.of(target).high
-        if Special.NAN in values.specials & ~ValueSet.of(target).specials:
-            return False
         values = values.within(-largest, largest)
     elif not is_settled(values, source, target, mode):
         return False

@@ -4,23 +4,22 @@ A transfer function gives None where it knows nothing. It may give numbers that 
 cannot hold, as an integer op that wraps does, and that counts as knowing nothing too.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
 
-from egraph.ir import KINDS, DType, Node, Role, Value
+from egraph.ir import KINDS, DType, Node, Role
 from egraph.ir.dtypes import ONNX_CAST, TOSA_CAST
-from egraph.numerics import arithmetic
+from egraph.numerics import arithmetic, extents
 from egraph.numerics.chains import after_cast
+from egraph.numerics.float_formats import Special
 from egraph.numerics.grid import Number
-from egraph.numerics.values import EMPTY, MEMO_SIZE, ZERO, Special, ValueSet
+from egraph.numerics.values import EMPTY, MEMO_SIZE, ZERO, ValueSet
 
 #: A set for each operand, or None if it is left out or is not numeric.
 Operands = Sequence[ValueSet | None]
-Transfer = Callable[[Node, Operands, Value], ValueSet | None]
+Transfer = Callable[[Node, Operands, DType], ValueSet | None]
 
 _TRUTH = ValueSet.of(DType.BOOL)
-_ANY_SIZE = ValueSet.on_grid(0, ValueSet.of(DType.I64).high)
 
 _UNARY: dict[str, Callable[..., ValueSet]] = {
     "abs": arithmetic.absolute,
@@ -75,28 +74,14 @@ def _extreme(dtype: DType, *, lowest: bool) -> ValueSet:
     return ValueSet.of_numbers([whole.low, whole.least] if lowest else [whole.high, whole.greatest])
 
 
-def _count(value: Value | None, axes: Sequence[int] | None = None) -> int | None:
-    """How many elements lie along `axes`, or along all of them, if that is known."""
-    if value is None or value.shape is None:
-        return None
-    sizes = [value.shape[axis] for axis in axes] if axes and value.shape else value.shape
-    known = [size for size in sizes if isinstance(size, int)]
-    return math.prod(known) if len(known) == len(sizes) else None
-
-
-def _axes(node: Node) -> Sequence[int] | None:
-    attributes = node.attributes
-    return (attributes["axis"],) if "axis" in attributes else attributes.get("axes")
-
-
-def _cast(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+def _cast(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
     values, operand, mode = operands[0], node.operands[0], node.attributes.get("mode")
     if values and operand and mode:
-        return after_cast(values, operand.dtype, result.dtype, mode)
+        return after_cast(values, operand.dtype, dtype, mode)
     return None
 
 
-def _data(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+def _data(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
     """The union of the data operands."""
     union = None
     for position in node.data_positions():
@@ -107,34 +92,38 @@ def _data(node: Node, operands: Operands, result: Value) -> ValueSet | None:
     return union
 
 
-def _select(node: Node, operands: Operands, result: Value) -> ValueSet | None:
-    return _data(node, operands, result) if len(node.data_positions()) >= 2 else None
+def _select(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
+    return _data(node, operands, dtype) if len(node.data_positions()) >= 2 else None
 
 
-def _pad(node: Node, operands: Operands, result: Value) -> ValueSet | None:
-    data = _data(node, operands, result)
+def _pad(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
+    data = _data(node, operands, dtype)
     if data is None or node.attributes.get("mode", "constant") != "constant":
         return data
     if "fill" in node.attributes or len(node.data_positions()) == 1:
-        return data | _scalar(node.attributes.get("fill", 0), result.dtype)
+        return data | _scalar(node.attributes.get("fill", 0), dtype)
     return data
 
 
-def _triangle(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+def _first(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
+    return operands[0]
+
+
+def _triangle(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
     return operands[0] and operands[0] | ZERO
 
 
-def _fill(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+def _fill(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
     fill = node.attributes.get("fill")
-    return None if fill is None else _scalar(fill, result.dtype)
+    return None if fill is None else _scalar(fill, dtype)
 
 
-def _truth(node: Node, operands: Operands, result: Value) -> ValueSet:
+def _truth(node: Node, operands: Operands, dtype: DType) -> ValueSet:
     return _TRUTH
 
 
-def _elementwise(node: Node, operands: Operands, result: Value) -> ValueSet | None:
-    return _compute(node.op.kind.name, result.dtype, *operands)
+def _elementwise(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
+    return _compute(node.op.kind.name, dtype, *operands)
 
 
 @lru_cache(MEMO_SIZE)
@@ -151,28 +140,28 @@ def _compute(kind: str, dtype: DType, *operands: ValueSet | None) -> ValueSet | 
     return after_cast(exact, DType.F64, dtype, TOSA_CAST) if dtype.bits >= 16 else None
 
 
-def _shift(node: Node, operands: Operands, result: Value) -> ValueSet | None:
-    leading = _leading(operands, 2, result.dtype)
-    if leading is None or not result.dtype.is_integer:
+def _shift(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
+    leading = _leading(operands, 2, dtype)
+    if leading is None or not dtype.is_integer:
         return None
-    return arithmetic.shift(node.op.kind.name, leading[0], leading[1], result.dtype.bits)
+    return arithmetic.shift(node.op.kind.name, leading[0], leading[1], dtype.bits)
 
 
-def _extremum(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+def _extremum(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
     choose = arithmetic.maximum if node.op.kind.name == "maximum" else arithmetic.minimum
-    leading = _leading(operands, len(operands), result.dtype)
+    leading = _leading(operands, max(len(operands), 2), dtype)
     return reduce(choose, leading) if leading else None
 
 
-def _clamp(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+def _clamp(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
     def bound(position: int, name: str) -> ValueSet | None:
         if position < len(operands) and node.operands[position]:
             return operands[position]
         if node.attributes.get(name) is None:
-            return _extreme(result.dtype, lowest=name == "low")
-        return _scalar(node.attributes[name], result.dtype)
+            return _extreme(dtype, lowest=name == "low")
+        return _scalar(node.attributes[name], dtype)
 
-    return _clamped(result.dtype, operands[0], bound(1, "low"), bound(2, "high"))
+    return _clamped(dtype, operands[0], bound(1, "low"), bound(2, "high"))
 
 
 @lru_cache(MEMO_SIZE)
@@ -184,78 +173,50 @@ def _clamped(dtype: DType, *operands: ValueSet | None) -> ValueSet | None:
     return arithmetic.minimum(arithmetic.maximum(values, low), high)
 
 
-def _reduce_extremum(node: Node, operands: Operands, result: Value) -> ValueSet | None:
+def _reduce_extremum(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
     values = operands[0]
     if values is None:
         return None
     # The start survives an empty axis, and in some kernels one of NaNs or infinities.
-    if _count(node.operands[0], _axes(node)) and not values.specials & ~Special.NEGATIVE_ZERO:
+    if extents.count_along_axes(node) and not values.specials & ~Special.NEGATIVE_ZERO:
         return values
-    return values | _extreme(result.dtype, lowest=node.op.kind.name == "reduce_max")
+    return values | _extreme(dtype, lowest=node.op.kind.name == "reduce_max")
 
 
-def _max_pool(node: Node, operands: Operands, result: Value) -> ValueSet | None:
-    if result is node.results[0]:
-        # A window may lie wholly in the padding.
-        return operands[0] and operands[0] | ZERO | _extreme(result.dtype, lowest=True)
-    # Where nothing beats the start, ONNX Runtime flattens a position of -1 on each spatial axis.
-    count = _count(node.operands[0])
-    return None if count is None else ValueSet.on_grid(-3 * count, count)
+def _max_pool(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
+    # A window may lie wholly in the padding.
+    return operands[0] and operands[0] | ZERO | _extreme(dtype, lowest=True)
 
 
-def _top_k(node: Node, operands: Operands, result: Value) -> ValueSet | None:
-    return operands[0] if result is node.results[0] else _coordinates(node, operands, result)
-
-
-def _arg_extremum(node: Node, operands: Operands, result: Value) -> ValueSet:
-    count = _count(node.operands[0], _axes(node))
-    return ValueSet.on_grid(0, count - 1) if count else _ANY_SIZE
-
-
-def _coordinates(node: Node, operands: Operands, result: Value) -> ValueSet:
-    """Positions along any one axis of the operand."""
-    return ValueSet.on_grid(0, max(_shape(node, operands, result).high - 1, 0))
-
-
-def _shape(node: Node, operands: Operands, result: Value) -> ValueSet:
-    sizes = node.operands[0].static_shape if node.operands[0] else None
-    return _ANY_SIZE if sizes is None else ValueSet.of_numbers(sizes or [0])
-
-
-def _size(node: Node, operands: Operands, result: Value) -> ValueSet:
-    count = _count(node.operands[0])
-    return _ANY_SIZE if count is None else ValueSet.of_numbers([count])
-
-
-def _range(node: Node, operands: Operands, result: Value) -> ValueSet | None:
-    leading = _leading(operands, 3, result.dtype)
+def _range(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
+    leading = _leading(operands, 3, dtype)
     if leading is None:
         return None
     start, limit, step = leading
-    if result.dtype.is_float:
+    if dtype.is_float:
         # Floats count as integers do while every sum of them is exact.
         reach = sum(values.magnitude for values in leading)
         is_whole = all(values.fits(DType.I64) for values in leading)
-        if not is_whole or reach > 1 << ValueSet.of(result.dtype).digits:
+        if not is_whole or reach > 1 << ValueSet.of(dtype).digits:
             return None
     low = min(start.low, limit.low + 1) if step.low < 0 else start.low
     high = max(start.high, limit.high - 1) if step.high > 0 else start.high
     return ValueSet.on_grid(low, high, quantum=min(start.quantum, step.quantum))
 
 
-def _sum(node: Node, operands: Operands, result: Value) -> ValueSet | None:
-    leading = _leading(operands[:1], 1, result.dtype)
-    if leading is None or not result.dtype.is_integer:
+def _sum(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
+    leading = _leading(operands[:1], 1, dtype)
+    if leading is None or not dtype.is_integer:
         return None
-    return _accumulated(node, leading[0], _count(node.operands[0], _axes(node)))
+    return _accumulated(node, leading[0], extents.count_along_axes(node))
 
 
-def _matmul(node: Node, operands: Operands, result: Value) -> ValueSet | None:
-    leading = _leading(operands, 2, result.dtype) if result.dtype.is_integer else None
+def _matmul(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
+    leading = _leading(operands, 2, dtype) if dtype.is_integer else None
     if leading is None:
         return None
     products = arithmetic.multiply_integers(*leading)
-    return _accumulated(node, products, _count(node.operands[0], (-1,)))
+    return _accumulated(node, products, extents.count(node, (-1,)))
 
 
 def _accumulated(node: Node, terms: ValueSet, count: int | None) -> ValueSet | None:
@@ -265,8 +226,8 @@ def _accumulated(node: Node, terms: ValueSet, count: int | None) -> ValueSet | N
     return total if total.fits(node.attributes.get("accumulator") or node.result.dtype) else None
 
 
-def _squashed(node: Node, operands: Operands, result: Value) -> ValueSet | None:
-    return _around_the_unit_range(result.dtype) if result.dtype.is_float else None
+def _squashed(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
+    return _around_the_unit_range(dtype) if dtype.is_float else None
 
 
 @lru_cache
@@ -274,6 +235,10 @@ def _around_the_unit_range(dtype: DType) -> ValueSet:
     # Fast approximations overshoot both ends of the true range, and can give NaN for an infinity.
     whole = ValueSet.of(dtype)
     return whole.within(-2, 2).including(whole.specials & Special.NAN)
+
+
+def _from_shape(function: Callable[[Node], ValueSet | None]) -> Transfer:
+    return lambda node, operands, dtype: function(node)
 
 
 _ROWS: list[tuple[Transfer, str]] = [
@@ -290,11 +255,11 @@ _ROWS: list[tuple[Transfer, str]] = [
     (_clamp, "clamp"),
     (_reduce_extremum, "reduce_max reduce_min"),
     (_max_pool, "max_pool"),
-    (_top_k, "top_k"),
-    (_arg_extremum, "argmax argmin"),
-    (_coordinates, "nonzero"),
-    (_shape, "shape"),
-    (_size, "size"),
+    (_first, "top_k"),
+    (_from_shape(extents.positions), "argmax argmin"),
+    (_from_shape(extents.coordinates), "nonzero"),
+    (_from_shape(extents.sizes), "shape"),
+    (_from_shape(extents.element_count), "size"),
     (_range, "range"),
     (_sum, "reduce_sum cumsum"),
     (_matmul, "matmul"),
@@ -303,11 +268,19 @@ _ROWS: list[tuple[Transfer, str]] = [
 
 #: By the name of the kind. A later row overrides an earlier one.
 _TRANSFERS = {name: transfer for transfer, names in _ROWS for name in names.split()}
+_SECOND_RESULTS: dict[str, Transfer] = {
+    "top_k": _from_shape(extents.coordinates),
+    "max_pool": _from_shape(extents.pooled_positions),
+}
 
 
-def transfer_for(node: Node) -> Transfer | None:
-    """None if nothing can be inferred about the node's results."""
-    kind = node.op.kind.name
+def transfer_for(node: Node, position: int) -> Transfer | None:
+    """The function for one result of the node, or None if nothing can be inferred about it."""
+    op, kind = node.op, node.op.kind.name
     if node.attributes.get("variant") or not (node.operands or kind in ("fill", "eye")):
         return None
+    if position and not (
+        op.kind.role is Role.LAYOUT and op.result_variable(position) == op.data_variable
+    ):
+        return _SECOND_RESULTS.get(kind) if position == 1 else None
     return _TRANSFERS.get(kind)

@@ -6,7 +6,6 @@ import math
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
-from enum import IntFlag, auto
 from functools import lru_cache, reduce
 from operator import or_
 from typing import TYPE_CHECKING
@@ -15,6 +14,7 @@ import numpy as np
 
 from egraph.errors import InputError
 from egraph.ir import NUMERIC, DType
+from egraph.numerics.float_formats import FLOAT_FORMATS, Special
 from egraph.numerics.grid import Number, Rounding, exponent_of, quantum_of, snap
 
 if TYPE_CHECKING:
@@ -28,18 +28,6 @@ _MOST_DIGITS = 64
 _COARSEST = sys.float_info.max_exp
 _FEW_ELEMENTS = 16
 _CHUNK_ELEMENTS = 1 << 16
-
-
-class Special(IntFlag):
-    """The members that bounds and precision cannot describe."""
-
-    NONE = 0
-    NAN = auto()
-    POSITIVE_INFINITY = auto()
-    NEGATIVE_INFINITY = auto()
-    NEGATIVE_ZERO = auto()
-    INFINITIES = POSITIVE_INFINITY | NEGATIVE_INFINITY
-    ALL = NAN | INFINITIES | NEGATIVE_ZERO
 
 
 @dataclass(frozen=True, slots=True)
@@ -248,23 +236,10 @@ ZERO = ValueSet.of_numbers([0])
 
 _ENDS = {Rounding.DOWN: -math.inf, Rounding.UP: math.inf}
 
-#: The largest value, significant bits, place of the smallest subnormal, and special values.
-_FLOATS = {
-    DType.F4E2M1: (6, 2, -1, Special.NEGATIVE_ZERO),
-    DType.F8E4M3FN: (448, 4, -9, Special.NAN | Special.NEGATIVE_ZERO),
-    DType.F8E4M3FNUZ: (240, 4, -10, Special.NAN),
-    DType.F8E5M2: (57344, 3, -16, Special.ALL),
-    DType.F8E5M2FNUZ: (57344, 3, -17, Special.NAN),
-    DType.F16: (65504, 11, -24, Special.ALL),
-    DType.BF16: (2.0**128 - 2.0**120, 8, -133, Special.ALL),
-    DType.F32: (2.0**128 - 2.0**104, 24, -149, Special.ALL),
-    DType.F64: (sys.float_info.max, 53, -1074, Special.ALL),
-}
-
 
 def _representable(dtype: DType) -> ValueSet:
     if dtype.is_float:
-        largest, digits, quantum, specials = _FLOATS[dtype]
+        largest, digits, quantum, specials = FLOAT_FORMATS[dtype]
         return ValueSet.on_grid(-largest, largest, digits, quantum, specials)
     count = 2 if dtype is DType.BOOL else 1 << dtype.bits
     low = -count // 2 if dtype.is_signed else 0

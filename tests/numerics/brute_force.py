@@ -9,8 +9,9 @@ import numpy as np
 from egraph.ir import NUMERIC, DType
 from egraph.ir.dtypes import ONNX_CAST, ONNX_SATURATING_CAST, TOSA_CAST
 from egraph.numerics.casts import convert, numpy_dtype
+from egraph.numerics.float_formats import Special
 from egraph.numerics.samples import edge_values
-from egraph.numerics.values import Special, ValueSet
+from egraph.numerics.values import ValueSet
 
 MODES = (ONNX_CAST, ONNX_SATURATING_CAST, TOSA_CAST)
 READINGS = ("specification", "runtime")

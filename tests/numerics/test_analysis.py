@@ -1,5 +1,9 @@
 import numpy as np
+import pytest
+from onnx import TensorProto, numpy_helper
+from onnx.backend.test.case.node import collect_testcases
 
+from egraph.formats.onnx.program import read
 from egraph.ir import KINDS, DType, Graph, Node, NotEvaluableError, Op, Value
 from egraph.numerics.analysis import analyse
 from egraph.numerics.values import ValueSet
@@ -76,3 +80,26 @@ def test_a_deep_graph_needs_no_recursion():
     for _ in range(2999):
         nodes.append(node("add", nodes[-1].result, one))
     assert analyse([Graph([], nodes, [])], {}, bool)[nodes[-1].result] == between(3000, 3000)
+
+
+def sets_of(values, tensors):
+    return {
+        value: ValueSet.of_array(
+            numpy_helper.to_array(data) if isinstance(data, TensorProto) else np.asarray(data),
+            value.dtype,
+        )
+        for value, data in zip(values, tensors, strict=False)
+        if value.dtype.is_numeric
+    }
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_the_outputs_of_every_onnx_node_case_are_in_their_sets():
+    narrowed = 0
+    for case in collect_testcases(None):
+        graphs, (inputs, outputs) = read(case.model).graphs, case.data_sets[0]
+        sets = analyse(graphs, sets_of(graphs[0].inputs, inputs), bool)
+        for output, found in sets_of(graphs[0].outputs, outputs).items():
+            assert found <= sets[output], case.name
+            narrowed += sets[output] != ValueSet.of(output.dtype)
+    assert narrowed > 300

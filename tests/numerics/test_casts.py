@@ -183,6 +183,7 @@ def test_settled_cases(chain, mode, number, result):
         ("f32>f8e4m3fnuz", ONNX_SATURATING_CAST, INF, 240.0),
         ("f32>f8e4m3fn", TORCH_CAST, 480, NAN),
         ("f32>f8e5m2", ONNX_CAST, 61440, INF),
+        ("f64>f8e5m2", ONNX_CAST, 61439.99999, INF),
         ("f8e5m2>f8e5m2", ONNX_SATURATING_CAST, INF, INF),
         ("f32>i4", ONNX_CAST, 2.7, 2),
         ("f8e5m2>bool", ONNX_CAST, -0.0, False),

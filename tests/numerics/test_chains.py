@@ -16,12 +16,12 @@ each_source = pytest.mark.parametrize("source", NUMERIC, ids=str)
 
 
 def unchanged(array, results):
-    if array.itemsize == 8 or results.itemsize == 8:
-        exact = np.array(array.tolist(), object) == np.array(results.tolist(), object)
-    else:
-        exact = True
-    before, after = as_f64(array), as_f64(results)
-    return same(before, after) & (exact | np.isnan(before))
+    """Python's own comparison settles what f64 is too coarse for."""
+    equal = same(as_f64(array), as_f64(results))
+    large = equal & (abs(as_f64(array)) >= 2**53)
+    pairs = zip(array[large].tolist(), results[large].tolist(), strict=True)
+    equal[large] = [before == after for before, after in pairs]
+    return equal
 
 
 def check_casts(source, set_count, exhaustive_bits):
@@ -146,6 +146,7 @@ def test_chains_that_are_direct(chain, mode, numbers):
         ("f32>i64>i32", ONNX, (0, 1e10)),
         ("f32>i32>i8", TOSA, (0, 300)),
         ("f8e5m2>f32>bool", ONNX, None),
+        ("f8e5m2>f8e5m2fnuz>f4e2m1", ONNX, [1.0, NAN]),
         ("f8e5m2>f32>f8e5m2", SATURATING, None),
     ],
 )

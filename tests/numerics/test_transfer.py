@@ -234,6 +234,11 @@ def test_indices_of_top_k_and_max_pool():
     assert numbers(-6, 19) <= indices <= ValueSet.of(I8)
 
 
+@pytest.mark.parametrize("kind", ["reduce_max", "rearrange"])
+def test_a_second_result_of_another_variable_is_not_data(kind):
+    assert inferred(kind, I64, numbers(7), results=[I64, I64]) == [numbers(7), ValueSet.of(I64)]
+
+
 @pytest.mark.parametrize("dtype", [*NUMERIC, DType.STRING], ids=str)
 def test_every_kind_takes_every_dtype_and_missing_operands(dtype):
     whole = ValueSet.of(dtype) if dtype.is_numeric else ValueSet.of(I8)
