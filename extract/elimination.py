@@ -25,8 +25,7 @@ class TableSum:
     def __init__(self) -> None:
         self._sizes: list[int] = []
         self._neighbours: list[set[int]] = []
-        self._terms: list[tuple[int, Scope] | None] = []
-        self._terms_of: list[list[int]] = []
+        self._terms: list[tuple[int, Scope]] = []
         self._tables: list[tuple[float, ...]] = []
         self._numbers: dict[tuple[float, ...], int] = {}
         self._cell_orders: dict[tuple[Scope, Scope], list[int]] = {}
@@ -34,7 +33,6 @@ class TableSum:
     def variable(self, size: int) -> int:
         self._sizes.append(size)
         self._neighbours.append(set())
-        self._terms_of.append([])
         return len(self._sizes) - 1
 
     def table(self, cells: Sequence[float]) -> int:
@@ -49,15 +47,13 @@ class TableSum:
         return number
 
     def add(self, table: int, scope: Scope) -> None:
-        for variable in scope:
-            self._terms_of[variable].append(len(self._terms))
-            neighbours = self._neighbours[variable]
-            neighbours.update(scope)
-            neighbours.remove(variable)
+        """Add a table over one variable or two."""
+        if len(scope) > 1:
+            self.tie(*scope)
         self._terms.append((table, scope))
 
     def tie(self, first: int, second: int) -> None:
-        """Make two variables depend on each other, in a way that no table describes."""
+        """Make two variables depend on each other."""
         self._neighbours[first].add(second)
         self._neighbours[second].add(first)
 
@@ -67,63 +63,77 @@ class TableSum:
         Each variable of a connected part that is too dense gets the part's label instead: a
         negative number. Raises TimeoutError past the deadline.
         """
-        steps = self._eliminate(deadline)
+        order = self._order()
         sizes = self._sizes
         values = [0] * len(sizes)
-        if len(steps) < len(sizes):
-            left = set(range(len(sizes))).difference(step[0] for step in steps)
+        if len(order) < len(sizes):
+            left = set(range(len(sizes))).difference(axes[-1] for axes, _ in order)
             for label, part in enumerate(strong_components(self._neighbours, sorted(left))):
                 for variable in part:
                     values[variable] = ~label
-        for variable, scope, best in reversed(steps):
+            for axes, _ in reversed(order):
+                values[axes[-1]] = values[axes[0]]
+            order = [step for step in order if not values[step[0][-1]]]
+        bests = self._eliminate(order, deadline)
+        for (axes, _), best in zip(reversed(order), reversed(bests), strict=True):
             cell = 0
-            for other in scope:
-                if values[other] < 0:
-                    values[variable] = values[other]
-                    break
+            for other in axes[:-1]:
                 cell = cell * sizes[other] + values[other]
-            else:
-                values[variable] = best[cell]
+            values[axes[-1]] = best[cell]
         return values
 
-    def _eliminate(self, deadline: float) -> list[tuple[int, Scope, list[int]]]:
-        """Each eliminated variable, its neighbours then, and its best value for each of theirs."""
-        neighbours, terms, size_of = self._neighbours, self._terms, self._sizes.__getitem__
+    def _order(self) -> list[tuple[Scope, Scope]]:
+        """Each step's variables and their sizes. The last one, of least degree, is eliminated."""
+        neighbours, size_of = self._neighbours, self._sizes.__getitem__
         count = len(neighbours)
         # An entry is a degree and a variable in one integer, which compares faster than a pair.
         queue = [len(others) * count + variable for variable, others in enumerate(neighbours)]
         heapify(queue)
         gone = [False] * count
-        known: dict[_Step, tuple[int, list[int]]] = {}
-        steps = []
+        order = []
         while queue:
             degree, variable = divmod(heappop(queue), count)
-            if gone[variable] or degree != len(neighbours[variable]):
+            others = neighbours[variable]
+            if gone[variable] or degree != len(others):
                 continue
             if degree >= MAX_CELLS.bit_length():
                 break
-            scope = tuple(sorted(neighbours[variable]))
-            axes = (*scope, variable)
+            axes = (*sorted(others), variable)
             shape = tuple(map(size_of, axes))
-            if prod(shape) > MAX_CELLS:
-                continue
-            summed = []
-            for index in self._terms_of[variable]:
-                if term := terms[index]:
-                    terms[index] = None
-                    summed.append((term[0], tuple(map(axes.index, term[1]))))
-            step = (shape, tuple(summed))
+            if prod(shape) <= MAX_CELLS:
+                gone[variable] = True
+                order.append((axes, shape))
+                for other in others:
+                    theirs = neighbours[other]
+                    theirs |= others
+                    theirs.remove(other)
+                    theirs.remove(variable)
+                    heappush(queue, len(theirs) * count + other)
+        return order
+
+    def _eliminate(self, order: list[tuple[Scope, Scope]], deadline: float) -> list[list[int]]:
+        """For each step, its variable's best value for each value of the others."""
+        rank = [len(order)] * len(self._sizes)
+        for index, (axes, _) in enumerate(order):
+            rank[axes[-1]] = index
+        rank_of = rank.__getitem__
+        # A table waits for the first of its variables to go. The last bucket is never opened.
+        buckets: list[list[tuple[int, Scope]]] = [[] for _ in range(len(order) + 1)]
+        for term in self._terms:
+            buckets[min(map(rank_of, term[1]))].append(term)
+        known: dict[_Step, tuple[int, list[int]]] = {}
+        bests = []
+        for (axes, shape), bucket in zip(order, buckets, strict=False):
+            axis_of = axes.index
+            step = (shape, tuple([(table, tuple(map(axis_of, scope))) for table, scope in bucket]))
             if (result := known.get(step)) is None:
                 if monotonic() > deadline:
                     raise TimeoutError
                 result = known[step] = self._compute(step)
-            gone[variable] = True
-            steps.append((variable, scope, result[1]))
-            self.add(result[0], scope)
-            for other in scope:
-                neighbours[other].remove(variable)
-                heappush(queue, len(neighbours[other]) * count + other)
-        return steps
+            bests.append(result[1])
+            if rest := axes[:-1]:
+                buckets[min(map(rank_of, rest))].append((result[0], rest))
+        return bests
 
     def _compute(self, step: _Step) -> tuple[int, list[int]]:
         shape, summed = step

@@ -3,10 +3,14 @@
 From the roots down, each family learns what its readers may demand of it, and finds its recipes.
 Where recipes differ in what they need from below, the family becomes a variable. Variable
 elimination then picks the recipes. What is too large for this is handed back, part by part.
+No cost may be negative.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
+from functools import reduce
 from math import inf
+from operator import or_
 from time import monotonic
 from typing import NamedTuple
 
@@ -30,10 +34,19 @@ class Part(NamedTuple):
     nodes: list[int]
 
 
-def solve_families(problem: Problem, deadline: float) -> tuple[Choice, list[Part]]:
-    """The parts that are left, and the optimal choice outside them. No cost may be negative."""
+def solve_whole(problem: Problem, deadline: float) -> Choice | None:
+    """The optimal choice, or None at the first sign that a part would be left."""
     solver = _Solver(Graph(problem), deadline)
-    solver.descend()
+    if any(solver.descend()) or solver.choose():
+        return None
+    return solver.choice
+
+
+def solve_most(problem: Problem, deadline: float) -> tuple[Choice, list[Part]]:
+    """The parts that are left, and the optimal choice outside them."""
+    solver = _Solver(Graph(problem), deadline)
+    for index, nodes, askers in solver.descend():
+        solver.give_up(index, nodes, askers)
     left = solver.choose()
     return solver.choice, [solver.part(families) for families in left]
 
@@ -56,7 +69,8 @@ class _Solver:
         self.menus: dict[tuple[object, ...], tuple[Menu, int] | None] = {}
         self.covers: dict[tuple[Masks, Masks], int] = {}
 
-    def descend(self) -> None:
+    def descend(self) -> Iterator[tuple[int, list[int], list[_Asker]]]:
+        """Visit the families, readers first. Yields those that are too large to search."""
         graph, sure, askers, choice = self.graph, self.sure, self.askers, self.choice
         families, nodes_of = graph.families, graph.nodes
         family_of, position = graph.family_of, graph.position
@@ -72,19 +86,17 @@ class _Solver:
                 for child in children[nodes[0]]:
                     sure[family_of[child]] |= 1 << position[child]
             elif sure[index] or index in askers:
-                self._visit(index, nodes)
+                unsure = ~sure[index]
+                asking = [a for a in askers.pop(index, ()) if reduce(or_, a[1]) & unsure]
+                if not self._visit(index, nodes, asking):
+                    yield index, nodes, asking
 
-    def _visit(self, index: int, nodes: list[int]) -> None:
+    def _visit(self, index: int, nodes: list[int], askers: list[_Asker]) -> bool:
         sure, fixed = self.sure, self.fixed
-        known = sure[index]
-        askers = [
-            asker for asker in self.askers.pop(index, ()) if any(mask & ~known for mask in asker[1])
-        ]
-        demands = _demands(known, askers)
+        demands = _demands(sure[index], askers)
         slots = {index: 0}
         if not (demands and (found := self._menu(nodes, demands, slots))):
-            self._give_up(index, nodes, askers)
-            return
+            return False
         menu, table = found
         if len(askers) > 1:
             row = self.sum.variable(len(demands))
@@ -104,6 +116,7 @@ class _Solver:
             sure[read[slot]] |= common
             if differing:
                 self.askers[read[slot]].append((column, differing))
+        return True
 
     def _menu(
         self, nodes: list[int], demands: Masks, slots: dict[int, int]
@@ -147,7 +160,7 @@ class _Solver:
             table = self.covers[masks, demands] = self.sum.table(cells)
         return table
 
-    def _give_up(self, index: int, nodes: list[int], askers: list[_Asker]) -> None:
+    def give_up(self, index: int, nodes: list[int], askers: list[_Asker]) -> None:
         graph = self.graph
         variable = self.sum.variable(UNBOUNDED)
         for asker, _ in askers:

@@ -1,13 +1,13 @@
 """The ways to make classes of one family from the families below it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from heapq import heappop, heappush
 from math import inf
 from operator import and_
 
-#: A search that queues more states than this gives up.
+#: The searches for one menu give up once they have queued this many states.
 MAX_STATES = 4_000
 
 #: A set of one family's classes, a bit for each, for each value of a variable.
@@ -35,9 +35,10 @@ class Menu:
 def menu_of(nodes: Sequence[LocalNode], demands: Masks) -> Menu | None:
     """The menu for `demands`, or None if there are too many ways to meet one."""
     rows = {}
+    allowance = iter(range(MAX_STATES))
     columns: dict[Needs, int] = {}
     for demand in dict.fromkeys(demands):
-        if (row := _search(nodes, demand)) is None:
+        if (row := _search(nodes, demand, allowance)) is None:
             return None
         rows[demand] = row
         for needs in sorted(row, key=row.__getitem__):
@@ -56,7 +57,9 @@ def menu_of(nodes: Sequence[LocalNode], demands: Masks) -> Menu | None:
     return Menu(len(columns), [cell[0] for cell in cells], [cell[1] for cell in cells], asks)
 
 
-def _search(nodes: Sequence[LocalNode], demand: int) -> dict[Needs, tuple[Recipe, float]] | None:
+def _search(
+    nodes: Sequence[LocalNode], demand: int, allowance: Iterator[int]
+) -> dict[Needs, tuple[Recipe, float]] | None:
     """Each way to make `demand` that no other beats in both cost and needs.
 
     This is Dijkstra's search backwards from the demand: a state is the classes still owed and
@@ -65,7 +68,6 @@ def _search(nodes: Sequence[LocalNode], demand: int) -> dict[Needs, tuple[Recipe
     found: dict[Needs, tuple[Recipe, float]] = {}
     settled: dict[int, list[Needs]] = {}
     queue: list[tuple[float, Recipe, int, Needs]] = [(0, (), demand, frozenset())]
-    queued = 0
     while queue:
         cost, path, owed, needs = heappop(queue)
         if found and any(map(needs.issuperset, found)):
@@ -82,7 +84,6 @@ def _search(nodes: Sequence[LocalNode], demand: int) -> dict[Needs, tuple[Recipe
         for index, (makes, price, reads, extra) in enumerate(nodes):
             if makes & owed and not makes & reads:
                 heappush(queue, (cost + price, (*path, index), owed ^ makes | reads, needs | extra))
-                queued += 1
-        if queued > MAX_STATES:
-            return None
+                if next(allowance, None) is None:
+                    return None
     return found

@@ -1,14 +1,15 @@
 """Optimal extraction: the cheap exact method first, and costlier ones on the parts it leaves."""
 
-from collections.abc import Callable
+from contextlib import suppress
 from math import fsum, inf
 from time import monotonic
 
 from extract.baselines import greedy
-from extract.families import solve_families
+from extract.families import solve_most, solve_whole
 from extract.graph import cost_of, solution_of
 from extract.ilp import solve_ilp
 from extract.problem import Problem, Solution
+from extract.reductions import Reduction
 
 
 def solve(problem: Problem, time_limit: float | None = None) -> Solution:
@@ -21,22 +22,23 @@ def solve(problem: Problem, time_limit: float | None = None) -> Solution:
     deadline = inf if time_limit is None else monotonic() + time_limit
     if min(problem.node_cost, default=0) < 0:
         return solve_ilp(problem, deadline)
-    return _solve_by_parts(problem, deadline, solve_ilp)
+    with suppress(TimeoutError):
+        if (choice := solve_whole(problem, deadline)) is not None:
+            return solution_of(problem, choice, inf)
+    reduction = Reduction(problem)
+    reduction.shrink(deadline)
+    return reduction.restore(_solve_by_parts(reduction.problem, deadline))
 
 
-def _solve_by_parts(
-    problem: Problem, deadline: float, solve_part: Callable[[Problem, float], Solution]
-) -> Solution:
+def _solve_by_parts(problem: Problem, deadline: float) -> Solution:
     try:
-        choice, parts = solve_families(problem, deadline)
+        choice, parts = solve_most(problem, deadline)
     except TimeoutError:
         return greedy(problem)
-    if not parts:
-        return solution_of(problem, choice, inf)
     # Equal parts are solved once. Small ones go first, and each leaves half the time to the rest.
     pieces = sorted(dict.fromkeys(part.problem for part in parts), key=lambda p: len(p.node_cost))
     solved = {
-        piece: solve_part(piece, deadline if piece is pieces[-1] else (monotonic() + deadline) / 2)
+        piece: solve_ilp(piece, deadline if piece is pieces[-1] else (monotonic() + deadline) / 2)
         for piece in pieces
     }
     bounds = [cost_of(problem, choice)]
