@@ -310,6 +310,8 @@ def _mod(node: Reading) -> None:
 def _shift(node: Reading) -> None:
     if node.get("direction") != b"LEFT":
         node.kind = "arithmetic_shift_right" if node.data.dtype.is_signed else "shift_right"
+    # Opset 28 defines shifts by the width and beyond, which the plain kinds leave undefined.
+    node.is_variant_if(node.version >= 28)
 
 
 @_reads("IsInf")

@@ -1,17 +1,19 @@
 """Gives values the shapes that the file lacks, and takes away those that cannot be trusted."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper, shape_inference
+from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, shape_inference
 
-from egraph.formats.onnx.protos import CODES, body_attributes, hollow, read_type
+from egraph.formats.onnx.protos import annotation, body_attributes, hollow, read_type
 from egraph.formats.onnx.weights import LARGE_BYTES, Weights, byte_count, is_external
-from egraph.ir import DType, Graph, Node, Value, walk
+from egraph.ir import Dim, DType, Graph, Node, Value, walk
 
 # Symbolic inference is fifty times slower than ONNX's, and a few unknown sizes cost little.
 _TOLERATED_UNKNOWN_SHARE = 0.05
+# What the two kinds of inference call a size that they do not know.
+_MADE_UP_NAME = re.compile(r"(unk__|_d)\d+")
 
 
 def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
@@ -23,14 +25,15 @@ def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
     if all(value.shape is not None for value in values):
         return
     skeleton = _skeleton(graph, header, weights)
+    declared = {dim for value in graph.inputs for dim in value.shape or ()}
     # Inference fails in many ways on models that run, and shapes are optional.
     with suppress(Exception):
-        _adopt(graph, shape_inference.infer_shapes(skeleton).graph)
+        _adopt(graph, shape_inference.infer_shapes(skeleton).graph, declared)
     unknown = sum(value.shape is None or None in value.shape for value in values)
     has_ranks = all(value.shape is not None for value in graph.inputs)
     if has_ranks and unknown > _TOLERATED_UNKNOWN_SHARE * len(values):
         with suppress(Exception):
-            _adopt(graph, _infer_symbolically(skeleton).graph)
+            _adopt(graph, _infer_symbolically(skeleton).graph, declared)
 
 
 def _infer_symbolically(skeleton: ModelProto) -> ModelProto:
@@ -61,9 +64,10 @@ def _is_stale(graph: Graph, values: Sequence[Value], header: ModelProto, weights
     # Whoever makes an input dynamic by hand edits the outputs too, but not the values between.
     outputs = set(graph.outputs)
     inner = {value.shape for value in values if value.shape and value not in outputs}
+    inner = inner or {value.shape for value in values if value.shape}
     dims = {dim for shape in inner for dim in shape if not isinstance(dim, int)}
     names = dims.union(*(re.findall(r"\w+", dim) for dim in dims if dim))
-    if inner and not all(
+    if not all(
         isinstance(dim, int) or dim in names or (dim is None and dims)
         for value in inputs.intersection(read)
         for dim in (value.shape if value.shape is not None else [None])
@@ -132,21 +136,25 @@ def _outline_constant(value: Value, outline: TensorProto, weights: Weights) -> N
 
 def _annotation(value: Value) -> ValueInfoProto:
     declared: ValueInfoProto | None = value.source.annotation
-    if declared is not None and read_type(declared) == (value.dtype, value.shape):
-        if None not in (value.shape or ()):
-            return declared
-    if value.dtype is DType.OPAQUE:
-        return ValueInfoProto(name=value.name)
-    return helper.make_tensor_value_info(value.name, CODES[value.dtype], value.shape)
+    # Some files spell an unknown size as -1, which inference would take for a size.
+    is_exact = None not in (value.shape or ())
+    if declared is not None and is_exact and read_type(declared) == (value.dtype, value.shape):
+        return declared
+    return annotation(value.name, value)
 
 
-def _adopt(graph: Graph, inferred: GraphProto) -> None:
+def _is_made_up(dim: Dim, declared: Container[Dim]) -> bool:
+    return isinstance(dim, str) and dim not in declared and bool(_MADE_UP_NAME.fullmatch(dim))
+
+
+def _adopt(graph: Graph, inferred: GraphProto, declared: Container[Dim]) -> None:
     values = graph.source.values
     for info in (*inferred.input, *inferred.value_info, *inferred.output):
         value = values.get(info.name)
         if value is None or value.load:
             continue
         dtype, shape = read_type(info)
+        shape = shape and tuple([None if _is_made_up(dim, declared) else dim for dim in shape])
         if value.dtype is DType.OPAQUE:
             value.dtype = dtype
         if value.shape is None:
@@ -158,4 +166,4 @@ def _adopt(graph: Graph, inferred: GraphProto) -> None:
         if node.bodies:
             entries = body_attributes(inferred.node[position])
             for body, entry in zip(node.bodies, entries, strict=True):
-                _adopt(body, entry.g)
+                _adopt(body, entry.g, declared)

@@ -1,21 +1,20 @@
 """To and from `onnx_ir.Model`, sharing its weights instead of copying them."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import onnx_ir
 from onnx import ModelProto
 
-from egraph.formats.onnx.storage import embed_held
-from egraph.formats.onnx.weights import HELD, LARGE_BYTES, Weights
+from egraph.formats.onnx.protos import tensors
+from egraph.formats.onnx.weights import HELD, LARGE_BYTES, Weights, is_held
 
 
 def from_ir(model: onnx_ir.Model) -> tuple[ModelProto, Weights]:
     copy = model.clone()
     external = (t for _, t in _initializers(copy) if isinstance(t, onnx_ir.ExternalTensor))
     base = next((tensor.base_dir for tensor in external), "")
-    weights = Weights("the onnx_ir.Model", Path(os.path.normpath(Path(base).absolute())))
+    weights = Weights("the onnx_ir.Model", Path(base))
     for value, tensor in _initializers(copy):
         if isinstance(tensor, onnx_ir.ExternalTensor) and tensor.base_dir == base:
             # Serializing renames a tensor after its value, and this one is the caller's.
@@ -38,17 +37,18 @@ def from_ir(model: onnx_ir.Model) -> tuple[ModelProto, Weights]:
     return onnx_ir.to_proto(copy), weights
 
 
-def to_ir(proto: ModelProto, weights: Weights, shared: int) -> onnx_ir.Model:
-    """The first `shared` tensors that are held are the caller's, and the rest are new."""
-    embed_held(proto, weights, shared)
+def to_ir(proto: ModelProto, weights: Weights) -> onnx_ir.Model:
+    for held in filter(is_held, tensors(proto)):
+        if not isinstance(weights.find(held), onnx_ir.TensorProtocol):
+            weights.embed(held)
     model = onnx_ir.from_proto(proto)
     for graph in (model.graph, *(function.graph for function in model.functions.values())):
         onnx_ir.external_data.set_base_dir(graph, weights.folder)
     for value, tensor in _initializers(model):
         if isinstance(tensor, onnx_ir.ExternalTensor) and tensor.location == HELD:
-            held = weights.held[tensor.offset or 0]
-            assert isinstance(held, onnx_ir.TensorProtocol)
-            value.const_value = held
+            shared = weights.held[tensor.offset or 0]
+            assert isinstance(shared, onnx_ir.TensorProtocol)
+            value.const_value = shared
     return model
 
 

@@ -12,9 +12,10 @@ from egraph.errors import InputError
 from egraph.files import PathLike
 from egraph.formats.onnx import storage
 from egraph.formats.onnx.ops import define, op_of_kind
+from egraph.formats.onnx.protos import tensors
 from egraph.formats.onnx.reader import read_graphs, read_opsets
 from egraph.formats.onnx.table import NEW_OPS
-from egraph.formats.onnx.weights import Weights
+from egraph.formats.onnx.weights import Weights, is_held
 from egraph.formats.onnx.writer import ModelWriter
 from egraph.ir import Graph, Node, Op, Program
 from egraph.ir.dtypes import ONNX_CAST
@@ -55,7 +56,8 @@ class OnnxProgram(Program):
         self._model = model
         self._weights = weights
         self._builds_proto = builds_proto
-        self._opset = read_opsets(model.opset_import).get("", _FALLBACK_OPSET)
+        self._opsets = {"": _FALLBACK_OPSET} | read_opsets(model.opset_import)
+        self._opset = self._opsets[""]
         self.graphs = read_graphs(model, weights)
 
     def op(self, kind: str) -> Op | None:
@@ -67,11 +69,12 @@ class OnnxProgram(Program):
     def build(self, graphs: Sequence[Graph]) -> Any:
         model, weights = self._write(graphs)
         if self._builds_proto:
-            storage.embed_held(model, weights)
+            for tensor in filter(is_held, tensors(model) if weights.held else ()):
+                weights.embed(tensor)
             return model
         from egraph.formats.onnx.ir_models import to_ir
 
-        return to_ir(model, weights, len(self._weights.held))
+        return to_ir(model, weights)
 
     def save(self, graphs: Sequence[Graph], path: PathLike) -> None:
         storage.save(*self._write(graphs), path)
@@ -82,8 +85,8 @@ class OnnxProgram(Program):
 
         if has_known_bodies(node):
             return evaluate_bodies(node, operands, self)
-        return evaluate_alone(node, operands, self._opset, self._weights)
+        return evaluate_alone(node, operands, self._opsets, self._weights)
 
     def _write(self, graphs: Sequence[Graph]) -> tuple[ModelProto, Weights]:
         weights = self._weights.fork()
-        return ModelWriter(self._model, self.graphs, self._opset, weights).write(graphs), weights
+        return ModelWriter(self._model, graphs, self._opset, weights).write(), weights

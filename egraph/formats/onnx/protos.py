@@ -6,17 +6,21 @@ from typing import Any, TypeVar
 
 from onnx import (
     AttributeProto,
+    FunctionProto,
     GraphProto,
     ModelProto,
     NodeProto,
     TensorProto,
     TypeProto,
     ValueInfoProto,
+    helper,
 )
 
-from egraph.ir import Dim, DType, Shape
+from egraph.ir import Dim, DType, Shape, Value
 
 Message = TypeVar("Message")
+#: A domain, a name and an overload.
+FunctionKey = tuple[str, str, str]
 
 _NAMES = {
     DType.BOOL: "BOOL",
@@ -65,9 +69,13 @@ def _parse_type(serialized: bytes) -> tuple[DType, Shape | None]:
 def _read_dim(dim: Any) -> Dim:
     if dim.HasField("dim_value"):
         return int(dim.dim_value) if dim.dim_value >= 0 else None
-    name = str(dim.dim_param)
-    # These are what shape inference makes up, afresh on each run.
-    return None if not name or name.startswith(("unk__", "_d")) else name
+    return str(dim.dim_param) or None
+
+
+def annotation(name: str, value: Value) -> ValueInfoProto:
+    if value.dtype is DType.OPAQUE:
+        return ValueInfoProto(name=name)
+    return helper.make_tensor_value_info(name, CODES[value.dtype], value.shape)
 
 
 def without(message: Message, *fields: str) -> Message:
@@ -80,8 +88,16 @@ def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
+def function_key(function: FunctionProto) -> FunctionKey:
+    return function.domain, function.name, function.overload
+
+
+def call_key(node: NodeProto) -> FunctionKey:
+    return node.domain, node.op_type, node.overload
+
+
 def body_attributes(node: NodeProto) -> list[AttributeProto]:
-    return [entry for entry in node.attribute if entry.HasField("g")]
+    return [entry for entry in node.attribute[:] if entry.HasField("g")]
 
 
 def hollow(node: NodeProto) -> NodeProto:
@@ -97,7 +113,7 @@ def hollow(node: NodeProto) -> NodeProto:
 
 
 def tensors(model: ModelProto) -> Iterator[TensorProto]:
-    """Every tensor of a model, wherever it is kept."""
+    """Every tensor of a model, starting with the main graph's initializers."""
     yield from _graph_tensors(model.graph)
     for function in model.functions:
         yield from _node_tensors(function.node)

@@ -9,7 +9,13 @@ from egraph.formats.onnx.attributes import READERS, Reading
 from egraph.formats.onnx.inference import infer_shapes
 from egraph.formats.onnx.ops import Definition, call_op, define, op_for_use
 from egraph.formats.onnx.propagation import pass_dtypes, propagate_dtypes
-from egraph.formats.onnx.protos import body_attributes, domain_of
+from egraph.formats.onnx.protos import (
+    FunctionKey,
+    body_attributes,
+    call_key,
+    domain_of,
+    function_key,
+)
 from egraph.formats.onnx.sources import NodeSource
 from egraph.formats.onnx.structure import Context, describe, read_function, read_graph
 from egraph.formats.onnx.weights import Weights
@@ -19,7 +25,6 @@ MAX_CALL_DEPTH = 64
 #: Counted as if every call were inlined, which is what runtimes and shape inference do.
 MAX_INLINED_NODES = 5_000_000
 
-FunctionKey = tuple[str, str, str]
 
 # The first that lets an initializer go without being an input.
 _SKELETON_IR_VERSION = 4
@@ -44,7 +49,7 @@ class _Reader:
         self.model = model
         self.context = Context(weights, model.ir_version)
         self.opsets = read_opsets(model.opset_import)
-        self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self.functions = {function_key(each): each for each in model.functions}
         self.instances: dict[Hashable, Graph] = {}
         self.inlined_sizes: dict[FunctionKey, tuple[int, int]] = {}
 
@@ -53,7 +58,7 @@ class _Reader:
         total = height = 0
         for node in nodes if depth <= MAX_CALL_DEPTH else ():
             inner = [self.count_inlined(entry.g.node, depth + 1) for entry in body_attributes(node)]
-            key = (node.domain, node.op_type, node.overload)
+            key = call_key(node)
             if key in self.functions:
                 if key not in self.inlined_sizes:
                     self.inlined_sizes[key] = self.count_inlined(
@@ -83,7 +88,7 @@ class _Reader:
         pending = list(nodes) if self.functions else []
         while pending:
             node = pending.pop()
-            key = (node.domain, node.op_type, node.overload)
+            key = call_key(node)
             if key in self.functions and key not in found:
                 found[key] = self.functions[key]
                 pending += found[key].node
@@ -105,9 +110,8 @@ class _Reader:
             elif definition.has_schema:
                 self.interpret(node, definition)
             # Runtimes prefer their own op to a function of the same name.
-            key = (proto.domain, proto.op_type, proto.overload)
-            if not definition.has_schema and key in self.functions:
-                self.interpret_call(node, self.functions[key])
+            if not definition.has_schema and call_key(proto) in self.functions:
+                self.interpret_call(node, self.functions[call_key(proto)])
 
     def interpret(self, node: Node, definition: Definition) -> None:
         source: NodeSource = node.source

@@ -19,8 +19,6 @@ class GraphSource:
     constants: list[Value] = field(default_factory=list)
     #: The constants that nothing read to begin with. They are not ours to drop.
     unread: list[Value] = field(default_factory=list)
-    #: The initializers that a caller may override, by name.
-    defaults: dict[str, TensorProto] = field(default_factory=dict)
 
 
 @dataclass(eq=False, slots=True)

@@ -4,6 +4,7 @@ import hashlib
 import os
 import secrets
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,15 +13,20 @@ from onnx import ModelProto, TensorProto
 
 from egraph.errors import InputError
 from egraph.files import PathLike, replacing
+from egraph.formats.onnx import wire
 from egraph.formats.onnx.protos import tensors
 from egraph.formats.onnx.weights import (
     LARGE_BYTES,
     Span,
     Weights,
     byte_count,
+    held_length,
     is_external,
+    is_held,
     point_at,
+    set_raw_data,
 )
+from egraph.formats.onnx.wire import Stream
 
 #: Protobuf's limit.
 MAX_FILE_BYTES = 2**31 - 1
@@ -30,32 +36,51 @@ MAX_EMBEDDED_BYTES = MAX_FILE_BYTES - 2**27
 # Runtimes map a tensor into memory if it starts on a page.
 _PAGE_BYTES = 4096
 _VECTOR_BYTES = 64
+# From this size on, a tensor is worth a page of padding, and worth keeping from protobuf.
+_BULK_BYTES = 1 << 16
 
 
 def load(path: Path) -> tuple[ModelProto, Weights]:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"{path}: no ONNX file can pass 2 GB. Export it with external data.")
+    weights = Weights(str(path), path.parent, path.resolve().parent)
     try:
-        model = ModelProto.FromString(path.read_bytes())
-    except DecodeError as error:
+        light = wire.edit_initializers(path.read_bytes(), partial(_set_aside, weights))
+        model = ModelProto.FromString(b"".join(light.chunks()))
+    except (DecodeError, ValueError) as error:
         raise InputError(
             f"{path}: this is not an ONNX model, or it is cut short or nested too deep. "
             "Copy or export it again."
         ) from error
-    weights = Weights(
-        str(path), Path(os.path.normpath(path.absolute().parent)), path.resolve().parent
-    )
     for tensor in filter(is_external, tensors(model)):
         weights.find(tensor)
     return model, weights
 
 
-def embed_held(model: ModelProto, weights: Weights, first: int = 0) -> None:
-    """Put the bytes that are held, from index `first` on, into the model."""
-    if len(weights.held) > first:
-        for tensor in tensors(model):
-            if weights.held_index(tensor) >= first:
-                weights.embed(tensor)
+def _set_aside(weights: Weights, serialized: memoryview) -> Stream | None:
+    """A large tensor without its bytes, which `weights` then holds."""
+    if len(serialized) < _BULK_BYTES:
+        return None
+    found: list[memoryview] = []
+
+    def take(raw_data: memoryview) -> Stream:
+        found.append(raw_data)
+        return Stream.of(b"")
+
+    tensor = TensorProto.FromString(b"".join(wire.edit_raw_data(serialized, take).chunks()))
+    if not found or is_external(tensor):
+        return None
+    weights.hold(tensor, found[-1], len(found[-1]))
+    return Stream.of(tensor.SerializeToString())
+
+
+def _put_back(weights: Weights, serialized: memoryview) -> Stream | None:
+    tensor = TensorProto.FromString(bytes(serialized))
+    if not is_held(tensor):
+        return None
+    raw_data = Stream(held_length(tensor), [weights.chunks(weights.find(tensor))])
+    set_raw_data(tensor, b"")
+    return wire.edit_raw_data(tensor.SerializeToString(), lambda _: raw_data)
 
 
 def save(model: ModelProto, weights: Weights, path: PathLike) -> None:
@@ -68,14 +93,16 @@ def save(model: ModelProto, weights: Weights, path: PathLike) -> None:
     moved = [tensor for tensor in everything if is_external(tensor)]
     if sum(map(byte_count, everything)) > MAX_EMBEDDED_BYTES:
         moved = [t for t in everything if is_external(t) or _is_large_and_raw(t)]
-    elif not weights.has_files and all(weights.held_index(tensor) >= 0 for tensor in moved):
-        while moved:
-            weights.embed(moved.pop())
+    elif not weights.has_files and all(map(is_held, moved)):
+        moved = []
+        for tensor in filter(is_held, everything[len(model.graph.initializer) :]):
+            weights.embed(tensor)
     created = None
     try:
         with replacing(path) as file:
             created = _save_weights(moved, weights, Path(path).parent) if moved else None
-            file.write(model.SerializeToString())
+            whole = wire.edit_initializers(model.SerializeToString(), partial(_put_back, weights))
+            file.writelines(whole.chunks())
     except InputError:
         if created:
             created.unlink()
@@ -100,8 +127,8 @@ def _save_weights(moved: Sequence[TensorProto], weights: Weights, folder: Path) 
     finally:
         draft.unlink(missing_ok=True)
     for tensor, (offset, length) in zip(moved, extents, strict=True):
-        tensor.ClearField("raw_data")
         point_at(tensor, final.name, offset, length)
+        tensor.data_location = TensorProto.EXTERNAL
     return final if is_new else None
 
 
@@ -117,7 +144,7 @@ def _stream(
         place = weights.find(tensor) if is_external(tensor) else None
         key = place if isinstance(place, Span) else index
         if key not in copied:
-            alignment = _PAGE_BYTES if byte_count(tensor) >= 16 * _PAGE_BYTES else _VECTOR_BYTES
+            alignment = _PAGE_BYTES if byte_count(tensor) >= _BULK_BYTES else _VECTOR_BYTES
             padding = bytes(-file.tell() % alignment)
             digest.update(padding)
             file.write(padding)

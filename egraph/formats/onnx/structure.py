@@ -74,9 +74,10 @@ class _Scope:
         fixed = initializers if self.context.ir_version < 4 else ()
         inputs = [self.define(info.name) for info in proto.input if info.name not in fixed]
         for name, tensor in initializers.items():
-            if name in self.visible:
-                self.source.defaults[name] = tensor
-            else:
+            if not name:
+                raise self.context.refuse("an initializer has no name")
+            # One that is also an input is only a default, which a caller may override.
+            if name not in self.visible:
                 self.define_constant(name, tensor)
         sparse = [
             helper.make_node("Constant", [], [tensor.values.name], sparse_value=tensor)
@@ -93,12 +94,13 @@ class _Scope:
         nodes = [node for index, entry in numbered if (node := self.define_results(entry, index))]
         if isinstance(proto, GraphProto):
             self.annotate(proto, inputs)
-        is_sorted = all([self.connect(node) for node in nodes])  # noqa: C419
+        in_order = [self.connect(node) for node in nodes]
         outputs = [self.find(name, None) or self.missing(name, None) for name in output_names]
         if self.source.constants:
             read = {value for node in nodes for value in (*node.operands, *node.captures)}
+            read.update(outputs)
             self.source.unread = [value for value in self.source.constants if value not in read]
-        nodes = nodes if is_sorted else self.sort(nodes)
+        nodes = nodes if all(in_order) else self.sort(nodes)
         return Graph(inputs, nodes, outputs, [*self.captured], name=proto.name, source=self.source)
 
     def define(self, name: str, index: int = -1) -> Value:
@@ -133,8 +135,7 @@ class _Scope:
 
     def annotate(self, proto: GraphProto, inputs: Sequence[Value]) -> None:
         values, declared = self.source.values, set(inputs)
-        others = [info for info in (*proto.output, *proto.value_info)]  # noqa: C416
-        for infos, of_inputs in ((others, False), (proto.input, True)):
+        for infos, of_inputs in (((*proto.output, *proto.value_info), False), (proto.input, True)):
             for info in infos:
                 value = values.get(info.name)
                 if value and not value.load and (value in declared) == of_inputs:

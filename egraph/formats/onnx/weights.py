@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -14,7 +15,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from egraph.errors import InputError
 from egraph.formats.onnx.protos import CODES, dtype_of_code
-from egraph.ir import DType
+from egraph.formats.onnx.wire import Buffer
+from egraph.ir import DType, Value
 
 if TYPE_CHECKING:
     from egraph.ir.graph import Array
@@ -46,42 +48,80 @@ def byte_count(tensor: TensorProto) -> int:
 
 
 def is_external(tensor: TensorProto) -> bool:
-    return tensor.data_location == TensorProto.EXTERNAL
+    return tensor.data_location == TensorProto.EXTERNAL or is_held(tensor)
+
+
+def is_held(tensor: TensorProto) -> bool:
+    entries = tensor.external_data
+    return len(entries) == 3 and entries[0].value == HELD
+
+
+def held_length(tensor: TensorProto) -> int:
+    return int(tensor.external_data[2].value)
 
 
 def point_at(tensor: TensorProto, location: str, offset: int, length: int) -> None:
-    del tensor.external_data[:]
-    tensor.data_location = TensorProto.EXTERNAL
+    tensor.ClearField("raw_data")
+    tensor.ClearField("external_data")
     for key, value in (("location", location), ("offset", offset), ("length", length)):
         tensor.external_data.add(key=key, value=str(value))
 
 
-@dataclass(slots=True)
+def set_raw_data(tensor: TensorProto, raw_data: Buffer) -> None:
+    tensor.raw_data = bytes(raw_data)
+    tensor.ClearField("external_data")
+    if tensor.data_location == TensorProto.EXTERNAL:
+        tensor.ClearField("data_location")
+
+
+@dataclass(frozen=True, slots=True)
+class _Deferred:
+    constant: Value
+
+    def array(self) -> Array:
+        constant = self.constant
+        assert constant.load
+        elements = np.asarray(constant.load(), numpy_dtype(constant.dtype))
+        return elements.reshape(constant.static_shape or elements.shape)
+
+    def tobytes(self) -> bytes:
+        if self.constant.dtype.bits % 8:
+            return numpy_helper.from_array(self.array()).raw_data
+        return self.array().tobytes()
+
+
 class Weights:
-    label: str
-    #: What locations are relative to.
-    folder: Path
-    #: Where links in `folder` may also lead: the folder of the file that the model's path links to.
-    linked_folder: Path | None = None
-    held: list[Held] = field(default_factory=list)
-    _files: dict[str, tuple[Path, int]] = field(default_factory=dict)
-
-    def fork(self) -> Weights:
-        """The same weights, to which one writer can add its own."""
-        return Weights(self.label, self.folder, self.linked_folder, [*self.held], self._files)
-
-    def hold(self, tensor: TensorProto, elements: Held) -> None:
-        point_at(tensor, HELD, len(self.held), byte_count(tensor))
-        self.held.append(elements)
+    def __init__(self, label: str, folder: Path, linked_folder: Path | None = None) -> None:
+        self.label = label
+        #: What locations are relative to.
+        self.folder = folder.resolve()
+        #: Where links may also lead: the folder of the file that the model's own path links to.
+        self._linked_folder = linked_folder or self.folder
+        self.held: list[Held] = []
+        self._files: dict[str, tuple[Path, int]] = {}
 
     @property
     def has_files(self) -> bool:
         return bool(self._files)
 
-    def held_index(self, tensor: TensorProto) -> int:
-        """Where in `held` the tensor's bytes are, or -1."""
-        entries = tensor.external_data
-        return int(entries[1].value) if len(entries) > 1 and entries[0].value == HELD else -1
+    def fork(self) -> Weights:
+        """The same weights, to which one writer can add its own."""
+        fork = copy(self)
+        fork.held = [*self.held]
+        return fork
+
+    def hold(self, tensor: TensorProto, elements: Held, length: int) -> None:
+        point_at(tensor, HELD, len(self.held), length)
+        self.held.append(elements)
+
+    def tensor_of(self, constant: Value, *, may_hold: bool) -> TensorProto:
+        """A new constant. If it is held, it is not computed until it is written."""
+        tensor = TensorProto(data_type=CODES[constant.dtype], dims=constant.static_shape)
+        length = byte_count(tensor)
+        if length < LARGE_BYTES or not may_hold or constant.dtype is DType.STRING:
+            return numpy_helper.from_array(_Deferred(constant).array())
+        self.hold(tensor, _Deferred(constant), length)
+        return tensor
 
     def find(self, tensor: TensorProto) -> Span | Held:
         """Where an external tensor's bytes are. Refuses those that are not all there."""
@@ -91,10 +131,10 @@ class Weights:
         if not all(number.isdecimal() for number in numbers):
             raise self._damaged(tensor, "has an offset or a length that is not a whole number")
         offset, length = int(numbers[0]), int(numbers[1]) or needed
-        if location == HELD and offset < len(self.held):
-            return self.held[offset]
         if length < needed and dtype_of_code(tensor.data_type) is not DType.OPAQUE:
             raise self._damaged(tensor, f"has {length} bytes, and its shape needs {needed}")
+        if location == HELD and offset < len(self.held):
+            return self.held[offset]
         if location not in self._files:
             self._files[location] = self._open(location)
         path, size = self._files[location]
@@ -102,9 +142,9 @@ class Weights:
             raise self._cut_short(path)
         return Span(path, offset, length)
 
-    def chunks(self, place: Span | Held) -> Iterator[bytes]:
+    def chunks(self, place: Span | Held) -> Iterator[Buffer]:
         if not isinstance(place, Span):
-            yield place.tobytes()
+            yield self._bytes(place)
             return
         for start in range(0, place.length, _CHUNK_BYTES):
             length = min(_CHUNK_BYTES, place.length - start)
@@ -115,11 +155,14 @@ class Weights:
         try:
             if not is_external(tensor) and not tensor.HasField("raw_data"):
                 return numpy_helper.to_array(tensor)
-            raw = self._bytes(tensor) if is_external(tensor) else tensor.raw_data
+            raw = self._bytes(self.find(tensor)) if is_external(tensor) else tensor.raw_data
             if dtype.bits % 8:
-                packed = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=raw)
+                packed = TensorProto(
+                    data_type=tensor.data_type, dims=tensor.dims, raw_data=bytes(raw)
+                )
                 return numpy_helper.to_array(packed)
-            return np.frombuffer(raw, numpy_dtype(dtype)).reshape(tensor.dims[:])
+            elements = np.frombuffer(raw, numpy_dtype(dtype)).reshape(tensor.dims[:])
+            return elements if elements.flags.aligned else elements.copy()
         except InputError:
             raise
         except (ValueError, TypeError, KeyError) as error:
@@ -127,13 +170,12 @@ class Weights:
 
     def embed(self, tensor: TensorProto) -> None:
         """Move an external tensor's bytes into it."""
-        tensor.raw_data = self._bytes(tensor)
-        tensor.ClearField("external_data")
-        tensor.ClearField("data_location")
+        set_raw_data(tensor, self._bytes(self.find(tensor)))
 
-    def _bytes(self, tensor: TensorProto) -> bytes:
-        place = self.find(tensor)
-        return self._read(place) if isinstance(place, Span) else place.tobytes()
+    def _bytes(self, place: Span | Held) -> Buffer:
+        if isinstance(place, Span):
+            return self._read(place)
+        return place if isinstance(place, memoryview) else place.tobytes()
 
     def _read(self, span: Span) -> bytes:
         try:
@@ -149,7 +191,7 @@ class Weights:
     def _open(self, location: str) -> tuple[Path, int]:
         named = self.folder / location.replace("\0", "")
         path = Path(os.path.realpath(named))
-        homes = (self.folder.resolve(), self.linked_folder or self.folder.resolve())
+        homes = (self.folder, self._linked_folder)
         stays_inside = Path(os.path.normpath(named)).is_relative_to(self.folder)
         if not stays_inside or not any(path.is_relative_to(home) for home in homes):
             raise InputError(

@@ -1,0 +1,164 @@
+"""Runs one node on ONNX Runtime, or on ONNX's reference where the runtime has no kernel."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
+
+from egraph.formats.onnx.protos import CODES, tensors
+from egraph.formats.onnx.spelling import spell
+from egraph.formats.onnx.weights import LARGE_BYTES, Weights, is_external, numpy_dtype
+from egraph.ir import DType, Node, NotEvaluableError, Role, Value
+
+_IR_VERSION = 10
+_NARROW = (DType.F16, DType.BF16)
+_NO_LOGS = 4
+# The dtypes that NumPy has itself. The runtime can be fed no others, and returns no others.
+_NATIVE = {DType.OPAQUE, *(dtype for dtype in CODES if numpy_dtype(dtype).isbuiltin == 1)}
+
+
+def evaluate_alone(
+    node: Node, operands: Sequence[Any], opsets: Mapping[str, int], weights: Weights
+) -> list[Any]:
+    """An operand or result is an array, a list for a sequence, or None."""
+    wide = _widened(node)
+    values = (*wide.operands, *wide.captures)
+    arrays = {value: _as(x, value) for value, x in zip(values, operands, strict=True) if value}
+    model, feeds = _model_of(wide, arrays, opsets)
+    for tensor in filter(is_external, tensors(model)):
+        weights.embed(tensor)
+    try:
+        results = _run(model, feeds, wide)
+    # Neither library has a common base for its errors.
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise NotEvaluableError(f"{node.op} could not be run: {reason}") from error
+    found = iter(results)
+    return [_as(next(found), value) if value else None for value in node.results]
+
+
+def _widened(node: Node) -> Node:
+    """A copy with values of its own, in which narrow floats are f32 if the op allows it."""
+
+    def copied(widen: bool) -> Node:
+        operands, results = (
+            [
+                replace(v, dtype=DType.F32 if widen and v.dtype in _NARROW else v.dtype)
+                if v
+                else None
+                for v in side
+            ]
+            for side in (node.operands, node.results)
+        )
+        return replace(node, operands=operands, results=results)
+
+    wide = copied(node.op.kind.role not in (Role.FIXED, Role.OPAQUE, Role.CAST))
+    return wide if node.op.admits(wide.signature) else copied(False)
+
+
+def _as(x: Any, value: Value) -> Any:
+    if not value.dtype.is_numeric:
+        return x
+    with np.errstate(all="ignore"):
+        return np.asarray(x).astype(numpy_dtype(value.dtype), copy=False)
+
+
+def _model_of(
+    node: Node, arrays: Mapping[Value, Any], opsets: Mapping[str, int]
+) -> tuple[ModelProto, dict[str, Any]]:
+    """Its names are the same for every node, so that like nodes share a session."""
+    model = ModelProto(ir_version=_IR_VERSION)
+    graph = model.graph
+    graph.name = "alone"
+    proto = graph.node.add()
+    if node.source:
+        proto.CopyFrom(node.source.resolved)
+    operands = spell(node, proto)
+    for field in ("name", "metadata_props", "doc_string"):
+        proto.ClearField(field)
+    for domain, version in {proto.domain: node.op.version, **opsets}.items():
+        model.opset_import.add(domain=domain, version=version)
+    names = {value: f"#operand{i}" for i, value in enumerate(operands) if value}
+    proto.input[:] = [names[value] if value else "" for value in operands]
+    proto.output[:] = [f"#result{i}" if value else "" for i, value in enumerate(node.results)]
+    graph.output.extend(ValueInfoProto(name=name) for name in proto.output if name)
+    if node.bodies:
+        names |= {v: w.name for v, w in zip(node.captures, node.bodies[0].captures, strict=True)}
+    feeds = {}
+    for value, name in names.items():
+        array = value.load() if value.load and value not in arrays else arrays[value]
+        if value in arrays and value.dtype in _NATIVE:
+            graph.input.add(name=name, type=_type_of(array, value))
+            feeds[name] = array
+        else:
+            graph.initializer.append(numpy_helper.from_array(array, name))
+    return model, feeds
+
+
+def _type_of(x: Any, value: Value) -> TypeProto:
+    if value.dtype is DType.OPAQUE and value.source and value.source.annotation is not None:
+        declared: TypeProto = value.source.annotation.type
+        if declared.WhichOneof("value") not in (None, "tensor_type"):
+            return declared
+    if isinstance(x, np.ndarray):
+        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+    code = helper.np_dtype_to_tensor_dtype(x[0].dtype) if x else TensorProto.FLOAT
+    element = helper.make_tensor_type_proto(code, None)
+    wrap = helper.make_optional_type_proto if x is None else helper.make_sequence_type_proto
+    return wrap(element)
+
+
+def _run(model: ModelProto, feeds: dict[str, Any], node: Node) -> Sequence[Any]:
+    session = None
+    if not _is_exotic(node, feeds):
+        serialized = model.SerializeToString()
+        # A session keeps its constants, and the state of its random numbers.
+        is_reusable = len(serialized) < 4 * LARGE_BYTES and node.op.kind.role is not Role.RANDOM
+        session = (_session if is_reusable else _session.__wrapped__)(serialized)
+    if session is None:
+        return _run_reference(model, feeds)
+    options = onnxruntime.RunOptions()
+    options.log_severity_level = _NO_LOGS
+    try:
+        return list(session.run(None, feeds, options))
+    except Exception:
+        # Some kernels cover only part of their op.
+        with suppress(Exception):
+            return _run_reference(model, feeds)
+        raise
+
+
+def _run_reference(model: ModelProto, feeds: dict[str, Any]) -> Sequence[Any]:
+    from onnx.reference import ReferenceEvaluator
+
+    with np.errstate(all="ignore"):
+        return list(ReferenceEvaluator(model).run(None, feeds))
+
+
+def _is_exotic(node: Node, feeds: Mapping[str, Any]) -> bool:
+    """Whether a result, or an element of a sequence, may be one that the runtime cannot pass."""
+    dtypes = {value.dtype for value in node.results if value}
+    if DType.OPAQUE in dtypes:
+        dtypes.update(value.dtype for value in node.reads())
+    elements = (x for feed in feeds.values() if isinstance(feed, list) for x in feed)
+    return not dtypes <= _NATIVE or any(x.dtype.isbuiltin != 1 for x in elements)
+
+
+@lru_cache(maxsize=256)
+def _session(serialized: bytes) -> onnxruntime.InferenceSession | None:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.enable_cpu_mem_arena = False
+    options.log_severity_level = _NO_LOGS
+    try:
+        return onnxruntime.InferenceSession(
+            serialized, options, ["CPUExecutionProvider"], enable_fallback=0
+        )
+    except Exception:
+        return None

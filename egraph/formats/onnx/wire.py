@@ -1,0 +1,83 @@
+"""Edits the main graph's initializers in a serialized model, without copying the rest.
+
+Protobuf copies a model's weights several times over to parse or serialize it, which takes far
+longer than all else that castopt does.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+Buffer = bytes | memoryview
+
+_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
+_VARINT, _DELIMITED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+
+
+class Stream(NamedTuple):
+    """Bytes that are counted now and produced later."""
+
+    length: int
+    parts: Sequence[Iterable[Buffer]]
+
+    @staticmethod
+    def of(data: Buffer) -> "Stream":
+        return Stream(len(data), [[data]])
+
+    def chunks(self) -> Iterator[Buffer]:
+        return (chunk for part in self.parts for chunk in part)
+
+
+#: Gives what takes the place of a field's content, or None to leave it.
+Edit = Callable[[memoryview], Stream | None]
+
+
+def edit_initializers(model: Buffer, edit: Edit) -> Stream:
+    """Raises `ValueError` if `model` is not protobuf."""
+    return _edit_fields(
+        memoryview(model), _GRAPH, lambda graph: _edit_fields(graph, _INITIALIZER, edit)
+    )
+
+
+def edit_raw_data(tensor: Buffer, edit: Edit) -> Stream:
+    return _edit_fields(memoryview(tensor), _RAW_DATA, edit)
+
+
+def _edit_fields(message: memoryview, number: int, edit: Edit) -> Stream:
+    pieces: list[Stream] = []
+    copied = position = 0
+    while position < len(message):
+        tag, position = _read_varint(message, position)
+        if tag & 7 == _DELIMITED:
+            length, start = _read_varint(message, position)
+            if tag >> 3 == number and (content := edit(message[start : start + length])):
+                prefix = Stream.of(_varint(content.length))
+                pieces += [Stream.of(message[copied:position]), prefix, content]
+                copied = start + length
+            position = start + length
+        elif tag & 7 == _VARINT:
+            _, position = _read_varint(message, position)
+        elif tag & 7 in _FIXED_BYTES:
+            position += _FIXED_BYTES[tag & 7]
+        else:
+            raise ValueError("unknown wire type")
+        if not tag or position > len(message):
+            raise ValueError("a field has no number, or is cut short")
+    pieces.append(Stream.of(message[copied:]))
+    return Stream(sum(p.length for p in pieces), [part for p in pieces for part in p.parts])
+
+
+def _read_varint(data: memoryview, position: int) -> tuple[int, int]:
+    """Returns the number and the position after it."""
+    number = shift = 0
+    for byte in data[position : position + 10]:
+        number |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return number, position + shift // 7 + 1
+        shift += 7
+    raise ValueError("a number is cut short")
+
+
+def _varint(number: int) -> bytes:
+    shifts = range(0, number.bit_length() or 1, 7)
+    return bytes((number >> shift) & 0x7F | 0x80 * (shift != shifts[-1]) for shift in shifts)
