@@ -8,9 +8,9 @@ from egraph.errors import InputError
 from egraph.formats.tosa.scanner import GAP, STRING, Span
 from egraph.formats.tosa.syntax import Document, Operation
 
-SYMBOL = rf"@([\w$.-]++|{STRING})"
+SYMBOL = re.compile(rf"@([\w$.-]++|{STRING})")
 
-_HEADER = re.compile(rf"{GAP}(?:(\w++){GAP})?{SYMBOL}{GAP}(?=\()")
+_HEADER = re.compile(rf"{GAP}(?:(\w++){GAP})?{SYMBOL.pattern}{GAP}(?=\()")
 
 
 class Function(NamedTuple):

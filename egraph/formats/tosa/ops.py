@@ -75,10 +75,14 @@ ROWS = {
     for entry in entries.split()
 }
 
+#: The ops that need no attribute but those of the catalogue, by kind.
 _NEW = {
     ROWS[name].kind: name
-    for name in "cast identity reshape transpose select equal greater logical_not add sub mul "
-    "logical_left_shift logical_right_shift".split()
+    for names in (
+        "cast identity reshape transpose select equal greater greater_equal logical_not",
+        "logical_and logical_or add sub mul logical_left_shift logical_right_shift",
+    )
+    for name in names.split()
 }
 
 _INDICES = frozenset({DType.I32, DType.I64})

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from egraph.files import PathLike, replacing
+from egraph.formats.tosa.evaluation import evaluate
 from egraph.formats.tosa.ops import new_op
 from egraph.formats.tosa.reader import Reader
 from egraph.formats.tosa.syntax import Document
 from egraph.formats.tosa.writer import write
-from egraph.ir import Graph, Node, NotEvaluableError, Op, Program
+from egraph.ir import Graph, Node, Op, Program
 from egraph.ir.dtypes import TOSA_CAST
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ class TosaProgram(Program):
 
     def __init__(self, document: Document) -> None:
         self._reader = Reader(document)
+        self.document = document
         self.label = document.label
         self.graphs = self._reader.graphs
 
@@ -38,7 +40,7 @@ class TosaProgram(Program):
             file.writelines(part.encode() for part in write(self._reader, graphs))
 
     def evaluate(self, node: Node, operands: Sequence[Array | None]) -> Sequence[Array | None]:
-        raise NotEvaluableError(f"castopt cannot run tosa.{node.op.name}")
+        return evaluate(node, operands, self)
 
 
 def read(model: Path) -> Program:

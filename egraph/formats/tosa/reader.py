@@ -6,7 +6,7 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from egraph.formats.tosa.functions import Function, functions
+from egraph.formats.tosa.functions import SYMBOL, Function, functions
 from egraph.formats.tosa.literals import Literal
 from egraph.formats.tosa.meaning import CATALOGUED, Meaning, interpret
 from egraph.formats.tosa.ops import ROWS, unknown_op
@@ -105,11 +105,10 @@ class Reader:
         ]
         nodes = [node for op in region.operations if (node := self._node(block, op))]
         outputs: Sequence[Value] = ()
-        last = nodes[-1] if nodes else None
-        if last and last.source.operation is region.operations[-1]:
-            if not last.results and not last.bodies:
-                block.terminator = nodes.pop().source
-                outputs = last.source.operands
+        last = nodes[-1] if nodes and nodes[-1].source.operation is region.operations[-1] else None
+        if last and not last.results and not last.bodies:
+            block.terminator = nodes.pop().source
+            outputs = last.reads()
         for value in block.values.values():
             if value.shape is None and (type := value.source.type):
                 value.dtype, value.shape = type.dtype, type.shape
@@ -162,15 +161,15 @@ class Reader:
         ):
             raise self.document.error(
                 start,
-                f"{name} takes {len(row.operands)} operands and gives {len(row.results)}. {_TOSA_1}",
+                f"{name} has the wrong number of operands or results. {_TOSA_1}",
             )
         data: list[Value | None] = list(operands)
         constants: list[tuple[float, ...] | None] = [None] * len(operands)
         for position, slot in enumerate(row.operands):
-            if slot.attribute and isinstance(literal := operands[position].load, Literal):
-                if math.prod(literal.shape) <= _MAX_ATTRIBUTE_ELEMENTS:
-                    data[position], constants[position] = None, literal.numbers
-                    block.shared.setdefault((literal.type.text, literal.numbers), literal)
+            literal = slot.attribute and operands[position].load
+            if isinstance(literal, Literal) and math.prod(literal.shape) <= _MAX_ATTRIBUTE_ELEMENTS:
+                data[position], constants[position] = None, literal.numbers
+                block.shared.setdefault((literal.type.text, literal.numbers), literal)
         spelled = self._attributes(operation)
         # Both objects are cached for as long as the reader lives.
         key = (name, id(spelled), id(result_types), *constants)
@@ -210,6 +209,10 @@ class Reader:
     ) -> Node:
         name = "func.call" if operation.name == "call" else operation.name
         node = Node(unknown_op(name), operands, (), fingerprint=operation.start)
+        if name == "func.call" and (
+            callee := SYMBOL.search(self.document.text, operation.name_start, operation.end)
+        ):
+            node.attributes = {"callee": callee[1].strip('"')}
         if operation.regions:
             arguments = dict.fromkeys(declared)
             node.bodies = [

@@ -130,20 +130,13 @@ class _BlockWriter:
             wanted = (1,) * (len(result) - len(shape)) + shape
         if wanted == shape or wanted is None or (node.source and node is node.source.node):
             return self._scope.use(value)
+        type = tensor_type(wanted, ELEMENTS[value.dtype])
         if value.load:
-            return self._scope.constant(
-                value.name, tensor_type(wanted, ELEMENTS[value.dtype]), value.load
-            )
+            return self._scope.constant(value.name, type, value.load)
         sizes = tuple([size if isinstance(size, int) else -1 for size in wanted])
         sizes_operand = self._scope.shared("shape", shape_type(len(sizes)), sizes)
-        return self._retyped(node, "reshape", [self._scope.use(value), sizes_operand], wanted)
-
-    def _retyped(
-        self, node: Node, name: str, operands: Sequence[Spelled], shape: Shape | None
-    ) -> Spelled:
-        type = tensor_type(shape, operands[0].type.element)
-        result = Spelled(self._scope.names.fresh(name), type)
-        self._write_new(node, result, name, operands)
+        result = Spelled(self._scope.names.fresh(value.name), type)
+        self._write_new(node, result, "reshape", [self._scope.use(value), sizes_operand])
         return result
 
     def _write_new(
@@ -173,7 +166,7 @@ class _BlockWriter:
     def _write_unknown(self, node: Node, origin: Origin) -> None:
         operation, scope = origin.operation, self._scope
         pairs = zip(node.reads(), (*origin.operands, *origin.node.captures), strict=True)
-        read = [self._as_before(node, new, old) for new, old in pairs]
+        read = [self._as_before(new, old) for new, old in pairs]
         operands, captures = read[: len(origin.operands)], read[len(origin.operands) :]
         renamed = {
             old.source.name: new.name for old, new in zip(origin.operands, operands, strict=True)
@@ -198,13 +191,20 @@ class _BlockWriter:
             start = span[1]
         self._pieces.append(self._renamed(start, operation.end, renamed))
 
-    def _as_before(self, node: Node, new: Value, old: Value) -> Spelled:
+    def _as_before(self, new: Value, old: Value) -> Spelled:
         """An op that is copied spells its operands' shapes, which an equal value may know more
         or less of."""
         spelled = self._scope.use(new)
         if spelled.type.shape == old.shape:
             return spelled
-        return self._retyped(node, "identity", [spelled], old.shape)
+        cast = Spelled(
+            self._scope.names.fresh(new.name), tensor_type(old.shape, spelled.type.element)
+        )
+        self._pieces.append(
+            f"{self._scope.newline}{cast.name} = tensor.cast {spelled.name}"
+            f" : {spelled.type.text} to {cast.type.text}"
+        )
+        return cast
 
     def _renamed(self, start: int, end: int, names: Mapping[str, str]) -> Piece:
         if not names:
