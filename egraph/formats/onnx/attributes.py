@@ -18,6 +18,14 @@ _LARGEST_F32 = float(np.finfo(np.float32).max)
 _LARGEST_INDICES = (2**31 - 1, 2**63 - 1)
 # No rank comes near this, and a larger constant is not worth loading.
 _MOST_INTEGERS = 256
+# A maximum is a selection. It is not modular, as a sum and a product are.
+_SCATTER_KINDS = {
+    "none": "scatter",
+    "add": "scatter_add",
+    "mul": "scatter_add",
+    "max": "reduce_max",
+    "min": "reduce_min",
+}
 
 
 class Reading:
@@ -199,9 +207,7 @@ def _tile(node: Reading) -> None:
 @_reads("ScatterElements", "ScatterND")
 def _scatter(node: Reading) -> None:
     reduction = node.get("reduction", b"none").decode()
-    # A maximum is a selection. It is not modular, as a sum and a product are.
-    kinds = {"none": "scatter", "add": "scatter_add", "mul": "scatter_add", "max": "reduce_max"}
-    node.kind = {**kinds, "min": "reduce_min"}.get(reduction, "opaque")
+    node.kind = _SCATTER_KINDS.get(reduction, "float_kernel")
     node.is_variant_if(reduction not in ("none", "add"))
 
 

@@ -1,17 +1,20 @@
 """Gives values the shapes that the file lacks, and takes away those that cannot be trusted."""
 
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
+from functools import partial
 
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, shape_inference
+from onnx import GraphProto, ModelProto, shape_inference
 
-from egraph.formats.onnx.protos import annotation, body_attributes, hollow, read_type
-from egraph.formats.onnx.weights import LARGE_BYTES, Weights, byte_count, is_external
+from egraph.formats.onnx.outline import outline, part_of
+from egraph.formats.onnx.protos import body_attributes, read_type
+from egraph.formats.onnx.staleness import doubtful_values
+from egraph.formats.onnx.weights import Weights
 from egraph.ir import Dim, DType, Graph, Node, Value, walk
 
 # Symbolic inference is fifty times slower than ONNX's, and a few unknown sizes cost little.
-_TOLERATED_UNKNOWN_SHARE = 0.05
+_TOLERATED_GAPS, _TOLERATED_SHARE = 4, 0.05
 # What the two kinds of inference call a size that they do not know.
 _MADE_UP_NAME = re.compile(r"(unk__|_d)\d+")
 
@@ -19,30 +22,48 @@ _MADE_UP_NAME = re.compile(r"(unk__|_d)\d+")
 def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
     """Fill in shapes, and the dtypes that come with them. `header` has opsets and functions."""
     values = list(_computed_values(graph))
-    if any(value.shape for value in values) and _is_stale(graph, values, header, weights):
-        for value in values:
+    if any(value.shape is not None for value in values):
+        for value in doubtful_values(graph, values, header, weights):
             value.shape = None
-    if all(value.shape is not None for value in values):
-        return
-    skeleton = _skeleton(graph, header, weights)
     declared = {dim for value in graph.inputs for dim in value.shape or ()}
-    # Inference fails in many ways on models that run, and shapes are optional.
-    with suppress(Exception):
-        _adopt(graph, shape_inference.infer_shapes(skeleton).graph, declared)
-    unknown = sum(value.shape is None or None in value.shape for value in values)
-    has_ranks = all(value.shape is not None for value in graph.inputs)
-    if has_ranks and unknown > _TOLERATED_UNKNOWN_SHARE * len(values):
+
+    def fill(infer: Callable[[ModelProto], ModelProto]) -> None:
+        part = _part_with_gaps(graph)
+        model = outline(part, header, weights)
+        # Inference fails in many ways on models that run, and shapes are optional.
         with suppress(Exception):
-            _adopt(graph, _infer_symbolically(skeleton).graph, declared)
+            _adopt(part, infer(model).graph, declared)
+
+    if any(map(_has_gap, values)):
+        fill(partial(shape_inference.infer_shapes, data_prop=True))
+        gaps = sum(map(_has_gap, values))
+        has_ranks = all(value.shape is not None for value in graph.inputs)
+        if has_ranks and gaps > _TOLERATED_GAPS + _TOLERATED_SHARE * len(values):
+            fill(_infer_symbolically)
 
 
-def _infer_symbolically(skeleton: ModelProto) -> ModelProto:
+def _has_gap(value: Value) -> bool:
+    return value.shape is None or None in value.shape
+
+
+def _part_with_gaps(graph: Graph) -> Graph:
+    """The nodes whose results lack a size, and those that compute the sizes that they read."""
+    nodes: list[Node] = []
+    sizes: set[Value] = set()
+    for node in reversed(graph.nodes):
+        if node.bodies or any(v and (v in sizes or _has_gap(v)) for v in node.results):
+            nodes.append(node)
+            sizes.update(v for v in node.reads() if not v.dtype.is_float and len(v.shape or ()) < 2)
+    return part_of(graph, nodes[::-1])
+
+
+def _infer_symbolically(model: ModelProto) -> ModelProto:
     """Follows sizes through Shape, Gather and Concat into Reshape, and through contrib ops."""
     import onnx_ir
     from onnx_shape_inference import infer_symbolic_shapes
 
-    model = infer_symbolic_shapes(onnx_ir.from_proto(skeleton), warn_on_missing=False)
-    return onnx_ir.to_proto(model)
+    inferred = infer_symbolic_shapes(onnx_ir.from_proto(model), warn_on_missing=False)
+    return onnx_ir.to_proto(inferred)
 
 
 def _computed_values(graph: Graph) -> Iterator[Value]:
@@ -51,96 +72,6 @@ def _computed_values(graph: Graph) -> Iterator[Value]:
             yield from each.inputs
         for node in each.nodes:
             yield from filter(None, node.results)
-
-
-def _is_stale(graph: Graph, values: Sequence[Value], header: ModelProto, weights: Weights) -> bool:
-    """Whether the annotations may describe other inputs than the graph now takes."""
-    nodes = (node for each in walk([graph]) for node in each.nodes if node.bodies)
-    if any(map(_carries_changing_shape, nodes)):
-        return True
-    inputs = set(graph.inputs)
-    readers = [node for node in graph.nodes if not inputs.isdisjoint(node.reads())]
-    read = dict.fromkeys(value for node in readers for value in node.reads())
-    # Whoever makes an input dynamic by hand edits the outputs too, but not the values between.
-    outputs = set(graph.outputs)
-    inner = {value.shape for value in values if value.shape and value not in outputs}
-    inner = inner or {value.shape for value in values if value.shape}
-    dims = {dim for shape in inner for dim in shape if not isinstance(dim, int)}
-    names = dims.union(*(re.findall(r"\w+", dim) for dim in dims if dim))
-    if not all(
-        isinstance(dim, int) or dim in names or (dim is None and dims)
-        for value in inputs.intersection(read)
-        for dim in (value.shape if value.shape is not None else [None])
-    ):
-        return True
-    first_layer = [node for node in readers if not node.bodies]
-    results = {value for node in first_layer for value in node.results}
-    given = [value for value in read if not value.load and value not in results]
-    probe = _skeleton(Graph(given, first_layer, []), header, weights)
-    try:
-        shape_inference.infer_shapes(probe, strict_mode=True)
-    except Exception as error:
-        return "differ" in str(error)
-    return False
-
-
-def _carries_changing_shape(node: Node) -> bool:
-    """Exporters annotate a loop's body with the shapes of its first turn."""
-    body = node.bodies[0]
-    return node.source.proto.op_type == "Loop" and any(
-        before.shape not in (None, after.shape)
-        for before, after in zip(body.inputs[2:], body.outputs[1:], strict=False)
-    )
-
-
-def _skeleton(graph: Graph, header: ModelProto, weights: Weights) -> ModelProto:
-    """The graph in sorted order, with what is known of its values and without its weights."""
-    model = ModelProto()
-    model.CopyFrom(header)
-    _outline(graph, model.graph, weights)
-    return model
-
-
-def _outline(graph: Graph, proto: GraphProto, weights: Weights) -> None:
-    proto.name = "outline"
-    proto.input.extend(map(_annotation, graph.inputs))
-    proto.output.extend(map(_annotation, graph.outputs))
-    outputs = set(graph.outputs)
-    for node in graph.nodes:
-        resolved = node.source.resolved
-        proto.node.add().CopyFrom(hollow(resolved) if node.bodies else resolved)
-        if node.bodies:
-            for entry, body in zip(body_attributes(proto.node[-1]), node.bodies, strict=True):
-                _outline(body, entry.g, weights)
-        for value in node.results:
-            if value and value.dtype is not DType.OPAQUE and value not in outputs:
-                proto.value_info.append(_annotation(value))
-    read = (value for node in graph.nodes for value in node.operands)
-    for value in dict.fromkeys((*read, *graph.outputs)):
-        if value and value.load:
-            _outline_constant(value, proto.initializer.add(), weights)
-
-
-def _outline_constant(value: Value, outline: TensorProto, weights: Weights) -> None:
-    tensor = value.source.tensor
-    if byte_count(tensor) < LARGE_BYTES:
-        outline.CopyFrom(tensor)
-        if is_external(outline):
-            weights.embed(outline)
-    else:
-        outline.data_type, outline.data_location = tensor.data_type, TensorProto.EXTERNAL
-        outline.dims.extend(tensor.dims)
-        outline.external_data.add(key="location", value="unread")
-    outline.name = value.name
-
-
-def _annotation(value: Value) -> ValueInfoProto:
-    declared: ValueInfoProto | None = value.source.annotation
-    # Some files spell an unknown size as -1, which inference would take for a size.
-    is_exact = None not in (value.shape or ())
-    if declared is not None and is_exact and read_type(declared) == (value.dtype, value.shape):
-        return declared
-    return annotation(value.name, value)
 
 
 def _is_made_up(dim: Dim, declared: Container[Dim]) -> bool:

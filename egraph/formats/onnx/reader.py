@@ -27,7 +27,7 @@ MAX_INLINED_NODES = 5_000_000
 
 
 # The first that lets an initializer go without being an input.
-_SKELETON_IR_VERSION = 4
+_OUTLINE_IR_VERSION = 4
 
 
 def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
@@ -76,7 +76,7 @@ class _Reader:
         return total, height
 
     def complete(self, graph: Graph, opsets: Mapping[str, int]) -> None:
-        header = ModelProto(ir_version=max(self.model.ir_version, _SKELETON_IR_VERSION))
+        header = ModelProto(ir_version=max(self.model.ir_version, _OUTLINE_IR_VERSION))
         for domain, version in opsets.items():
             header.opset_import.add(domain=domain, version=version)
         header.functions.extend(self.called_functions(graph.source.proto.node).values())

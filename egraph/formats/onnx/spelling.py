@@ -151,9 +151,10 @@ class _Spelling:
         present = {entry.name: entry for entry in self.proto.attribute}
         if node.op.kind.name == "slice" and any(node.operands[1:]):
             self.slice()
-        if "precision" in present and before and signature.operands[1]:
-            if present["precision"].i == CODES.get(before.signature.operands[1] or DType.OPAQUE):
-                self.set_attribute("precision", CODES[signature.operands[1]])
+        if "precision" in present and before:
+            old, new = before.signature.operands[1], signature.operands[1]
+            if old and new and present["precision"].i == CODES[old]:
+                self.set_attribute("precision", CODES[new])
         attribute = DTYPE_ATTRIBUTES.get(node.op.name)
         if attribute is None or not any(signature.results[attribute.result :]):
             return

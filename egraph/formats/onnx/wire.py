@@ -69,6 +69,8 @@ def _edit_fields(message: memoryview, number: int, edit: Edit) -> Stream:
 
 def _read_varint(data: memoryview, position: int) -> tuple[int, int]:
     """Returns the number and the position after it."""
+    if position < len(data) and data[position] < 0x80:
+        return data[position], position + 1
     number = shift = 0
     for byte in data[position : position + 10]:
         number |= (byte & 0x7F) << shift
