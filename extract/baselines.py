@@ -34,30 +34,31 @@ def producible(problem: Problem) -> Sequence[bool]:
 def tree(problem: Problem) -> Solution:
     """The cheapest term if a shared node is paid for at each use, priced as a DAG."""
     graph = Graph(problem)
-    choice = bottom_up(graph, problem.node_cost, [1] * len(graph.families))
-    return solution_of(problem, choice, family_bound(graph))
+    return solution_of(problem, bottom_up(graph, problem.node_cost), family_bound(graph))
 
 
 def greedy(problem: Problem) -> Solution:
-    """The cheapest term if the readers of a value split its cost evenly."""
+    """The better of `tree` and the cheapest term if the readers of a value split its cost."""
     graph = Graph(problem)
     return solution_of(problem, greedy_choice(graph), family_bound(graph))
 
 
 def greedy_choice(graph: Graph) -> Choice:
-    children, family_of = graph.problem.node_children, graph.family_of
+    problem = graph.problem
+    children, family_of = problem.node_children, graph.family_of
     readers = [0] * len(graph.families)
     for index, family in enumerate(graph.families):
         read = {family_of[c] for member in family for n in graph.nodes[member] for c in children[n]}
         for other in read - {index}:
             readers[other] += 1
-    return bottom_up(graph, graph.problem.node_cost, readers)
+    terms = (bottom_up(graph, problem.node_cost, shares) for shares in (readers, None))
+    return min(terms, key=lambda term: solution_of(problem, term, -inf).cost)
 
 
-def bottom_up(graph: Graph, costs: Sequence[float], shares: Sequence[int]) -> Choice:
+def bottom_up(graph: Graph, costs: Sequence[float], shares: Sequence[int] | None = None) -> Choice:
     """An acyclic choice for every producible class, by Knuth's algorithm in each family.
 
-    A node pays one part in `shares[f]` of the price of a child in another family `f`.
+    With `shares`, a node pays one part in `shares[f]` for a child in another family `f`.
     """
     problem, family_of = graph.problem, graph.family_of
     owner = problem.node_class
@@ -82,7 +83,7 @@ def bottom_up(graph: Graph, costs: Sequence[float], shares: Sequence[int]) -> Ch
         for reader in readers[owner[node]]:
             if owner[reader] not in choice:
                 home = family_of[owner[reader]]
-                price[reader] += paid if home == index else paid / shares[index]
+                price[reader] += paid / shares[index] if shares and home != index else paid
                 missing[reader] -= 1
                 if not missing[reader]:
                     heappush(ready, (home, price[reader], reader))

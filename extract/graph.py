@@ -94,33 +94,28 @@ class Graph:
         return found
 
 
-def reached(problem: Problem, choice: Mapping[int, int]) -> Choice | None:
-    """The part of `choice` that the roots reach, children first, or None if it has a cycle."""
-    children = problem.node_children
-    done: Choice = {}
-    entered = set()
-    stack = list(problem.roots)
-    while stack:
-        current = stack.pop()
-        if current < 0:
-            done[~current] = choice[~current]
-        elif current not in done:
-            if current in entered:
-                return None
-            entered.add(current)
-            stack.append(~current)
-            stack += children[choice[current]]
-    return done
-
-
 def cost_of(problem: Problem, choice: Mapping[int, int]) -> float:
     return fsum(map(problem.node_cost.__getitem__, choice.values()))
 
 
 def solution_of(problem: Problem, choice: Mapping[int, int], lower_bound: float) -> Solution:
-    """Check and price a choice. An infinite `lower_bound` says that it was proven optimal."""
-    used = reached(problem, choice)
-    if used is None:
-        raise AssertionError("the extracted term has a cycle")
+    """Check and price what the roots reach of a choice, listed children first.
+
+    An infinite `lower_bound` says that the choice was proven optimal.
+    """
+    children = problem.node_children
+    used: Choice = {}
+    entered = set()
+    stack = list(problem.roots)
+    while stack:
+        current = stack.pop()
+        if current < 0:
+            used[~current] = choice[~current]
+        elif current not in used:
+            if current in entered:
+                raise AssertionError("the extracted term has a cycle")
+            entered.add(current)
+            stack.append(~current)
+            stack += children[choice[current]]
     cost = cost_of(problem, used)
     return Solution(used, cost, min(cost, lower_bound), lower_bound >= cost)

@@ -1,62 +1,113 @@
-"""Extraction as an integer program, with cycles cut off as they turn up."""
+"""The last resort: bounds, then HiGHS, with cycles cut off as they turn up."""
 
-from math import inf
+from collections.abc import Mapping
+from dataclasses import replace
+from math import inf, ldexp, ulp
 from time import monotonic
 
-from extract.baselines import family_bound, greedy_choice
-from extract.graph import Graph, reached, solution_of, strong_components
-from extract.highs import BinaryProgram, borrowed_worker
+from extract.annealing import Annealer
+from extract.baselines import bottom_up, family_bound, greedy_choice
+from extract.formulation import Formulation
+from extract.graph import Choice, Graph, solution_of, strong_components
+from extract.highs import Report, Worker, borrowed_worker
+from extract.landmarks import find_landmarks
 from extract.problem import Problem, Solution
+
+#: Seconds between two looks at the clock and at HiGHS.
+_TICK = 0.05
+#: The share of the time that HiGHS has to itself, before annealing starts beside it.
+_HEAD_START = 0.3
+#: How far HiGHS's bound may be from the true one: in its own units, and relatively.
+_ABSOLUTE_ERROR = 1e-5
+_RELATIVE_ERROR = 1e-14
 
 
 def solve_ilp(problem: Problem, deadline: float) -> Solution:
     graph = Graph(problem)
-    best = solution_of(problem, greedy_choice(graph), family_bound(graph))
-    if best.optimal:
+    term = greedy_choice(graph)
+    best = solution_of(problem, term, family_bound(graph))
+    if best.optimal or monotonic() > deadline:
         return best
-    offset = len(problem.node_cost)
-    costs = [cost if cost < inf else 0 for cost in problem.node_cost]
-    program = BinaryProgram(costs + [0] * problem.class_count)
-    readers: list[list[int]] = [[] for _ in graph.nodes]
-    for owner, nodes in enumerate(graph.nodes):
-        program.add_row(nodes, [offset + owner], upper=0)
-        by_child: dict[int, list[int]] = {}
-        for node in nodes:
-            for child in set(problem.node_children[node]):
-                by_child.setdefault(child, []).append(node)
-                readers[child].append(node)
-        for child, users in by_child.items():
-            program.add_row([offset + child], users)
-    roots = set(problem.roots)
-    for owner, users in enumerate(readers):
-        if owner in roots:
-            program.add_row([offset + owner], lower=1)
-        else:
-            program.add_row(users, [offset + owner])
-    for entries in graph.required_entries():
-        program.add_row(entries, lower=1)
-    cycles = graph.families
+    landmarks = graph.required_entries()
+    if min(problem.node_cost) >= 0:
+        found = find_landmarks(graph, deadline)
+        landmarks += found.sets
+        best = solution_of(problem, term, max(best.lower_bound, found.lower_bound))
+        if best.optimal or monotonic() > deadline:
+            return best
+        # Nodes that cost more than a whole choice would only strain HiGHS's precision.
+        costs = [cost if cost <= best.cost else inf for cost in problem.node_cost]
+        graph = Graph(replace(problem, node_cost=costs))
     with borrowed_worker() as worker:
-        while True:
-            for cycle in cycles:
-                entries = graph.entries(cycle)
-                for member in cycle:
-                    program.add_row(entries, [offset + member])
-            worker.start(program, [*best.choice.values(), *(offset + c for c in best.choice)])
-            while not ((report := worker.poll(0.05)) and report.final):
-                if monotonic() > deadline:
-                    return best
-            if report.ones is None:
-                return best
-            choice = {
-                problem.node_class[n]: n
-                for n in report.ones
-                if n < offset and problem.node_cost[n] < inf
-            }
-            edges = [
-                problem.node_children[choice[c]] if c in choice else ()
-                for c in range(problem.class_count)
-            ]
-            cycles = [c for c in strong_components(edges, choice) if c[1:] or c[0] in edges[c[0]]]
-            if not cycles and reached(problem, choice) is not None:
-                return solution_of(problem, choice, inf)
+        return _Search(graph, Formulation(graph, landmarks), best, deadline).run(worker)
+
+
+class _Search:
+    def __init__(
+        self, graph: Graph, formulation: Formulation, best: Solution, deadline: float
+    ) -> None:
+        self.graph = graph
+        self.formulation = formulation
+        self.best = best
+        self.deadline = deadline
+        self.anneal_from = (1 - _HEAD_START) * monotonic() + _HEAD_START * deadline
+        self.annealer: Annealer | None = None
+        self.cycles: set[tuple[int, ...]] = set()
+
+    def run(self, worker: Worker) -> Solution:
+        while not self.best.optimal and monotonic() < self.deadline:
+            worker.start(self.formulation.program, self.formulation.columns_of(self.best.choice))
+            cycles = len(self.cycles)
+            while worker.busy and (report := self._await(worker)):
+                self._hear(report)
+            if len(self.cycles) == cycles:
+                break
+        # What annealing finds depends on the clock, so it counts only where there is no proof.
+        if self.annealer and not self.best.optimal:
+            self._offer(self.annealer.best)
+        return self.best
+
+    def _await(self, worker: Worker) -> Report | None:
+        while (now := monotonic()) < self.deadline:
+            idle = now < self.anneal_from
+            if report := worker.poll(_TICK if idle else 0):
+                return report
+            if not idle:
+                if self.annealer is None:
+                    term = self._completed(self.best.choice)
+                    self.annealer = Annealer(self.graph, term, self.deadline)
+                self.annealer.run(_TICK)
+        return None
+
+    def _hear(self, report: Report) -> None:
+        problem = self.graph.problem
+        if report.ones is not None:
+            choice = self.formulation.choice_of(report.ones)
+            edges: list[tuple[int, ...]] = [()] * problem.class_count
+            for member, node in choice.items():
+                edges[member] = problem.node_children[node]
+            for component in strong_components(edges, choice):
+                cycle = tuple(sorted(component))
+                if cycle not in self.cycles and (len(cycle) > 1 or cycle[0] in edges[cycle[0]]):
+                    self.cycles.add(cycle)
+                    self.formulation.forbid_cycle(cycle)
+            self._offer(self._completed(choice))
+        bound = ldexp(report.bound, -self.formulation.exponent)
+        error = ldexp(_ABSOLUTE_ERROR, -self.formulation.exponent) + _RELATIVE_ERROR * abs(bound)
+        if report.final and report.ones is not None and self.best.cost <= bound + error:
+            self.best = replace(self.best, lower_bound=self.best.cost, optimal=True)
+        elif self.best.lower_bound < bound - error < self.best.cost:
+            self.best = replace(self.best, lower_bound=bound - error)
+
+    def _completed(self, choice: Mapping[int, int]) -> Choice:
+        """An acyclic choice for every class, which follows `choice` as far as it can."""
+        # Any other node costs something, so each class that can keep its node does.
+        costs = [abs(cost) or ulp(0) for cost in self.graph.problem.node_cost]
+        for node in choice.values():
+            costs[node] = 0
+        return bottom_up(self.graph, costs)
+
+    def _offer(self, choice: Choice) -> None:
+        solution = solution_of(self.graph.problem, choice, self.best.lower_bound)
+        if solution.cost < self.best.cost:
+            self.best = solution

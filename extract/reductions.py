@@ -3,7 +3,7 @@
 from math import fsum, inf
 from time import monotonic
 
-from extract.baselines import greedy_choice
+from extract.baselines import bottom_up
 from extract.dominance import MAX_CLASSES, Dominance
 from extract.graph import Choice, Graph, solution_of
 from extract.problem import Problem, Solution
@@ -37,7 +37,7 @@ class Reduction:
 
     def _round(self) -> None:
         graph = Graph(self.problem)
-        term = greedy_choice(graph)
+        term = bottom_up(graph, self.problem.node_cost)
         free = self._settle_free_classes(term)
         problem = self.problem
         roots = set(problem.roots)

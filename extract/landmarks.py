@@ -1,0 +1,75 @@
+"""A lower bound from landmarks: sets of nodes of which every choice uses one.
+
+Extraction is planning without deletes, and this is that field's LM-cut (Helmert and Domshlak).
+"""
+
+from heapq import heapify, heappop, heappush
+from time import monotonic
+from typing import NamedTuple
+
+from extract.graph import Graph
+
+#: Each landmark takes a pass over the nodes. The search stops after this many nodes in all.
+_MAX_WORK = 250_000
+
+
+class Landmarks(NamedTuple):
+    sets: list[list[int]]
+    lower_bound: float
+
+
+def find_landmarks(graph: Graph, deadline: float) -> Landmarks:
+    """The problem must be feasible, with no negative cost."""
+    problem = graph.problem
+    nodes = [node for members in graph.nodes for node in members]
+    readers: list[list[int]] = [[] for _ in graph.nodes]
+    for node in nodes:
+        for child in problem.node_children[node]:
+            readers[child].append(node)
+    leaves = [node for node in nodes if not problem.node_children[node]]
+    # Whole multiples of one power of two, so that no rounding can lift the bound.
+    ratios = {node: float(problem.node_cost[node]).as_integer_ratio() for node in nodes}
+    unit = max(below for _, below in ratios.values())
+    unpaid = {node: above * unit // below for node, (above, below) in ratios.items()}
+    sets, bound = [], 0
+    for _ in range(_MAX_WORK // len(nodes)):
+        height, dearest = _heights(graph, leaves, readers, unpaid)
+        root = max(problem.roots, key=height.__getitem__)
+        if not height[root] or monotonic() > deadline:
+            break
+        zone, inside = [root], {root}
+        for member in zone:
+            for node in graph.nodes[member]:
+                if not unpaid[node] and node in dearest and dearest[node] not in inside:
+                    zone.append(dearest[node])
+                    inside.add(dearest[node])
+        landmark = [node for node in graph.entries(zone) if node in dearest]
+        paid = min(unpaid[node] for node in landmark)
+        for node in landmark:
+            unpaid[node] -= paid
+        bound += paid
+        sets.append(landmark)
+    return Landmarks(sets, bound / unit)
+
+
+def _heights(
+    graph: Graph, leaves: list[int], readers: list[list[int]], costs: dict[int, int]
+) -> tuple[dict[int, int], dict[int, int]]:
+    """The least cost of each class's costliest path, and each usable node's costliest child."""
+    owner = graph.problem.node_class
+    missing = list(map(len, graph.problem.node_children))
+    queue = [(costs[leaf], owner[leaf]) for leaf in leaves]
+    heapify(queue)
+    height: dict[int, int] = {}
+    dearest = dict.fromkeys(leaves, -1)
+    while queue:
+        reached, member = heappop(queue)
+        if member not in height:
+            height[member] = reached
+            for node in readers[member]:
+                missing[node] -= 1
+                if not missing[node]:
+                    dearest[node] = member
+                    if owner[node] not in height:
+                        heappush(queue, (reached + costs[node], owner[node]))
+    return height, dearest
