@@ -114,7 +114,8 @@ def _from_bytes(data: bytes, dtype: DType, count: int) -> Array:
     octets = np.frombuffer(data, np.uint8)
     if dtype is DType.BOOL:
         is_packed = len(data) != count and len(data) == -(-count // 8)
-        return (np.unpackbits(octets, count=count, bitorder="little") if is_packed else octets) != 0
+        truths = np.unpackbits(octets, count=count, bitorder="little") if is_packed else octets
+        return truths.astype(np.bool_)
     if dtype is DType.I48:
         return np.pad(octets.reshape(-1, 6), ((0, 0), (2, 0))).view(np.int64).ravel() >> 16
     return (octets & 0xF if dtype.bits == 4 else octets).view(numpy_dtype(dtype))

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 
-import ml_dtypes
 import numpy as np
 
 from egraph.formats.tosa.literals import spell_numbers
@@ -14,6 +13,7 @@ from egraph.formats.tosa.tensor_types import ELEMENTS, Type
 from egraph.ir import DType, Node
 from egraph.ir.dtypes import TOSA_CAST
 from egraph.numerics.casts import convert, numpy_dtype
+from egraph.numerics.values import ValueSet
 
 _NOT_IN_NAMES = re.compile(r"[^\w$.]", re.ASCII)
 
@@ -96,13 +96,12 @@ def _bound(number: float, dtype: DType) -> str:
     A clamp runs in a dtype only if that holds its operand and result. A bound that the dtype lacks
     is then never reached, and no monotonic rounding makes it so; wrapping or overflow would.
     """
+    whole = ValueSet.of(dtype)
     if not dtype.is_float:
-        low = -(1 << dtype.bits - 1) if dtype.is_signed else 0
-        return str(round(min(max(number, low), low + (1 << dtype.bits) - 1)))
-    largest = float(ml_dtypes.finfo(numpy_dtype(dtype)).max)
+        return str(round(min(max(number, whole.low), whole.high)))
     rounded = convert(np.array([number], np.float64), DType.F64, dtype, TOSA_CAST)
     if not math.isfinite(rounded[0]) and float(rounded[0]) != number:
-        rounded = np.array([math.copysign(largest, number)]).astype(numpy_dtype(dtype))
+        rounded = np.array([math.copysign(whole.high, number)]).astype(numpy_dtype(dtype))
     return spell_numbers(rounded, dtype)[0]
 
 

@@ -36,7 +36,7 @@ def _centred(call: Call) -> tuple[Array, Array]:
 def _conv(call: Call) -> Any:
     x, weight = _centred(call)
     taps = _taps(call, x, weight.shape[1:-1], call.sizes("dilation"))
-    return sum(met @ weight[:, *tap].T for tap, met in taps) + call[2]
+    return reduce(np.add, (met @ np.moveaxis(weight, 0, -1)[tap] for tap, met in taps)) + call[2]
 
 
 def _depthwise_conv(call: Call) -> Any:

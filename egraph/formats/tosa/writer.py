@@ -135,9 +135,9 @@ class _BlockWriter:
             return self._scope.constant(value.name, type, value.load)
         sizes = tuple([size if isinstance(size, int) else -1 for size in wanted])
         sizes_operand = self._scope.shared("shape", shape_type(len(sizes)), sizes)
-        result = Spelled(self._scope.names.fresh(value.name), type)
-        self._write_new(node, result, "reshape", [self._scope.use(value), sizes_operand])
-        return result
+        reshaped = Spelled(self._scope.names.fresh(value.name), type)
+        self._write_new(node, reshaped, "reshape", [self._scope.use(value), sizes_operand])
+        return reshaped
 
     def _write_new(
         self, node: Node, result: Spelled, name: str, operands: Sequence[Spelled]
@@ -153,7 +153,8 @@ class _BlockWriter:
 
     def _attributes(self, node: Node, origin: Origin) -> str:
         start, end = origin.operation.attributes
-        text, parts = self._document.text, []
+        text = self._document.text
+        parts: list[str] = []
         is_retyped = node.result.dtype is not origin.node.result.dtype
         if origin.spelled and (is_retyped or node.attributes != origin.node.attributes):
             for key, place in self._document.attributes(start, end).items():

@@ -146,7 +146,8 @@ def _mapped(name, operand, source, target, stages):
     yield f"{name}_empty = tensor.empty({sizes}) : {target.text}"
     axes = ", ".join(f"d{axis}" for axis in range(len(source.shape)))
     same, loops = f"affine_map<({axes}) -> ({axes})>", ", ".join('"parallel"' for _ in source.shape)
-    yield f"{name} = linalg.generic {{indexing_maps = [{same}, {same}], iterator_types = [{loops}]}}"
+    yield f"{name} = linalg.generic"
+    yield f"{{indexing_maps = [{same}, {same}], iterator_types = [{loops}]}}"
     yield f"ins({operand} : {source.text}) outs({name}_empty : {target.text}) {{"
     yield f"^bb0(%x0: {stages[0]}, %unused: {stages[-1]}):"
     for step, (before, after) in enumerate(pairwise(stages)):

@@ -125,7 +125,8 @@ def test_float_ops():
 def test_fourier_transforms():
     pair = "tensor<1x2x4xf32>, tensor<1x2x4xf32>"
     halves = pair.replace("x4x", "x3x")
-    text = f"""func.func @main(%a: tensor<1x2x4xf32>, %b: tensor<1x2x4xf32>) -> ({pair}, {halves}) {{
+    text = f"""func.func @main(%a: tensor<1x2x4xf32>, %b: tensor<1x2x4xf32>)
+        -> ({pair}, {halves}) {{
       %0, %1 = tosa.fft2d %a, %b {{inverse = true}} : ({pair}) -> ({pair})
       %2, %3 = tosa.rfft2d %a : (tensor<1x2x4xf32>) -> ({halves})
       return %0, %1, %2, %3 : {pair}, {halves} }}"""

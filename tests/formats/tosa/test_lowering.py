@@ -140,7 +140,8 @@ def test_every_pair_gives_the_value_of_the_specification(source):
 
 def test_locations_ranks_and_regions_are_kept():
     text = """
-    func.func @main(%cast0_empty: tensor<2x?xf16>, %c: tensor<i1>) -> (tensor<2x3xbf16>, tensor<f32>) {
+    func.func @main(%cast0_empty: tensor<2x?xf16>, %c: tensor<i1>)
+        -> (tensor<2x3xbf16>, tensor<f32>) {
       %0 = "tosa.cast"(%cast0_empty) : (tensor<2x?xf16>) -> tensor<2x3xbf16> loc("layer.py":7:1)
       %1 = tosa.cond_if %c : tensor<i1> -> tensor<f32> {
         %2 = tosa.cast %c : (tensor<i1>) -> tensor<f32>
