@@ -146,6 +146,8 @@ def test_chains_that_are_direct(chain, mode, numbers):
         ("f32>i64>i32", ONNX, (0, 1e10)),
         ("f32>i32>i8", TOSA, (0, 300)),
         ("f8e5m2>f32>bool", ONNX, None),
+        ("f32>i16>i32", TOSA, [1.0, INF]),
+        ("bf16>f16>f8e5m2fnuz", TOSA, (0, 1)),
         ("f8e5m2>f8e5m2fnuz>f4e2m1", ONNX, [1.0, NAN]),
         ("f8e5m2>f32>f8e5m2", SATURATING, None),
     ],
