@@ -62,7 +62,7 @@ def run_textbook(problem: extract.Problem, time_limit: float) -> Run:
         rows.add_row(nodes, [active + owner], upper=0)
     for root in problem.roots:
         rows.add_row([active + root], lower=1)
-    highs: Any = highspy.Highs()
+    highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
     highs.silent()
     highs.setOptionValue("time_limit", time_limit)
     highs.setOptionValue("mip_rel_gap", 0.0)

@@ -25,7 +25,7 @@ def strong_components(
     """Tarjan's components of what `starts` reach, each after all those that it leads to."""
     finished = len(successors) + 1
     number = [0] * len(successors)
-    components = []
+    components: list[list[int]] = []
     open_vertices: list[int] = []
     callers = []
     vertex, low, edges = -1, 0, iter(starts)

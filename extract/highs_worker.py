@@ -51,7 +51,7 @@ def _solve(
     upper: list[float],
     known: list[int],
 ) -> None:
-    highs: Any = highspy.Highs()
+    highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
     for name, value in _OPTIONS.items():
         highs.setOptionValue(name, value)
     count = len(costs)

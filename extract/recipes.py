@@ -7,8 +7,8 @@ from heapq import heappop, heappush
 from math import inf
 from operator import and_
 
-#: The searches for one menu give up once they have queued this many states.
-MAX_STATES = 4_000
+#: The searches for a menu give up after queueing each node this often for each demand.
+MAX_TRIES = 64
 
 #: A set of one family's classes, a bit for each, for each value of a variable.
 Masks = tuple[int, ...]
@@ -35,7 +35,7 @@ class Menu:
 def menu_of(nodes: Sequence[LocalNode], demands: Masks) -> Menu | None:
     """The menu for `demands`, or None if there are too many ways to meet one."""
     rows = {}
-    allowance = iter(range(MAX_STATES))
+    allowance = iter(range(MAX_TRIES * len(nodes) * len(demands)))
     columns: dict[Needs, int] = {}
     for demand in dict.fromkeys(demands):
         if (row := _search(nodes, demand, allowance)) is None:

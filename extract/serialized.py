@@ -1,9 +1,12 @@
 """E-graphs in the JSON format of the egraph-serialize crate."""
 
 import json
+import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import islice
 from math import inf
 from typing import Any
 
@@ -18,6 +21,14 @@ _NODE_KEYS = ("op", "children", "eclass", "cost", "subsumed")
 
 class FormatError(ValueError):
     """Text that is not a serialized e-graph."""
+
+
+@dataclass
+class _Fault(Exception):
+    """A mistake in well-formed JSON, and the keys that lead to it."""
+
+    message: str
+    keys: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,30 +48,19 @@ def from_json(text: str | bytes) -> NamedProblem:
     >>> from_json(text).problem
     Problem(class_count=1, node_class=[0], node_children=[()], node_cost=[1.0], roots=[0])
     """
-    document = _parse(text)
-    _check_keys(document, _TOP_KEYS, "the top level")
-    nodes = _field(document, "nodes", dict, "an object")
-    classes: dict[str, int] = {}
-    class_of_node = {}
-    ops, costs = [], []
-    for name, node in nodes.items():
-        try:
-            _check_keys(node, _NODE_KEYS, "it")
-            eclass = _field(node, "eclass", str, "a string")
-            class_of_node[name] = classes.setdefault(eclass, len(classes))
-            ops.append(_field(node, "op", str, "a string"))
-            costs.append(_cost(node))
-        except FormatError as error:
-            raise FormatError(f"node {name!r}: {error}") from None
-    children = []
-    for name, node in nodes.items():
-        try:
-            children.append(_look_up(node, "children", class_of_node, "node", default=[]))
-        except FormatError as error:
-            raise FormatError(f"node {name!r}: {error}") from None
-    roots = list(_look_up(document, "root_eclasses", classes, "class"))
-    problem = Problem(len(classes), list(class_of_node.values()), children, costs, roots)
-    return NamedProblem(problem, list(nodes), list(classes), ops)
+    try:
+        text = text if isinstance(text, str) else text.decode(json.detect_encoding(text))
+        return _read(json.loads(text, parse_int=float, object_pairs_hook=_without_repeats))
+    except json.JSONDecodeError as error:
+        raise FormatError(
+            f"line {error.lineno}, column {error.colno}: this is not JSON: {error.msg}."
+        ) from None
+    except UnicodeDecodeError:
+        raise FormatError("this is not JSON: it is not UTF-8 text.") from None
+    except RecursionError:
+        raise FormatError("it is nested far deeper than an e-graph's four levels.") from None
+    except _Fault as fault:
+        raise FormatError(f"line {_line(str(text), fault.keys)}: {fault.message}") from None
 
 
 def to_json(problem: Problem, ops: Sequence[str]) -> str:
@@ -86,49 +86,68 @@ def to_json(problem: Problem, ops: Sequence[str]) -> str:
     return json.dumps({"nodes": nodes, "root_eclasses": [str(root) for root in problem.roots]})
 
 
-def _parse(text: str | bytes) -> Any:
+def _read(document: Any) -> NamedProblem:
+    _check_keys(document, _TOP_KEYS, "the top level")
+    nodes = _field(document, "nodes", dict, "an object")
+    classes: dict[str, int] = {}
+    class_of_node = {}
+    ops, costs, children = [], [], []
     try:
-        return json.loads(text, parse_int=float, object_pairs_hook=_without_repeats)
-    except json.JSONDecodeError as error:
-        raise FormatError(
-            f"line {error.lineno}, column {error.colno}: this is not JSON: {error.msg}."
-        ) from None
-    except UnicodeDecodeError:
-        raise FormatError("this is not JSON: it is not UTF-8 text.") from None
-    except RecursionError:
-        raise FormatError("it is nested far deeper than an e-graph's four levels.") from None
+        for name, node in nodes.items():
+            _check_keys(node, _NODE_KEYS, "it")
+            eclass = _field(node, "eclass", str, "a string")
+            class_of_node[name] = classes.setdefault(eclass, len(classes))
+            ops.append(_field(node, "op", str, "a string"))
+            costs.append(_cost(node))
+        for name in nodes:
+            children.append(_look_up(nodes[name], "children", class_of_node, "node", default=[]))
+    except _Fault as fault:
+        raise _Fault(f"node {name!r}: {fault.message}", ("nodes", name, *fault.keys)) from None
+    roots = list(_look_up(document, "root_eclasses", classes, "class"))
+    problem = Problem(len(classes), list(class_of_node.values()), children, costs, roots)
+    return NamedProblem(problem, list(nodes), list(classes), ops)
+
+
+def _line(text: str, keys: Sequence[str]) -> int:
+    """The line of the last of `keys`, each looked for after the one before it."""
+    offset = 0
+    for key in keys:
+        spellings = (re.escape(json.dumps(key, ensure_ascii=escaped)) for escaped in (False, True))
+        if match := re.compile(rf"(?:{'|'.join(spellings)})\s*:").search(text, offset):
+            offset = match.end()
+    return text.count("\n", 0, offset) + 1
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
-        repeated = next(key for key, _ in pairs if fields.pop(key, pairs) is pairs)
-        raise FormatError(f"the key {repeated!r} is given twice. Keep one.")
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise _Fault(f"the key {key!r} is given twice in one object. Keep one.", (key,))
     return fields
 
 
 def _check_keys(fields: Any, known: Sequence[str], what: str) -> None:
     if not isinstance(fields, dict):
-        raise FormatError(f"{what} must be an object with the keys {', '.join(known)}.")
+        raise _Fault(f"{what} must be an object with the keys {', '.join(known)}.")
     # Other tools add keys of their own, so only one that is near a missing key counts as a typo.
     for key in fields:
         if key not in known and (hint := _hint(key, [k for k in known if k not in fields])):
-            raise FormatError(f"unknown key {key!r}.{hint}")
+            raise _Fault(f"unknown key {key!r}.{hint}", (key,))
 
 
 def _field(fields: dict[str, Any], key: str, kind: type, expected: str, default: Any = None) -> Any:
     value = fields.get(key, default)
-    if not isinstance(value, kind):
-        raise FormatError(
-            f"{key!r} {'must be' if key in fields else 'is missing: give'} {expected}."
-        )
-    return value
+    if isinstance(value, kind):
+        return value
+    if key in fields:
+        raise _Fault(f"{key!r} must be {expected}.", (key,))
+    raise _Fault(f"{key!r} is missing: give {expected}.")
 
 
 def _cost(node: dict[str, Any]) -> float:
     cost: float = _field(node, "cost", float, "a number", default=1.0)
     if not (abs(cost) <= MAX_COST or cost == inf):
-        raise FormatError(f"'cost' is {cost}: give a number from {-MAX_COST} to {MAX_COST}.")
+        raise _Fault(f"'cost' is {cost}: give a number from {-MAX_COST} to {MAX_COST}.", ("cost",))
     return inf if _field(node, "subsumed", bool, "true or false", default=False) else cost
 
 
@@ -138,12 +157,14 @@ def _look_up(
     names = _field(fields, key, list, f"a list of {what} names", default)
     for name in names:
         if not isinstance(name, str):
-            raise FormatError(f"{key!r} must hold {what} names, as strings.")
+            raise _Fault(f"{key!r} must hold {what} names, as strings.", (key,))
         if name not in classes:
-            raise FormatError(f"{key!r} names {name!r}, which is no {what}.{_hint(name, classes)}")
+            hint = _hint(name, classes)
+            raise _Fault(f"{key!r} names {name!r}, which is no {what}.{hint}", (key,))
     return tuple([classes[name] for name in names])
 
 
 def _hint(word: str, valid: Collection[str]) -> str:
-    nearest = get_close_matches(word.lower(), valid, n=1, cutoff=0.7)
+    # Comparing is slow, so very long words and most of a huge e-graph's names are left out.
+    nearest = get_close_matches(word.lower()[:100], islice(valid, 20_000), n=1, cutoff=0.7)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -31,6 +31,8 @@ def solve(problem: Problem, time_limit: float | None = None) -> Solution:
 
 
 def _solve_by_parts(problem: Problem, deadline: float) -> Solution:
+    if monotonic() > deadline:
+        return greedy(problem)
     try:
         choice, parts = solve_most(problem, deadline)
     except TimeoutError:

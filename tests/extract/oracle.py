@@ -18,7 +18,7 @@ COSTS = {
 def problem_of(nodes, roots):
     """A problem from rows of (class, children, cost)."""
     owners, children, costs = zip(*nodes, strict=True)
-    count = 1 + max(*owners, *roots, *(child for row in children for child in row))
+    count = 1 + max([*owners, *roots, *(child for row in children for child in row)])
     return Problem(count, owners, children, costs, roots)
 
 
