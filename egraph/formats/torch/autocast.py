@@ -1,0 +1,194 @@
+"""Opens autocast regions, and writes out the casts that they imply.
+
+Which ops autocast converts depends on the device and on the release, so PyTorch is asked: a call
+is run on fake tensors with autocast on, and then off with each set of casts that might explain it.
+"""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import fx
+from torch._higher_order_ops.wrap import wrap_with_autocast
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from egraph.formats.torch.calls import (
+    REWRITTEN,
+    add_call,
+    attribute,
+    is_getitem,
+    is_tensor,
+    origin,
+    overload,
+    submodules,
+    swap_names,
+    val,
+)
+
+#: The dtype of each type of device on which autocast is on.
+Settings = Mapping[str, torch.dtype]
+
+_CONVERTED = (torch.float16, torch.bfloat16, torch.float32)
+_COPIES = (torch.ops.aten._to_copy.default, torch.ops.aten.clone.default)
+
+
+def open_regions(module: fx.GraphModule, settings: Settings) -> None:
+    """Change `module` so that it does without autocast what it did under `settings`."""
+    for node in list(module.graph.nodes):
+        if node.target is wrap_with_autocast:
+            device, dtype, enabled, _, fetch, *_ = node.args
+            inner = {name: kept for name, kept in settings.items() if name != device}
+            if enabled:
+                inner[device] = dtype or torch.get_autocast_dtype(device)
+            open_regions(attribute(fetch), inner)
+            _inline(module, node)
+        elif node.op == "call_function":
+            for _, body in submodules(node):
+                open_regions(body, settings)
+            if settings and overload(node.target):
+                _make_explicit(module, node, settings)
+
+
+def _inline(module: fx.GraphModule, region: fx.Node) -> None:
+    graph = module.graph
+    fetch: Any = region.args[4]
+    body = attribute(fetch).graph
+    copies: dict[fx.Node, Any] = dict(
+        zip(body.find_nodes(op="placeholder"), region.args[5:], strict=True)
+    )
+    unnamed = set()
+    with graph.inserting_before(region):
+        for node in body.nodes:
+            if node.op == "get_attr":
+                copies[node] = _fetch(module, attribute(node))
+            elif node.op == "call_function":
+                copies[node] = graph.node_copy(node, copies.__getitem__)
+                unnamed.add(copies[node])
+    results: Any = fx.map_arg(body.output_node().args[0], copies.__getitem__)
+    for user in list(region.users):
+        result = results[user.args[1]]
+        user.replace_all_uses_with(result)
+        # The signature knows the result by the name that it had outside.
+        if result in unnamed:
+            unnamed.remove(result)
+            swap_names(result, user)
+        graph.erase_node(user)
+    graph.erase_node(region)
+    if not fetch.users:
+        graph.erase_node(fetch)
+
+
+def _fetch(module: fx.GraphModule, held: Any) -> fx.Node:
+    """Give `module` a new attribute, and the node that fetches it."""
+    node = module.graph.create_node("get_attr", "submod")
+    while hasattr(module, node.name):
+        node = module.graph.create_node("get_attr", "submod")
+    node.target = node.name
+    setattr(module, node.name, held)
+    return node
+
+
+class _Kernels(TorchDispatchMode):
+    """Notes each kernel that computes, with the dtypes that it is given."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[tuple[Any, list[torch.dtype]]] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.namespace != "prim" and not func.is_view and func not in _COPIES:
+            tensors = filter(is_tensor, tree_leaves((args, kwargs)))
+            self.calls.append((func, [tensor.dtype for tensor in tensors]))
+        return func(*args, **(kwargs or {}))
+
+
+def _trace(node: fx.Node, settings: Settings, operand: Callable[[fx.Node], Any]) -> Any:
+    """The kernels that a call runs and the dtypes of its results, or None if it cannot run."""
+    args, kwargs = fx.map_arg((node.args, node.kwargs), operand)
+    target: Any = node.target
+    with ExitStack() as stack:
+        for device, dtype in settings.items():
+            stack.enter_context(torch.autocast(device, dtype, cache_enabled=False))
+        kernels = stack.enter_context(_Kernels())
+        try:
+            return kernels.calls, _dtypes(target(*args, **kwargs))
+        except (RuntimeError, ValueError, AssertionError):
+            return None
+
+
+def _dtypes(results: Any) -> list[torch.dtype]:
+    return [leaf.dtype for leaf in tree_leaves(results) if is_tensor(leaf)]
+
+
+def _may_convert(op: Any) -> bool:
+    """Whether autocast has a rule for the op, or the op calls others that it may have one for."""
+    keys = torch._C.DispatchKey.__members__.items()
+    return not op.is_view and any(
+        op.has_kernel_for_dispatch_key(key)
+        for name, key in keys
+        if name.startswith("Autocast") or name == "CompositeImplicitAutograd"
+    )
+
+
+def _make_explicit(module: fx.GraphModule, node: fx.Node, settings: Settings) -> None:
+    eligible = [
+        read
+        for read in node.all_input_nodes
+        if is_tensor(read) and val(read).dtype in _CONVERTED and val(read).device.type in settings
+    ]
+    if not eligible or not _may_convert(overload(node.target)):
+        return
+    device = val(eligible[0]).device.type
+    expected = _trace(node, settings, val)
+    if expected and expected[1] == _dtypes(val(node)):
+        for casts in _explanations(eligible, settings[device]):
+            fakes = {read: val(read).to(dtype) for read, dtype in casts.items()}
+            if _trace(node, {}, lambda read, fakes=fakes: fakes.get(read, val(read))) == expected:
+                _cast_operands(node, casts)
+                return
+    _enclose(module, node, device, settings[device])
+
+
+def _explanations(
+    operands: list[fx.Node], narrow: torch.dtype
+) -> Iterator[dict[fx.Node, torch.dtype]]:
+    yield {}
+    for dtype in (narrow, torch.float32):
+        yield {read: dtype for read in operands if val(read).dtype != dtype}
+
+
+def _cast_operands(node: fx.Node, casts: Mapping[fx.Node, torch.dtype]) -> None:
+    with node.graph.inserting_before(node):
+        for read, dtype in casts.items():
+            node.replace_input_with(read, add_call(node, _COPIES[0], read, dtype=dtype))
+            node.meta[REWRITTEN] = True
+
+
+def _enclose(module: fx.GraphModule, node: fx.Node, device: str, dtype: torch.dtype) -> None:
+    """Leave a call that casts between its own steps in a region of its own."""
+    body = fx.Graph()
+    operands = node.all_input_nodes
+    inputs = {read: body.placeholder(read.name) for read in operands}
+    for read, placeholder in inputs.items():
+        placeholder.meta["val"] = val(read)
+    call = body.node_copy(node, inputs.__getitem__)
+    has_several = isinstance(val(node), tuple | list)
+    outputs = [call]
+    if has_several:
+        outputs = [add_call(call, operator.getitem, call, at) for at in range(len(val(node)))]
+    body.output(tuple(outputs))
+
+    with node.graph.inserting_before(node):
+        fetch = _fetch(module, fx.GraphModule({}, body))
+        arguments = (device, dtype, True, False, fetch, *operands)
+        region = node.graph.call_function(wrap_with_autocast, arguments)
+    region.meta = origin(node) | {"val": tuple(map(val, outputs))}
+    if has_several:
+        assert all(map(is_getitem, node.users))
+        node.replace_all_uses_with(region)
+        node.graph.erase_node(node)
+    else:
+        node.target, node.args, node.kwargs = operator.getitem, (region, 0), {}

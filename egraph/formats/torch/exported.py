@@ -1,0 +1,172 @@
+"""A `torch.export.ExportedProgram` as a `Program`."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import fx
+from torch.export import ExportedProgram, ExportGraphSignature, ModuleCallEntry
+from torch.export.graph_signature import ConstantArgument, InputKind, InputSpec, TensorArgument
+from torch.export.pt2_archive._package import load_pt2
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from egraph.errors import InputError
+from egraph.files import PathLike, replacing
+from egraph.formats.torch import eager
+from egraph.formats.torch.calls import copy_module, is_tensor, val
+from egraph.formats.torch.reader import STATE, Reader, make_explicit
+from egraph.formats.torch.spelling import Dialect
+from egraph.formats.torch.tensors import dtype_of, fake_mode_of, to_array
+from egraph.formats.torch.writer import Writer
+from egraph.ir import DType, Graph, Node, NotEvaluableError, Op, Program
+from egraph.ir.dtypes import TORCH_CAST
+
+if TYPE_CHECKING:
+    from egraph.ir.graph import Array
+
+
+class TorchProgram(Program):
+    cast_mode = TORCH_CAST
+    views_alias = True
+
+    def __init__(
+        self, exported: ExportedProgram, label: str, extra_files: Mapping[str, Any] | None = None
+    ) -> None:
+        self.label = label
+        self._exported = exported
+        self._extra_files = dict(extra_files or {})
+        self._dialect = Dialect.of(exported.dialect, exported.graph)
+        specs = exported.graph_signature.input_specs
+        held = {**exported.graph_module.state_dict(), **exported.constants, **exported.state_dict}
+        self._state = {spec.arg.name: held[spec.target] for spec in specs if spec.target}
+        constants = {spec.arg.name for spec in specs if spec.kind is InputKind.CONSTANT_TENSOR}
+        module, pinned = make_explicit(exported.graph_module, self._dialect.targets["cast"])
+        self._kept = _submodule_arguments(exported)
+        self.graphs = [Reader(pinned).read(module, self._state, constants, self._kept)]
+
+    def op(self, kind: str) -> Op | None:
+        return self._dialect.op(kind)
+
+    def build(self, graphs: Sequence[Graph]) -> ExportedProgram:
+        original = self._exported
+        signature = copy.deepcopy(original.graph_signature)
+        constants = dict(original.constants)
+        if graphs[0] is self.graphs[0]:
+            module = copy_module(original.graph_module)
+        else:
+            writer = Writer(self._dialect, fake_mode_of(original.graph), graphs[0])
+            signature = self._signature(writer, constants)
+            module = writer.module(original.graph_module)
+        built = ExportedProgram(
+            module,
+            module.graph,
+            signature,
+            dict(original.state_dict),
+            dict(original.range_constraints),
+            [_copy_entry(entry) for entry in original.module_call_graph],
+            _example_inputs(original, module.graph, signature),
+            constants,
+            verifiers=original.verifiers,
+        )
+        # A loaded program has its guards as text only.
+        built._guards_code = original._guards_code
+        return built
+
+    def _signature(self, writer: Writer, constants: dict[str, Any]) -> ExportGraphSignature:
+        """The signature of the written graph. Adds to `constants`, and drops those not read."""
+        graph, old = writer.graph, self._exported.graph_signature
+        placeholders = [node for node in graph.nodes if node.op == "placeholder"]
+        specs = dict(zip(placeholders, copy.deepcopy(old.input_specs), strict=False))
+        for node, spec in list(specs.items()):
+            is_unread = not node.users and node.name not in self._kept
+            if spec.kind is InputKind.CONSTANT_TENSOR and is_unread:
+                graph.erase_node(node)
+                constants.pop(str(spec.target), None)
+        first_input = next((n for n, s in specs.items() if s.kind is InputKind.USER_INPUT), None)
+        for node, data in writer.constants.items():
+            specs[node] = InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(node.name), node.name)
+            constants[node.name] = data
+            if first_input:
+                first_input.prepend(node)
+        outputs: Any = graph.output_node().args[0]
+        return ExportGraphSignature(
+            [specs[node] for node in graph.nodes if node.op == "placeholder"],
+            [
+                replace(spec, arg=copy.copy(spec.arg))
+                if isinstance(spec.arg, ConstantArgument)
+                else replace(spec, arg=replace(spec.arg, name=node.name))
+                for spec, node in zip(old.output_specs, outputs, strict=True)
+            ],
+        )
+
+    def save(self, graphs: Sequence[Graph], path: PathLike) -> None:
+        built = self.build(graphs)
+        if built.dialect == "EDGE":
+            raise InputError(
+                f"{path}: PyTorch cannot save the Edge dialect. Hand `result.model` to ExecuTorch."
+            )
+        with replacing(path) as file:
+            torch.export.save(built, file, extra_files=self._extra_files)
+
+    def evaluate(self, node: Node, operands: Sequence[Array | None]) -> Sequence[Array | None]:
+        if node.op is not STATE:
+            return eager.evaluate(self._dialect, node, operands)
+        held = self._state[node.name]
+        if dtype_of(held) is DType.OPAQUE or held.is_meta:
+            raise NotEvaluableError(f"{node.name} is not a plain tensor with elements.")
+        return [to_array(held)]
+
+
+def load(path: Path) -> TorchProgram:
+    """Read a `.pt2` file with PyTorch's own loader, which runs any code that is pickled in it."""
+    try:
+        with path.open("rb") as file:
+            contents = load_pt2(file)
+    except Exception as error:
+        # The loader unzips, parses, unpickles and looks up ops, and each step has its own errors.
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:200].rstrip(".")
+        raise InputError(
+            f"{path}: PyTorch {torch.__version__} cannot load this file: {cause}. "
+            "Save it again with this release's torch.export.save, or, if it has custom ops, "
+            "import them and call egraph.optimize."
+        ) from error
+    if list(contents.exported_programs) != ["model"] or contents.aoti_runners:
+        raise InputError(
+            f"{path}: castopt reads archives that hold one exported program and nothing compiled. "
+            "Save the program alone, with torch.export.save."
+        )
+    return TorchProgram(contents.exported_programs["model"], str(path), contents.extra_files)
+
+
+def _copy_entry(entry: ModuleCallEntry) -> ModuleCallEntry:
+    """Passes rename the arguments of an entry in place. Its tree specs never change."""
+    if entry.signature is None:
+        return replace(entry)
+    inputs, outputs = copy.deepcopy((entry.signature.inputs, entry.signature.outputs))
+    return replace(entry, signature=replace(entry.signature, inputs=inputs, outputs=outputs))
+
+
+def _submodule_arguments(exported: ExportedProgram) -> set[str]:
+    """The names that `preserve_module_call_signature` promised to keep."""
+    signatures = [entry.signature for entry in exported.module_call_graph if entry.signature]
+    return {argument.name for s in signatures for argument in (*s.inputs, *s.outputs)}
+
+
+def _example_inputs(original: ExportedProgram, graph: fx.Graph, new: ExportGraphSignature) -> Any:
+    """The program's example inputs, in the dtypes that its inputs have now."""
+    if original.example_inputs is None:
+        return None
+    examples, structure = tree_flatten(original.example_inputs)
+    placeholders = [node for node in graph.nodes if node.op == "placeholder"]
+    specs = zip(placeholders, new.input_specs, strict=True)
+    inputs = [node for node, spec in specs if spec.kind is InputKind.USER_INPUT]
+    retyped = [
+        example.to(val(node).dtype) if is_tensor(node) and is_tensor(example) else example
+        for example, node in zip(examples, inputs, strict=True)
+    ]
+    return tree_unflatten(retyped, structure)

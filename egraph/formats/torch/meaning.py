@@ -1,0 +1,263 @@
+"""What one call means: its op, its operands and its attributes.
+
+An op's role promises that it gives the same result in other dtypes. A call for which eager mode
+does not keep that promise is held to its dtypes, or is opaque.
+"""
+
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from egraph.formats.torch.attributes import read_attributes, rounded
+from egraph.formats.torch.calls import (
+    is_tensor,
+    named_arguments,
+    nodes_in,
+    op_name,
+    val,
+    with_arguments,
+)
+from egraph.formats.torch.strides import same_order
+from egraph.formats.torch.table import Row, Slot, row_of
+from egraph.formats.torch.tensors import FLOATS, INTEGERS, NARROW, TORCH_DTYPES, dtype_of
+from egraph.ir import KINDS, DType, Kind, Op, Role, Trait
+
+_EVERY_DTYPE = frozenset(TORCH_DTYPES)
+_COMMON = FLOATS | INTEGERS | {DType.BOOL}
+_INDICES = frozenset({DType.I32, DType.I64})
+
+
+class Operand(NamedTuple):
+    #: The argument's name, or "" for a node inside an argument that the table does not list.
+    argument: str
+    #: A node; a Python number, as the 0-d tensor that the kernel makes of it; or None.
+    given: fx.Node | torch.Tensor | None
+    variable: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """The `source` of a node."""
+
+    node: fx.Node
+    op: Op
+    operands: list[Operand]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    fingerprint: str = ""
+
+
+@cache
+def make_op(
+    name: str,
+    kind: Kind,
+    operands: tuple[str, ...] = ("",),
+    results: tuple[str, ...] = ("",),
+    data: frozenset[DType] = _EVERY_DTYPE,
+) -> Op:
+    allowed = {"T": data, "U": _EVERY_DTYPE, "I": _INDICES}
+    return Op("aten", name, kind, 0, operands, results, allowed)
+
+
+CAST = make_op("_to_copy.default", KINDS["cast"], ("U",), ("T",))
+
+
+def opaque(node: fx.Node) -> Call:
+    operands = [Operand("", read) for read in node.all_input_nodes if read.op != "get_attr"]
+    return Call(node, make_op(op_name(node.target), KINDS["opaque"]), operands)
+
+
+def understand(node: fx.Node) -> Call:
+    """The meaning of a call whose type promotion is explicit."""
+    row = row_of(node)
+    arguments = named_arguments(node)
+    if row is None or _is_unruly(node, row, arguments):
+        return opaque(node)
+    slots = list(row.slots)
+    if row.kind.name in ("add", "sub", "scatter_add") and arguments.get("alpha", 1) != 1:
+        slots.append(Slot("alpha", "T", None))
+    data = _data(node, row, arguments)
+    dtype = dtype_of(data)
+    kind = _kind(node, row.kind, dtype, arguments)
+    if kind.name == "rearrange" and row.kind.name == "pad":
+        del slots[1:]
+    if not dtype.is_numeric:
+        return opaque(node)
+
+    operands = [operand for slot in slots for operand in _operands(slot, arguments, kind, data)]
+    attributes, spelled = read_attributes(node, kind.name, data.dim())
+    listed = [operand.argument for operand in operands if operand.given is not None]
+    rest = with_arguments(node, dict.fromkeys([*listed, *spelled]))
+    operands += [Operand("", read) for read in nodes_in(rest)]
+    if kind.role is Role.CAST:
+        return (
+            Call(node, CAST, operands, attributes)
+            if dtype_of(val(node)).is_numeric
+            else opaque(node)
+        )
+
+    # Numbers that stay in the call, since they are no elements of the data's dtype.
+    unlisted = [
+        arguments[slot.argument]
+        for slot in slots
+        if slot.argument not in listed and arguments.get(slot.argument) is not None
+    ]
+    symbols = [o for o in operands if o.argument and o.given is not None and not is_tensor(o.given)]
+    if unlisted or symbols or len(slots) > len(row.slots) or _is_variant(kind, dtype, arguments):
+        attributes["variant"] = True
+    allowed = _allowed(kind, dtype, operands)
+    if dtype in NARROW and (unlisted or symbols) and scales_unrounded(kind, data):
+        allowed -= {DType.F64}
+    elif unlisted or (symbols and dtype not in _INDICES | {DType.F32}):
+        allowed = frozenset({dtype})
+    if _rounds_twice(kind, dtype, arguments) or dtype not in allowed:
+        allowed = frozenset({dtype})
+    variables = tuple(operand.variable for operand in operands) or ("",)
+    op = make_op(op_name(node.target), kind, variables, _results(node, kind), allowed)
+    return Call(node, op, operands, attributes, _fingerprint(node, listed, spelled))
+
+
+def scales_unrounded(kind: Kind, data: torch.Tensor) -> bool:
+    """Whether a narrow float kernel takes a single number on its right in f32, not rounded."""
+    if kind.name in ("add", "sub"):
+        return data.device.type != "cpu"
+    return kind.name in ("mul", "div", "floor_div")
+
+
+def _is_unruly(node: fx.Node, row: Row, arguments: dict[str, Any]) -> bool:
+    """Whether the call draws random numbers, or does more than its kind says."""
+    results = val(node) if isinstance(val(node), tuple | list) else [val(node)]
+    if val(node) is None or not results or "unbacked_bindings" in node.meta or "out" in arguments:
+        return True
+    if arguments.get("train") or arguments.get("dropout_p") or arguments.get("pin_memory"):
+        return True
+    if any(dtype_of(val(read)) is DType.OPAQUE for read in node.all_input_nodes if is_tensor(read)):
+        return True
+    if row.kind.name == "normalize":
+        # The statistics that follow the result have dtypes that depend on the device.
+        return len(results) > 1 and any(user.args[1:] != (0,) for user in node.users)
+    if row.kind.role is Role.SHAPE or not row.slots:
+        return False
+    first = _first_data(row, arguments)
+    if first is None:
+        return row.kind.name != "range" or results[0].is_floating_point()
+    if row.kind.role is Role.CAST:
+        keeps_layout = dtype_of(results[0]).is_numeric and _keeps_order(node, first, arguments)
+        return first.device != results[0].device or not keeps_layout
+    if row.promotes:
+        tensors = data_tensors(row, arguments)
+        if any(val(tensor).dtype != first.dtype for tensor in tensors):
+            return True
+    return row.kind.role is not Role.COMPARISON and first.dtype != results[0].dtype
+
+
+def _keeps_order(node: fx.Node, operand: torch.Tensor, arguments: dict[str, Any]) -> bool:
+    asked = arguments.get("dim_order") or arguments.get("memory_format")
+    return asked in (None, torch.preserve_format) or same_order(operand, val(node))
+
+
+def data_tensors(row: Row, arguments: dict[str, Any]) -> list[fx.Node]:
+    data = [arguments.get(slot.argument) for slot in row.slots if slot.variable == "T"]
+    return [node for node in nodes_in(data) if is_tensor(node)]
+
+
+def _first_data(row: Row, arguments: dict[str, Any]) -> Any:
+    return next(map(val, data_tensors(row, arguments)), None)
+
+
+def _data(node: fx.Node, row: Row, arguments: dict[str, Any]) -> Any:
+    """A fake tensor with the dtype that the call works in."""
+    first = _first_data(row, arguments)
+    return val(node) if first is None else first
+
+
+def _kind(node: fx.Node, kind: Kind, dtype: DType, arguments: dict[str, Any]) -> Kind:
+    if kind.name.startswith("bitwise") and dtype is DType.BOOL:
+        return KINDS[kind.name.replace("bitwise", "logical")]
+    if arguments.get("rounding_mode") == "floor":
+        return KINDS["floor_div"]
+    # Only a constant pad can take any axis, and a copy to another memory format is there to stay.
+    if kind.name == "pad" and arguments.get("mode", "constant") != "constant":
+        return KINDS["rearrange"]
+    if kind.name == "identity" and not _keeps_order(node, val(node.all_input_nodes[0]), arguments):
+        return KINDS["rearrange"]
+    return kind
+
+
+def _operands(slot: Slot, arguments: dict[str, Any], kind: Kind, data: Any) -> list[Operand]:
+    given = arguments.get(slot.argument)
+    if given is None:
+        given = slot.implied
+    operands = []
+    for item in given if isinstance(given, list | tuple) else [given]:
+        variable = slot.variable
+        if isinstance(item, fx.Node):
+            if variable == "T" and dtype_of(val(item)) is not dtype_of(data):
+                variable = ""
+        elif item is not None:
+            is_scale = slot.argument in ("other", "alpha") and scales_unrounded(kind, data)
+            item = _element(item, data.dtype, must_be_exact=is_scale and dtype_of(data) in NARROW)
+        operands.append(Operand(slot.argument, item, variable))
+    return operands
+
+
+def _element(number: Any, dtype: torch.dtype, *, must_be_exact: bool) -> torch.Tensor | None:
+    """The number as an element of `dtype`, if that is how the kernel takes it."""
+    if isinstance(number, complex) or (isinstance(number, int) and number.bit_length() > 63):
+        return None
+    element = rounded(number, dtype)
+    # Some kernels wrap an integer that is out of range, and some compare it as it is.
+    if must_be_exact or not (dtype.is_floating_point or dtype is torch.bool):
+        return element if element.item() == number else None
+    return element
+
+
+def _is_variant(kind: Kind, dtype: DType, arguments: dict[str, Any]) -> bool:
+    # A symbolic size is no tensor, and PyTorch's sign of NaN is 0.
+    if kind.role is Role.SHAPE or (kind.name in ("sign", "floor_div") and dtype.is_float):
+        return True
+    if kind.name in ("reduce_max", "reduce_min") and isinstance(arguments.get("dim"), int):
+        return True
+    return dtype.is_float and arguments.get("rounding_mode") is not None
+
+
+def _rounds_twice(kind: Kind, dtype: DType, arguments: dict[str, Any]) -> bool:
+    """A float quotient is rounded to its dtype before it is rounded to a whole number."""
+    is_whole = kind.name == "floor_div" or arguments.get("rounding_mode") is not None
+    by_number = dtype in NARROW and not is_tensor(arguments.get("other"))
+    return is_whole and dtype.is_float and not by_number
+
+
+def _allowed(kind: Kind, dtype: DType, operands: list[Operand]) -> frozenset[DType]:
+    """The dtypes in which eager mode runs the op, with the same meaning."""
+    if kind.role is Role.SHAPE or kind.name in ("reshape", "transpose", "identity"):
+        return _EVERY_DTYPE
+    if kind.role is Role.LAYOUT:
+        return _COMMON | {dtype} if kind.name != "rearrange" else FLOATS | INTEGERS | {dtype}
+    if kind.name == "fill" or (kind.role is Role.COMPARISON and Trait.ELEMENTWISE in kind.traits):
+        return _COMMON
+    if kind.role in (Role.SELECTION, Role.COMPARISON) and kind.name != "max_pool":
+        return FLOATS | INTEGERS
+    # Beside f32 weights or an f32 mask, kernels take narrow floats and f32 alone.
+    others = {dtype_of(val(operand.given)) for operand in operands if not operand.variable}
+    if not others.isdisjoint(FLOATS):
+        return frozenset({dtype, DType.F32} if others & FLOATS == {DType.F32} else {dtype})
+    return FLOATS if dtype.is_float else INTEGERS
+
+
+def _results(node: fx.Node, kind: Kind) -> tuple[str, ...]:
+    if kind.role in (Role.COMPARISON, Role.SHAPE):
+        return ("",)
+    has_extras = isinstance(val(node), tuple | list) and kind.role is not Role.LAYOUT
+    return ("T", "") if has_extras else ("T",)
+
+
+def _fingerprint(node: fx.Node, listed: list[str], spelled: tuple[str, ...]) -> str:
+    rest = {
+        name: fx.map_arg(given, lambda _: ...)
+        for name, given in named_arguments(node).items()
+        if name not in listed and name not in spelled
+    }
+    return repr(rest) if rest else ""
