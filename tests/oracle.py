@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.ops.op_dequantize_linear import DequantizeLinear_19
 
 _NARROW = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 # These read an operand's dtype or bits, so a wider operand would change their meaning.
@@ -55,6 +56,12 @@ class _ExactEvaluator(ReferenceEvaluator):
         for op in self.rt_nodes_:
             if not op.domain and not op.has_subgraph and "Sequence" not in op.op_type:
                 op.run = self._wrap(op, op.run)
+
+    def _load_impl(self, node, *args):
+        # The reference has no DequantizeLinear before opset 19, where only its dtypes changed.
+        if (node.domain, node.op_type) == ("", "DequantizeLinear") and self.opsets[""] < 19:
+            return DequantizeLinear_19
+        return super()._load_impl(node, *args)
 
     def _wrap(self, op, run):
         schema = onnx.defs.get_schema(op.op_type, self.opsets[""])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -69,16 +69,16 @@ def trace(
         reads = node.reads()
         live.update({value: value.load() for value in reads if value.load and value not in live})
         operands = [live[value] if value else None for value in (*node.operands, *node.captures)]
-        results = step(node, operands, program)
+        # An ONNX sequence is a list and an empty optional is None. Both pass like any array.
+        results: Sequence[Any] = step(node, operands, program)
         for value in reads:
             if last_reader[value] is node:
                 live.pop(value, None)
-        for value, array in zip(node.results, results, strict=False):
-            if value:
-                # An empty ONNX optional is None, and is passed on like any other result.
-                yield value, array  # type: ignore[misc]
-                if value in last_reader:
-                    live[value] = array  # type: ignore[assignment]
+        for result, array in zip(node.results, results, strict=False):
+            if result:
+                yield result, array
+                if result in last_reader:
+                    live[result] = array
 
     yield from ((value, value.load()) for value in graph.outputs if value.load)
 

@@ -1,0 +1,90 @@
+"""What `verify` found, as an object, as text and as JSON."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from typing import Any
+
+
+class Outcome(StrEnum):
+    """From best to worst."""
+
+    SAME_BITS = "same bits"
+    WITHIN_TOLERANCE = "within tolerance"
+    NOT_VERIFIED = "not verified"
+    DIFFERENT = "different"
+
+    @property
+    def rank(self) -> int:
+        return list(Outcome).index(self)
+
+
+@dataclass(frozen=True, slots=True)
+class OutputReport:
+    """How one output compared, in the trial where it did worst."""
+
+    name: str
+    outcome: Outcome
+    #: Infinite where only one side is NaN or infinite, or where the shapes differ.
+    largest_error: float = 0.0
+    #: The element with the largest error, or why there is none to show.
+    detail: str = ""
+    trial: str = ""
+    #: The first tensor on the way to this output that both models name, and whose values differ.
+    parts_at: str | None = None
+
+    def __str__(self) -> str:
+        line = f"{self.name}: {self.outcome}"
+        if self.outcome is Outcome.SAME_BITS:
+            return line
+        if self.outcome is Outcome.NOT_VERIFIED:
+            return f"{line}: {self.detail}"
+        line += f", largest error {self.largest_error:.3g}\n  on {self.trial}: {self.detail}"
+        return f"{line}\n  the two first part at {self.parts_at}" if self.parts_at else line
+
+
+@dataclass(frozen=True, slots=True)
+class Verification:
+    """True only if the two models were compared and agreed."""
+
+    outcome: Outcome
+    outputs: Sequence[OutputReport] = ()
+    #: What kept the comparison from being complete, if anything did.
+    reason: str | None = None
+    #: How many sets of inputs both models ran on.
+    trials: int = 0
+    #: How many were dropped, because the first model is undefined on them.
+    dropped_trials: int = 0
+    #: The dimensions that were given no size, with the size that they took.
+    guessed_sizes: Mapping[str, int] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome in (Outcome.SAME_BITS, Outcome.WITHIN_TOLERANCE)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        lines = [*map(str, self.outputs), *self.notes]
+        if self.guessed_sizes:
+            sizes = ", ".join(f"{name}={size}" for name, size in self.guessed_sizes.items())
+            lines.append(f"Sizes: {sizes}. Set others with --dim.")
+        if self.dropped_trials and self.trials:
+            lines.append(f"Trials dropped as undefined in the first model: {self.dropped_trials}.")
+        verdict = self.outcome.capitalize()
+        if self.reason:
+            lines.append(f"{verdict}: {self.reason}")
+        else:
+            lines.append(f"{verdict}, over {self.trials} trial{'s' * (self.trials != 1)}.")
+        return "\n".join(lines)
+
+    def to_json(self) -> dict[str, Any]:
+        """The same facts, for `json.dumps`. JSON has no infinity, so that error is None."""
+        facts = asdict(self)
+        for output in facts["outputs"]:
+            if math.isinf(output["largest_error"]):
+                output["largest_error"] = None
+        return {"passed": self.passed, **facts}
