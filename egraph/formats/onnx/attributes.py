@@ -55,7 +55,9 @@ class Reading:
 
     def fingerprint(self) -> Hashable:
         entries = self.entries
-        return tuple([entries[name].SerializeToString() for name in sorted(entries)]) or None
+        return (
+            tuple([entries[name].SerializeToString() for name in sorted(entries, key=str)]) or None
+        )
 
     def get(self, name: str, default: Any = None) -> Any:
         entry = self.entries.get(name)

@@ -31,7 +31,7 @@ def has_known_bodies(node: Node) -> bool:
 def evaluate_bodies(node: Node, operands: Sequence[Any], program: Program) -> list[Any]:
     given, captures = operands[: len(node.operands)], operands[len(node.operands) :]
     if callee := node.source.callee:
-        left_out = [None] * (len(callee.inputs) - len(given))
+        left_out: list[Any] = [None] * (len(callee.inputs) - len(given))
         return evaluate_graph(callee, [*given, *left_out], (), program)
 
     def run(body: Graph, inputs: Sequence[Any]) -> list[Any]:

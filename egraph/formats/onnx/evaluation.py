@@ -8,7 +8,15 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
+from onnx import (
+    ModelProto,
+    SparseTensorProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+    helper,
+    numpy_helper,
+)
 
 from egraph.formats.onnx.protos import CODES, tensors
 from egraph.formats.onnx.spelling import spell
@@ -26,6 +34,8 @@ def evaluate_alone(
     node: Node, operands: Sequence[Any], opsets: Mapping[str, int], weights: Weights
 ) -> list[Any]:
     """An operand or result is an array, a list for a sequence, or None."""
+    if node.op.name == "Constant" and node.result.dtype.is_numeric:
+        return [_dense(node.source.resolved.attribute[0].sparse_tensor, weights)]
     wide = _widened(node)
     values = (*wide.operands, *wide.captures)
     arrays = {value: _as(x, value) for value, x in zip(values, operands, strict=True) if value}
@@ -40,6 +50,13 @@ def evaluate_alone(
         raise NotEvaluableError(f"{node.op} could not be run: {reason}") from error
     found = iter(results)
     return [_as(next(found), value) if value else None for value in node.results]
+
+
+def _dense(sparse: SparseTensorProto, weights: Weights) -> Any:
+    values, indices = weights.load(sparse.values), weights.load(sparse.indices)
+    dense = np.zeros(sparse.dims[:], values.dtype)
+    (dense if indices.ndim == 2 else dense.reshape(-1))[tuple(np.atleast_2d(indices.T))] = values
+    return dense
 
 
 def _widened(node: Node) -> Node:

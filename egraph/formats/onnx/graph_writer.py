@@ -95,19 +95,7 @@ class GraphWriter:
         outputs = [self.name(value) for value in self.graph.outputs]
         for value in (*self.graph.kept, *self.source.unread):
             self.name(value)
-        fresh = FreshNames({node.name for node in self.nodes})
-        used: set[str] = set()
-        for node in sorted(self.nodes, key=lambda node: node.order):
-            written = proto.node.add()
-            written.CopyFrom(node.proto)
-            name = fresh.like(node.name) if node.name and node.name in used else node.name
-            used.add(name)
-            if written.name != name:
-                written.name = name
-            if written.input[:] != node.inputs:
-                written.input[:] = node.inputs
-            if written.output[:] != node.outputs:
-                written.output[:] = node.outputs
+        _emit(sorted(self.nodes, key=lambda node: node.order), proto)
         return outputs
 
     def add_node(self, node: Node) -> None:
@@ -236,6 +224,22 @@ class GraphWriter:
                 proto.value_info.append(annotation(name, value))
 
 
+def _emit(nodes: Sequence[_Written], proto: GraphProto | FunctionProto) -> None:
+    fresh = FreshNames({node.name for node in nodes})
+    used: set[str] = set()
+    for node in nodes:
+        written = proto.node.add()
+        written.CopyFrom(node.proto)
+        name = fresh.like(node.name) if node.name and node.name in used else node.name
+        used.add(name)
+        if written.name != name:
+            written.name = name
+        if written.input[:] != node.inputs:
+            written.input[:] = node.inputs
+        if written.output[:] != node.outputs:
+            written.output[:] = node.outputs
+
+
 def _copy_annotation(
     original: ValueInfoProto, copy: ValueInfoProto, name: str, value: Value
 ) -> None:
@@ -251,6 +255,6 @@ def _inheriting(served: NodeProto) -> NodeProto:
     for entry in served.metadata_props[:]:
         if len(entry.value) <= _LONGEST_INHERITED_TEXT:
             proto.metadata_props.append(entry)
-    if 0 < len(served.doc_string) <= _LONGEST_INHERITED_TEXT:
+    if isinstance(served.doc_string, str) and 0 < len(served.doc_string) <= _LONGEST_INHERITED_TEXT:
         proto.doc_string = served.doc_string
     return proto

@@ -1,5 +1,6 @@
 """Gives values the shapes that the file lacks, and takes away those that cannot be trusted."""
 
+import logging
 import re
 from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
@@ -17,6 +18,9 @@ from egraph.ir import Dim, DType, Graph, Node, Value, walk
 _TOLERATED_GAPS, _TOLERATED_SHARE = 4, 0.05
 # What the two kinds of inference call a size that they do not know.
 _MADE_UP_NAME = re.compile(r"(unk__|_d)\d+")
+
+# Where it gives up is of no concern to the user.
+logging.getLogger("onnx_shape_inference").addHandler(logging.NullHandler())
 
 
 def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
@@ -60,10 +64,15 @@ def _part_with_gaps(graph: Graph) -> Graph:
 def _infer_symbolically(model: ModelProto) -> ModelProto:
     """Follows sizes through Shape, Gather and Concat into Reshape, and through contrib ops."""
     import onnx_ir
-    from onnx_shape_inference import infer_symbolic_shapes
+    from onnx_shape_inference import infer_symbolic_shapes  # type: ignore[import-untyped]
 
     inferred = infer_symbolic_shapes(onnx_ir.from_proto(model), warn_on_missing=False)
-    return onnx_ir.to_proto(inferred)
+    for node in onnx_ir.traversal.RecursiveGraphIterator(inferred.graph):
+        for value in node.outputs:
+            # onnx_ir would print a warning for each shape that has no type.
+            value.shape = value.shape if value.type else None
+    proto: ModelProto = onnx_ir.to_proto(inferred)
+    return proto
 
 
 def _computed_values(graph: Graph) -> Iterator[Value]:

@@ -1,6 +1,6 @@
 """To and from `onnx_ir.Model`, sharing its weights instead of copying them."""
 
-from collections.abc import Iterator
+from copy import copy
 from pathlib import Path
 
 import onnx_ir
@@ -11,30 +11,47 @@ from egraph.formats.onnx.weights import HELD, LARGE_BYTES, Weights, is_held
 
 
 def from_ir(model: onnx_ir.Model) -> tuple[ModelProto, Weights]:
-    copy = model.clone()
-    external = (t for _, t in _initializers(copy) if isinstance(t, onnx_ir.ExternalTensor))
-    base = next((tensor.base_dir for tensor in external), "")
+    graph = model.graph
+    constants = (
+        value.const_value for each in model.graphs() for value in each.initializers.values()
+    )
+    base = next((t.base_dir for t in constants if isinstance(t, onnx_ir.ExternalTensor)), "")
     weights = Weights("the onnx_ir.Model", Path(base))
-    for value, tensor in _initializers(copy):
-        if isinstance(tensor, onnx_ir.ExternalTensor) and tensor.base_dir == base:
-            # Serializing renames a tensor after its value, and this one is the caller's.
-            place = (tensor.location, tensor.offset, tensor.length)
-        elif tensor.dtype.is_string():
-            continue
-        elif tensor.nbytes >= LARGE_BYTES or isinstance(tensor, onnx_ir.ExternalTensor):
-            place = (HELD, len(weights.held), tensor.nbytes)
-            weights.held.append(tensor)
-        else:
-            continue
-        value.const_value = onnx_ir.ExternalTensor(
-            *place,
-            tensor.dtype,
-            shape=tensor.shape,
-            name=value.name or "",
-            doc_string=tensor.doc_string,
-            metadata_props=tensor.metadata_props,
-        )
-    return onnx_ir.to_proto(copy), weights
+    light = copy(model)
+    light.graph = onnx_ir.GraphView(  # type: ignore[assignment]
+        graph.inputs,
+        graph.outputs,
+        nodes=graph,
+        initializers=[_lightened(value, weights) for value in graph.initializers.values()],
+        doc_string=graph.doc_string,
+        opset_imports=graph.opset_imports,
+        name=graph.name,
+        metadata_props=graph.metadata_props,
+    )
+    return onnx_ir.to_proto(light), weights
+
+
+def _lightened(value: onnx_ir.Value, weights: Weights) -> onnx_ir.Value:
+    """`value`, or a twin whose tensor `weights` holds."""
+    tensor = value.const_value
+    if isinstance(tensor, onnx_ir.ExternalTensor):
+        if Path(tensor.base_dir).resolve() == weights.folder:
+            return value
+    elif tensor is None or tensor.dtype.is_string() or tensor.nbytes < LARGE_BYTES:
+        return value
+    twin = copy(value)
+    twin.const_value = onnx_ir.ExternalTensor(
+        HELD,
+        len(weights.held),
+        tensor.nbytes,
+        tensor.dtype,
+        shape=onnx_ir.Shape(tensor.shape.numpy()),
+        name=value.name or "",
+        doc_string=tensor.doc_string,
+        metadata_props=dict(tensor.metadata_props),
+    )
+    weights.held.append(tensor)
+    return twin
 
 
 def to_ir(proto: ModelProto, weights: Weights) -> onnx_ir.Model:
@@ -44,16 +61,10 @@ def to_ir(proto: ModelProto, weights: Weights) -> onnx_ir.Model:
     model = onnx_ir.from_proto(proto)
     for graph in (model.graph, *(function.graph for function in model.functions.values())):
         onnx_ir.external_data.set_base_dir(graph, weights.folder)
-    for value, tensor in _initializers(model):
+    for value in model.graph.initializers.values():
+        tensor = value.const_value
         if isinstance(tensor, onnx_ir.ExternalTensor) and tensor.location == HELD:
             shared = weights.held[tensor.offset or 0]
             assert isinstance(shared, onnx_ir.TensorProtocol)
             value.const_value = shared
     return model
-
-
-def _initializers(model: onnx_ir.Model) -> Iterator[tuple[onnx_ir.Value, onnx_ir.TensorProtocol]]:
-    for graph in model.graphs():
-        for value in graph.initializers.values():
-            if value.const_value is not None:
-                yield value, value.const_value

@@ -1,5 +1,6 @@
 """ONNX's schemas as `Op`s."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -28,6 +29,7 @@ class Definition:
     has_schema: bool = True
     #: The positions of the operands that cannot be left out.
     required: Sequence[int] = ()
+    most_operands: int = sys.maxsize
     #: The dtype of each result that the schema fixes without a variable.
     fixed_results: Sequence[DType | None] = ()
     #: The default of each integer attribute, or 0.
@@ -63,15 +65,16 @@ def _define_standard(op: Op, row: Row, schema: defs.OpSchema) -> Definition:
         tuple(p.type_str if p.type_str in allowed and p.is_homogeneous else "" for p in side)
         for side in (schema.inputs, schema.outputs)
     )
-    single = defs.OpSchema.FormalParameterOption.Single
+    optional = defs.OpSchema.FormalParameterOption.Optional
     return Definition(
         replace(op, operand_variables=operands or ("",), result_variables=results, allowed=allowed),
         row,
         required=[
             position
             for position, operand in enumerate(schema.inputs)
-            if operand.option == single or position < schema.min_input == len(schema.inputs) == 1
+            if operand.option != optional and position < schema.min_input
         ],
+        most_operands=schema.max_input,
         fixed_results=[
             None if result.type_str in allowed else dtype_of_schema_name(result.type_str)
             for result in schema.outputs

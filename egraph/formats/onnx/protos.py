@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from onnx import (
     AttributeProto,
@@ -16,6 +16,7 @@ from onnx import (
     helper,
 )
 
+from egraph.formats.onnx import wire
 from egraph.ir import Dim, DType, Shape, Value
 
 Message = TypeVar("Message")
@@ -80,8 +81,16 @@ def annotation(name: str, value: Value) -> ValueInfoProto:
 
 def without(message: Message, *fields: str) -> Message:
     """A copy of `message` that lacks these fields, made without touching them."""
-    present = message.ListFields()  # type: ignore[attr-defined]
-    return type(message)(**{key.name: value for key, value in present if key.name not in fields})
+    copy: Any = type(message)()
+    for key, value in message.ListFields():  # type: ignore[attr-defined]
+        if key.name in fields:
+            continue
+        if isinstance(value, bytes):
+            # Text that is not UTF-8 comes as bytes, and protobuf will parse it but not set it.
+            copy.MergeFromString(wire.field(key.number, value))
+        else:
+            copy.MergeFrom(type(message)(**{key.name: value}))
+    return cast(Message, copy)
 
 
 def domain_of(name: str) -> str:
@@ -116,7 +125,11 @@ def tensors(model: ModelProto) -> Iterator[TensorProto]:
     """Every tensor of a model, starting with the main graph's initializers."""
     yield from _graph_tensors(model.graph)
     for function in model.functions:
+        yield from _attribute_tensors(function.attribute_proto)
         yield from _node_tensors(function.node)
+    for training in model.training_info:
+        yield from _graph_tensors(training.initialization)
+        yield from _graph_tensors(training.algorithm)
 
 
 def _graph_tensors(graph: GraphProto) -> Iterator[TensorProto]:
@@ -127,13 +140,16 @@ def _graph_tensors(graph: GraphProto) -> Iterator[TensorProto]:
 
 
 def _node_tensors(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
-    for node in nodes:
-        for entry in node.attribute[:]:
-            if entry.HasField("t"):
-                yield entry.t
-            elif entry.HasField("g"):
-                yield from _graph_tensors(entry.g)
-            elif entry.type == AttributeProto.TENSORS:
-                yield from entry.tensors
-            elif entry.type == AttributeProto.SPARSE_TENSOR:
-                yield from (entry.sparse_tensor.values, entry.sparse_tensor.indices)
+    return _attribute_tensors([entry for node in nodes for entry in node.attribute[:]])
+
+
+def _attribute_tensors(entries: Iterable[AttributeProto]) -> Iterator[TensorProto]:
+    for entry in entries:
+        if entry.HasField("t"):
+            yield entry.t
+        elif entry.HasField("g"):
+            yield from _graph_tensors(entry.g)
+        elif entry.type == AttributeProto.TENSORS:
+            yield from entry.tensors
+        elif entry.type == AttributeProto.SPARSE_TENSOR:
+            yield from (entry.sparse_tensor.values, entry.sparse_tensor.indices)

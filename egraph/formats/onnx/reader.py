@@ -23,7 +23,7 @@ from egraph.ir import DType, Graph, Node, Role
 
 MAX_CALL_DEPTH = 64
 #: Counted as if every call were inlined, which is what runtimes and shape inference do.
-MAX_INLINED_NODES = 5_000_000
+MAX_INLINED_NODES = 2_000_000
 
 
 # The first that lets an initializer go without being an input.
@@ -78,6 +78,7 @@ class _Reader:
     def complete(self, graph: Graph, opsets: Mapping[str, int]) -> None:
         header = ModelProto(ir_version=max(self.model.ir_version, _OUTLINE_IR_VERSION))
         for domain, version in opsets.items():
+            self.context.require_text(domain)
             header.opset_import.add(domain=domain, version=version)
         header.functions.extend(self.called_functions(graph.source.proto.node).values())
         infer_shapes(graph, header, self.context.weights)
@@ -105,6 +106,8 @@ class _Reader:
             for position in definition.required:
                 if position >= len(node.operands) or not node.operands[position]:
                     raise self.context.refuse(f"{describe(node)} lacks operand {position}")
+            if len(node.operands) > definition.most_operands:
+                raise self.context.refuse(f"{describe(node)} has too many operands")
             if node.bodies:
                 self.interpret_bodies(node, opsets)
             elif definition.has_schema:
@@ -158,7 +161,7 @@ class _Reader:
         node.op = call_op(function.domain, function.name)
         node.fingerprint = (
             function.overload,
-            *(arguments[name].SerializeToString() for name in sorted(arguments)),
+            *(arguments[name].SerializeToString() for name in sorted(arguments, key=str)),
         )
         types = tuple([value and (value.dtype, value.shape) for value in node.operands])
         key = (node.op, node.fingerprint, types)

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from onnx import ModelProto, TensorProto, numpy_helper
 
 from egraph.errors import InputError
 from egraph.files import PathLike, replacing
@@ -89,10 +89,12 @@ def save(model: ModelProto, weights: Weights, path: PathLike) -> None:
     The weights file is named after its content. So it is complete before the model that names it
     appears, and never takes the place of one that an older model, or another model, still needs.
     """
+    if weights.is_kept_in(Path(path)):
+        raise InputError(f"{path}: this file holds the model's weights. Choose another name.")
     everything = list(tensors(model))
     moved = [tensor for tensor in everything if is_external(tensor)]
     if sum(map(byte_count, everything)) > MAX_EMBEDDED_BYTES:
-        moved = [t for t in everything if is_external(t) or _is_large_and_raw(t)]
+        moved = [t for t in everything if is_external(t) or _is_large(t)]
     elif not weights.has_files and all(map(is_held, moved)):
         moved = []
         for tensor in filter(is_held, everything[len(model.graph.initializer) :]):
@@ -109,8 +111,14 @@ def save(model: ModelProto, weights: Weights, path: PathLike) -> None:
         raise
 
 
-def _is_large_and_raw(tensor: TensorProto) -> bool:
-    return byte_count(tensor) >= LARGE_BYTES and tensor.HasField("raw_data")
+def _is_large(tensor: TensorProto) -> bool:
+    return byte_count(tensor) >= LARGE_BYTES and tensor.data_type != TensorProto.STRING
+
+
+def _raw_data(tensor: TensorProto, weights: Weights) -> bytes:
+    if not tensor.HasField("raw_data"):
+        tensor.CopyFrom(numpy_helper.from_array(weights.load(tensor), tensor.name))
+    return tensor.raw_data
 
 
 def _save_weights(moved: Sequence[TensorProto], weights: Weights, folder: Path) -> Path | None:
@@ -149,7 +157,7 @@ def _stream(
             digest.update(padding)
             file.write(padding)
             start = file.tell()
-            for chunk in [tensor.raw_data] if place is None else weights.chunks(place):
+            for chunk in [_raw_data(tensor, weights)] if place is None else weights.chunks(place):
                 digest.update(chunk)
                 file.write(chunk)
             copied[key] = (start, file.tell() - start)

@@ -18,10 +18,14 @@ from egraph.ir import KINDS, DType, Graph, Node, Op, Value
 MAX_NESTING = 32
 
 _UNREAD = Op("onnx", "", KINDS["opaque"])
-_CONSTANT_CODES = {
-    "value_float": TensorProto.FLOAT,
-    "value_int": TensorProto.INT64,
-    "value_string": TensorProto.STRING,
+# Each attribute of Constant, other than a tensor, with its field and its dtype.
+_LITERALS = {
+    "value_float": ("f", TensorProto.FLOAT),
+    "value_floats": ("floats", TensorProto.FLOAT),
+    "value_int": ("i", TensorProto.INT64),
+    "value_ints": ("ints", TensorProto.INT64),
+    "value_string": ("s", TensorProto.STRING),
+    "value_strings": ("strings", TensorProto.STRING),
 }
 
 
@@ -35,6 +39,12 @@ class Context:
     def refuse(self, fault: str) -> InputError:
         return InputError(f"{self.weights.label}: {fault}. Export the model again.")
 
+    def require_text(self, *names: str | bytes) -> None:
+        """Protobuf gives bytes for a string that is not UTF-8."""
+        for name in names:
+            if isinstance(name, bytes):
+                raise self.refuse(f"the name {name!r} is not UTF-8")
+
 
 def read_graph(proto: GraphProto, context: Context) -> Graph:
     return _Scope(proto, context, None).graph(proto)
@@ -44,6 +54,7 @@ def read_function(
     proto: FunctionProto, operands: Sequence[Value | None], context: Context
 ) -> Graph:
     """The function's body, with inputs that are typed like the operands of one call."""
+    context.require_text(*proto.attribute)
     scope = _Scope(proto, context, None)
     inputs = [scope.define(name) for name in proto.input]
     for position, value in enumerate(inputs):
@@ -104,6 +115,7 @@ class _Scope:
         return Graph(inputs, nodes, outputs, [*self.captured], name=proto.name, source=self.source)
 
     def define(self, name: str, index: int = -1) -> Value:
+        self.context.require_text(name)
         if name in self.visible:
             raise self.context.refuse(f"the value {name!r} is defined twice")
         value = self.visible[name] = self.source.values[name] = Value(name, DType.OPAQUE, None)
@@ -113,8 +125,10 @@ class _Scope:
     def define_constant(self, name: str, tensor: TensorProto, index: int = -1) -> Value:
         value = self.define(name, index)
         value.dtype, value.shape = dtype_of_code(tensor.data_type), tuple(tensor.dims[:])
-        if min(tensor.dims, default=0) < 0:
-            raise self.context.refuse(f"the tensor {name!r} has a negative size")
+        if value.dtype is DType.OPAQUE or min(tensor.dims, default=0) < 0:
+            raise self.context.refuse(
+                f"the tensor {name!r} has an unknown dtype or a negative size"
+            )
         value.load = partial(self.context.weights.load, tensor)
         value.source.tensor = tensor
         self.source.constants.append(value)
@@ -122,6 +136,9 @@ class _Scope:
 
     def define_results(self, proto: NodeProto, index: int) -> Node | None:
         arguments, names = self.context.arguments, proto.output[:]
+        self.context.require_text(proto.name, proto.op_type, proto.domain)
+        if arguments is not None:
+            self.context.require_text(*(entry.name for entry in proto.attribute))
         resolved = proto if arguments is None else _resolve(proto, arguments)
         if proto.op_type == "Constant" and len(names) == 1 and not domain_of(proto.domain):
             tensor = _constant_tensor(resolved)
@@ -221,10 +238,12 @@ def _constant_tensor(proto: NodeProto) -> TensorProto | None:
     """The elements of a Constant node, unless they are sparse."""
     for entry in proto.attribute:
         if entry.name == "value":
-            return entry.t
-        if code := _CONSTANT_CODES.get(entry.name.removesuffix("s")):
-            given = helper.get_attribute_value(entry)
-            if isinstance(given, list):
-                return helper.make_tensor("", code, [len(given)], given)
-            return helper.make_tensor("", code, [], [given])
+            tensor: TensorProto = entry.t
+            return tensor
+        if entry.name in _LITERALS:
+            field, code = _LITERALS[entry.name]
+            given = getattr(entry, field)
+            if len(field) == 1:
+                return helper.make_tensor("", code, [], [given])
+            return helper.make_tensor("", code, [len(given)], given[:])
     return None

@@ -104,6 +104,9 @@ class Weights:
     def has_files(self) -> bool:
         return bool(self._files)
 
+    def is_kept_in(self, path: Path) -> bool:
+        return path.resolve() in (file for file, _ in self._files.values())
+
     def fork(self) -> Weights:
         """The same weights, to which one writer can add its own."""
         fork = copy(self)
@@ -125,7 +128,7 @@ class Weights:
 
     def find(self, tensor: TensorProto) -> Span | Held:
         """Where an external tensor's bytes are. Refuses those that are not all there."""
-        entries = {entry.key: entry.value for entry in tensor.external_data}
+        entries = {entry.key: str(entry.value) for entry in tensor.external_data}
         location, needed = entries.get("location", ""), byte_count(tensor)
         numbers: Sequence[str] = (entries.get("offset") or "0", entries.get("length") or "0")
         if not all(number.isdecimal() for number in numbers):

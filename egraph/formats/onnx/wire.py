@@ -43,6 +43,10 @@ def edit_raw_data(tensor: Buffer, edit: Edit) -> Stream:
     return _edit_fields(memoryview(tensor), _RAW_DATA, edit)
 
 
+def field(number: int, content: bytes) -> bytes:
+    return _varint(number << 3 | _DELIMITED) + _varint(len(content)) + content
+
+
 def _edit_fields(message: memoryview, number: int, edit: Edit) -> Stream:
     pieces: list[Stream] = []
     copied = position = 0

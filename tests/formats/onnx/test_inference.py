@@ -1,0 +1,73 @@
+import pytest
+
+from egraph.formats import read
+from egraph.ir import DType, walk
+from tests.formats.onnx.graphs import model_of, rebuilt
+
+
+def values_of(text):
+    graphs = walk(read(model_of(text)).graphs)
+    return {v.name: v for graph in graphs for node in graph.nodes for v in node.results if v}
+
+
+def test_sizes_are_followed_through_shape_arithmetic_and_not_written():
+    text = """(float[batch,seq,8] x) => (y) <int64[2] heads = {2, 4}> {
+        s = Shape<end=2>(x) t = Concat<axis=0>(s, heads) u = Reshape(x, t) y = Transpose(u) }"""
+    assert values_of(text)["y"].shape == (4, 2, "seq", "batch")
+    assert rebuilt(model_of(text)) == model_of(text)
+
+
+def test_dtypes_are_found_behind_contrib_ops():
+    values = values_of("""(bfloat16[1,2,4] x, bfloat16[4] g) => (y) {
+        n, , , sum = com.microsoft.SkipSimplifiedLayerNormalization(x, x, g)
+        c = Cast<to=10>(sum) e = Equal(c, c) y = Shape(e) }""")
+    dtypes = [values[name].dtype for name in ("n", "sum", "c", "e", "y")]
+    assert dtypes == [DType.BF16, DType.BF16, DType.F16, DType.BOOL, DType.I64]
+
+
+def test_an_unknown_ops_result_takes_the_dtype_that_its_reader_needs():
+    values = values_of("(float16[2] x) => (y) { t = local.Unknown(x) y = Add(t, x) }")
+    assert values["t"].dtype is values["y"].dtype is DType.F16
+
+
+def test_a_model_on_which_inference_fails_is_read():
+    values = values_of("(float[2,3] x) => (y) { t = MatMul(x, x) y = Neg(t) }")
+    assert (values["y"].dtype, values["y"].shape) == (DType.F32, None)
+
+
+def test_a_default_that_callers_can_override_gives_no_size():
+    values = values_of(
+        "(float[6] x, int64[2] s) => (y) <int64[2] s = {1, 6}> { y = Reshape(x, s) }"
+    )
+    assert values["y"].static_shape is None
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [("batch,4", ("batch", 4)), ("?,4", (None, 4)), ("-1,4", (None, 4)), ("8,4", (8, 4))],
+)
+@pytest.mark.parametrize("inner", ["<float[1,4] t, float[1,4] u>", "<float[1,4] u>", ""])
+def test_annotations_from_before_the_inputs_were_edited_are_ignored(shape, expected, inner):
+    body = "{ t = Relu(x) u = Neg(t) y = Abs(u) }"
+    values = values_of(f"(float[{shape}] x) => (float[1,4] y) {inner} {body}")
+    assert values["u"].shape == values["y"].shape == expected
+
+
+def test_a_size_made_dynamic_is_noticed_where_inference_cannot_name_it():
+    values = values_of("""(float[n,1,h] x) => (float[n,1,?] y) <float[n,1,1] t>
+        { t = MaxPool<kernel_shape=[2]>(x) y = Neg(t) }""")
+    assert not isinstance(values["t"].shape[2], int)
+
+
+def test_annotations_that_agree_with_the_inputs_are_believed():
+    values = values_of("""(float[n,m] x) => (float[n,7] y) <float[n,1] t, int64[1] a = {1}>
+        { t = ReduceSum(x, a) y = local.Unknown(t) }""")
+    assert values["y"].shape == ("n", 7)
+
+
+def test_the_first_turns_shapes_are_not_believed_of_a_value_that_grows():
+    values = values_of("""(float[1] x, int64 n) => (float[?] y) {
+        y = Loop(n, , x) <body = turn (int64 i, bool go, float[1] v) => (bool on, float[2] next) {
+            on = Identity(go) next = Concat<axis=0>(v, x) }> }""")
+    assert values["next"].static_shape is None
+    assert values["next"].dtype is DType.F32
