@@ -93,7 +93,8 @@ _RING = Trait.MODULAR | Trait.INTEGRAL
 _ROWS: list[tuple[Role, Trait, str]] = [
     (Role.CAST, _EACH, "cast"),
     (Role.LAYOUT, Trait.VIEW, "reshape"),
-    (Role.LAYOUT, _EACH, "identity select"),
+    (Role.LAYOUT, _EACH | Trait.VIEW, "identity"),
+    (Role.LAYOUT, _EACH, "select"),
     (Role.LAYOUT, Trait.SPARSE_READ, "slice gather gather_elements gather_nd"),
     # `rearrange` is any other op whose results are all elements of its data operands.
     (Role.LAYOUT, Trait.NONE, "transpose concat split pad reverse tile expand scatter rearrange"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from egraph.ir.catalogue import Kind, Role
 from egraph.ir.dtypes import DType
@@ -12,7 +12,8 @@ from egraph.ir.dtypes import DType
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    Array = NDArray[Any]
+# A string, so that importing the IR does not import NumPy.
+Array: TypeAlias = "NDArray[Any]"
 
 #: A size, the name of one (or an expression in names, such as `past + new`), or unknown.
 Dim = int | str | None

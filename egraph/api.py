@@ -1,0 +1,117 @@
+"""The functions that `import egraph` offers for optimizing."""
+
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypedDict, Unpack
+
+from egraph import formats, targets
+from egraph.cost_models import CostSpec, cost_model
+from egraph.errors import InputError
+from egraph.files import PathLike
+from egraph.ir import DType
+from egraph.ir.sizes import Sizes
+from egraph.numerics.levels import Numerics
+from egraph.options import DEFAULT_TIME_LIMIT, Options, checked_time_limit, chosen_families
+from egraph.result import Result
+from egraph.saturation.pricing import Pricer, Viewer
+from egraph.space import Extractor, Space
+from egraph.stages import Stages
+from egraph.targets import Target
+from rules import Family
+
+TargetSpec = PathLike | Target
+
+#: Extraction gets at least this share of the time limit, however long saturation took.
+_EXTRACTION_SHARE = 0.5
+
+
+class SaturateOptions(TypedDict, total=False):
+    allow_lossy: bool
+    dims: Mapping[str, int] | None
+    ranges: Mapping[str, tuple[float, float]] | None
+    keep: Collection[str]
+    io_dtypes: Mapping[str, str | DType] | None
+    rules: Sequence[str | Family]
+    progress: Callable[[str], None] | None
+
+
+def saturate(
+    model: object,
+    target: TargetSpec | Sequence[TargetSpec] = "any",
+    numerics: str = "exact",
+    *,
+    allow_lossy: bool = False,
+    dims: Mapping[str, int] | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    keep: Collection[str] = (),
+    io_dtypes: Mapping[str, str | DType] | None = None,
+    rules: Sequence[str | Family] = (),
+    time_limit: float = DEFAULT_TIME_LIMIT,
+    progress: Callable[[str], None] | None = None,
+) -> Space:
+    """Find every program that the rules reach from `model`, for one target or several.
+
+    Args:
+        model: A path, an `onnx.ModelProto`, an `onnx_ir.Model` or an `ExportedProgram`.
+        target: A name from `castopt targets`, a TOML file or a `Target`; or a list of these.
+        numerics: `exact`, `excess-precision` or `relaxed`.
+        allow_lossy: Where nothing else is legal, take the least harmful value-changing step.
+        dims: Sizes of symbolic dimensions. They feed costs, never proofs.
+        ranges: The bounds of inputs, by name or pattern. Proofs rely on them.
+        keep: Values that keep their name, dtype and rounding.
+        io_dtypes: New dtypes for inputs and outputs, by name or pattern.
+        rules: Functions that yield rules to add, and families to leave out, as in `"-layout"`.
+        time_limit: Seconds after which the rules that only lower the cost stop.
+        progress: Called with the name of each stage as it starts.
+    """
+    options = Options(
+        Numerics.parse(numerics),
+        allow_lossy,
+        dict(dims or {}),
+        dict(ranges or {}),
+        (keep,) if isinstance(keep, str) else tuple(keep),
+        {pattern: DType.parse(str(dtype)) for pattern, dtype in (io_dtypes or {}).items()},
+        chosen_families([rules] if isinstance(rules, str) or callable(rules) else rules),
+    )
+    time_limit, stages = checked_time_limit(time_limit), Stages(progress)
+    specs = target if isinstance(target, Sequence) and not isinstance(target, str) else [target]
+    if not specs:
+        raise InputError("the list of targets is empty. Give at least one.")
+    with stages.timed("read"):
+        loaded = list(dict.fromkeys(map(targets.load, specs)))
+        program = formats.read(model)
+    return Space(program, loaded, options, stages, time_limit)
+
+
+def optimize(
+    model: object,
+    target: TargetSpec = "any",
+    numerics: str = "exact",
+    *,
+    cost: CostSpec = "traffic",
+    time_limit: float = DEFAULT_TIME_LIMIT,
+    extractor: Extractor | None = None,
+    **options: Unpack[SaturateOptions],
+) -> Result:
+    """The cheapest program that `target` can run and that computes what `model` does.
+
+    `cost` is `traffic`, `casts` or a function of an `ENode`. The other options are those of
+    `saturate`. Raises `NoLegalProgramError` if there is no such program.
+    """
+    model_of_cost, start = cost_model(cost), time.monotonic()
+    reserved = checked_time_limit(time_limit) * _EXTRACTION_SHARE
+    space = saturate(model, [target], numerics, time_limit=time_limit - reserved, **options)
+    left = max(start + time_limit - time.monotonic(), reserved)
+    return space.extract(model_of_cost, time_limit=left, extractor=extractor)
+
+
+def score(
+    model: object,
+    target: TargetSpec = "any",
+    cost: CostSpec = "traffic",
+    dims: Mapping[str, int] | None = None,
+) -> float:
+    """The cost of a model as it stands, whether or not the target can run it."""
+    graphs = formats.read(model).graphs
+    viewer = Viewer(targets.load(target), Sizes(graphs, dims))
+    return Pricer(cost_model(cost)).total(viewer.nodes(graphs))

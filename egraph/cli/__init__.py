@@ -1,0 +1,31 @@
+"""The `castopt` command. Each subcommand only parses and prints, and imports what it runs late."""
+
+import sys
+
+import typer
+
+from egraph.cli import check, extract, lower_casts, optimize, targets, verify
+from egraph.cli.output import tell
+from egraph.errors import CastoptError
+
+app = typer.Typer(
+    help="Find the cheapest legal dtypes, casts and layouts for a model on a target.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("optimize")(optimize.command)
+app.command("check")(check.command)
+app.command("verify")(verify.command)
+app.command("targets")(targets.command)
+app.command("lower-casts")(lower_casts.command)
+app.command("extract")(extract.command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="castopt")
+    except CastoptError as error:
+        tell(f"castopt: {error}")
+        sys.exit(error.exit_code)

@@ -1,0 +1,133 @@
+"""The few ways in which a stage makes a new graph from an old one."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from egraph.ir.catalogue import Role
+from egraph.ir.dtypes import DType
+from egraph.ir.graph import Graph, Node, Signature, Value
+from egraph.ir.program import Program
+
+
+def rewrite_graphs(graphs: Iterable[Graph], rewrite: Callable[[Graph], Graph]) -> list[Graph]:
+    """Rewrite each graph, after the bodies inside it."""
+
+    def with_new_bodies(graph: Graph) -> Graph:
+        if not any(node.bodies for node in graph.nodes):
+            return graph
+        nodes = [
+            replace(node, bodies=rewrite_graphs(node.bodies, rewrite)) if node.bodies else node
+            for node in graph.nodes
+        ]
+        return replace(graph, nodes=nodes)
+
+    return [rewrite(with_new_bodies(graph)) for graph in graphs]
+
+
+def with_live_nodes(graph: Graph, nodes: Sequence[Node]) -> Graph:
+    """The graph with these nodes, less those that have no effect and no reader."""
+    needed = {*graph.outputs, *graph.kept}
+    live = []
+    for node in reversed(nodes):
+        if has_effects(node) or not needed.isdisjoint(node.results):
+            needed.update(node.reads())
+            live.append(node)
+    return replace(graph, nodes=live[::-1])
+
+
+def has_effects(node: Node) -> bool:
+    return node.op.kind.role in (Role.OPAQUE, Role.RANDOM)
+
+
+def readers_of(graph: Graph) -> dict[Value, list[Node]]:
+    readers: dict[Value, list[Node]] = {}
+    for node in graph.nodes:
+        for value in node.reads():
+            readers.setdefault(value, []).append(node)
+    return readers
+
+
+def in_dtype(value: Value, dtype: DType) -> Value:
+    """A new value of the same shape."""
+    return Value(f"{value.name}_{dtype}", dtype, value.shape)
+
+
+def origin_of(node: Node) -> Any:
+    """The format's node that holds this one's location and metadata."""
+    return node.serves if node.source is None else node.source
+
+
+def new_node(
+    program: Program,
+    kind: str,
+    operands: Sequence[Value],
+    result: Value,
+    serving: Node | None,
+    attributes: Mapping[str, Any] | None = None,
+) -> Node:
+    op = program.op(kind)
+    assert op, f"this format cannot spell a new {kind}"
+    return Node(op, operands, [result], attributes or {}, serves=serving and origin_of(serving))
+
+
+def new_cast(program: Program, operand: Value, result: Value, serving: Node | None) -> Node:
+    return new_node(program, "cast", [operand], result, serving, {"mode": program.cast_mode})
+
+
+def accumulator_for(node: Node, operands: Sequence[DType | None]) -> DType | None:
+    """An op that runs in f32 accumulates in f32. Any other keeps the accumulator that it has."""
+    accumulator: DType | None = node.attributes.get("accumulator")
+    return DType.F32 if accumulator and operands[0] is DType.F32 else accumulator
+
+
+def version_of(
+    node: Node, operands: Sequence[Value | None], results: Sequence[Value | None]
+) -> Node:
+    """The same op on other values."""
+    attributes = node.attributes
+    if "accumulator" in attributes:
+        dtypes = [value.dtype if value else None for value in operands]
+        attributes = {**attributes, "accumulator": accumulator_for(node, dtypes)}
+    return Node(
+        node.op,
+        operands,
+        results,
+        attributes,
+        node.fingerprint,
+        node.name,
+        node.source,
+        node.serves,
+    )
+
+
+def between_casts(
+    program: Program,
+    node: Node,
+    signature: Signature,
+    stand_ins: Mapping[Value, Value] | None = None,
+) -> tuple[list[Node], Node]:
+    """Nodes that give the node's results by running it in other dtypes, and that version of it.
+
+    An operand with a stand-in needs no cast.
+    """
+
+    def retyped(value: Value | None, dtype: DType | None) -> Value | None:
+        return in_dtype(value, dtype) if value and dtype and dtype is not value.dtype else value
+
+    before, operands = [], []
+    for operand, dtype in zip(node.operands, signature.operands, strict=True):
+        converted = retyped(operand, dtype)
+        if stand_ins and operand in stand_ins:
+            converted = stand_ins[operand]
+        elif operand and converted and converted is not operand:
+            before.append(new_cast(program, operand, converted, node))
+        operands.append(converted)
+    results = list(map(retyped, node.results, signature.results))
+    after = [
+        new_cast(program, computed, result, node)
+        for computed, result in zip(results, node.results, strict=True)
+        if computed and result and computed is not result
+    ]
+    version = version_of(node, operands, results)
+    return [*before, version, *after], version

@@ -1,0 +1,153 @@
+"""Constant folding, before lifting. A large constant is computed only when it is written."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from math import prod
+
+from egraph.ir import Graph, Node, NotEvaluableError, Program, Role, Trait, Value
+from egraph.ir.edit import has_effects, new_node, readers_of, with_live_nodes
+from egraph.ir.graph import Array
+from egraph.numerics.evaluator import evaluate_node
+from egraph.targets.menu import Menu
+
+#: A constant with no more elements than this is read and computed freely.
+SMALL = 1024
+#: A stored constant may add this many bytes to the file, about as many as the op that it replaces.
+FREE_GROWTH = 128
+#: Where constants are otherwise computed on every run, a stored one may reach this many bytes.
+_LARGEST_EXPANSION = 1 << 20
+
+#: The e-graph chooses which form of a large constant to store.
+_LEFT_TO_EXTRACTION = {"cast", "reshape", "transpose", "identity"}
+#: Layout ops whose static attributes leave nothing that could fail when the file is written.
+_DEFERRABLE = {"concat", "pad", "reverse", "slice", "split", "tile"}
+
+
+def is_small(value: Value) -> bool:
+    shape = value.static_shape
+    return shape is not None and prod(shape) <= SMALL
+
+
+def may_fold(node: Node) -> bool:
+    # Dequantized weights would lose their compression, and their integer kernels.
+    return not has_effects(node) and node.op.kind.name != "dequantize"
+
+
+def stored_bytes(value: Value) -> int:
+    return prod(value.static_shape or ()) * value.dtype.bits // 8
+
+
+class ConstantFolder:
+    """Folds what is exact and cheap to store, and what a target could not compute."""
+
+    def __init__(self, program: Program, graph: Graph, menu: Menu) -> None:
+        self._program, self._graph, self._menu = program, graph, menu
+        self._runtime_folds = all(target.folds_constants for target in menu.targets)
+        #: The node behind each value that only constants feed.
+        self._producers: dict[Value, Node] = {}
+        self._arrays: dict[Value, Array] = {}
+        self._folded: dict[Value, Value] = {}
+
+    def rewrite(self) -> Graph:
+        fed = [node for node in self._graph.nodes if self._admit(node)]
+        if not fed:
+            return self._graph
+        readers = readers_of(self._graph)
+        for node in fed:
+            if node in self._menu.lacking and not self._runtime_folds:
+                if node.op.kind.name not in _LEFT_TO_EXTRACTION or is_small(node.result):
+                    self._fold_now(node, settled=node.op.kind.role is Role.CAST)
+            elif self._is_worth_storing(node, readers):
+                if all(map(is_small, _tensors(node))):
+                    self._fold_now(node, settled=True)
+                elif node.op.kind.name in _DEFERRABLE:
+                    self._fold(node)
+        return self._with_constants() if self._folded else self._graph
+
+    def _admit(self, node: Node) -> bool:
+        reads = node.reads()
+        if not all(value.load or value in self._producers for value in reads) or not may_fold(node):
+            return False
+        results = [value for value in node.results if value]
+        if not all(v.dtype.is_numeric and v.static_shape is not None for v in (*reads, *results)):
+            return False
+        self._producers.update(dict.fromkeys(results, node))
+        return True
+
+    def _is_worth_storing(self, node: Node, readers: dict[Value, list[Node]]) -> bool:
+        kind, reads = node.op.kind, node.reads()
+        is_inexact = kind.role is Role.ARITHMETIC and Trait.CORRECTLY_ROUNDED not in kind.traits
+        if is_inexact and any(value.dtype.is_float for value in _tensors(node)):
+            return False
+        if not all(value.load or value in self._folded for value in reads):
+            return False
+        size = sum(stored_bytes(value) for value in node.results if value)
+        if not self._runtime_folds:
+            return size <= max(_LARGEST_EXPANSION, sum(map(stored_bytes, reads)))
+        freed = [v for v in reads if len(readers[v]) == 1 and v not in self._graph.captures]
+        return size <= FREE_GROWTH + sum(map(stored_bytes, freed))
+
+    def _fold_now(self, node: Node, *, settled: bool) -> None:
+        try:
+            self._arrays |= self._evaluate(node, settled=settled)
+        except NotEvaluableError:
+            return
+        self._fold(node)
+
+    def _fold(self, node: Node) -> None:
+        for result in filter(None, node.results):
+            load = partial(self._load, result)
+            self._folded[result] = Value(result.name, result.dtype, result.shape, load)
+
+    def _load(self, value: Value) -> Array:
+        if value in self._arrays:
+            return self._arrays[value]
+        return self._evaluate(self._producers[value], settled=False)[value]
+
+    def _evaluate(self, last: Node, *, settled: bool) -> dict[Value, Array]:
+        """The node's results, by way of whichever of its ancestors are not computed yet."""
+        arrays: dict[Value, Array] = {}
+        stack = [last]
+        while stack:
+            node = stack[-1]
+            missing = [v for v in node.reads() if not (v.load or v in arrays or v in self._arrays)]
+            if missing:
+                stack.append(self._producers[missing[0]])
+                continue
+            operands = [
+                value
+                and (value.load() if value.load else arrays.get(value, self._arrays.get(value)))
+                for value in node.operands
+            ]
+            is_cast = node.op.kind.role is Role.CAST
+            results = evaluate_node(node, operands, self._program, settled=settled or is_cast)
+            for value, array in zip(stack.pop().results, results, strict=False):
+                if value and array is not None:
+                    if array.shape != value.shape:
+                        raise NotEvaluableError(f"{value.name} does not have its declared shape")
+                    arrays[value] = array
+        return {value: arrays[value] for value in last.results if value}
+
+    def _with_constants(self) -> Graph:
+        graph, folded = self._graph, self._folded
+        captured = [value for node in graph.nodes for value in node.captures]
+        named = {*graph.outputs, *graph.kept, *captured}
+        nodes = []
+        for node in graph.nodes:
+            if not folded.keys().isdisjoint(node.results):
+                nodes += [
+                    new_node(self._program, "identity", [folded[value]], value, node)
+                    for value in node.results
+                    if value in named
+                ]
+            elif folded.keys().isdisjoint(node.operands):
+                nodes.append(node)
+            else:
+                operands = [value and folded.get(value, value) for value in node.operands]
+                nodes.append(replace(node, operands=operands))
+        return with_live_nodes(graph, nodes)
+
+
+def _tensors(node: Node) -> Sequence[Value]:
+    return [value for value in (*node.operands, *node.results) if value]

@@ -1,0 +1,99 @@
+"""The options that name values of a model: `--keep`, `--io-dtype` and `--range`."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from egraph.errors import InputError, did_you_mean
+from egraph.ir import DType, Graph, Node, Program, Value, walk
+from egraph.ir.edit import new_cast, rewrite_graphs
+from egraph.numerics.values import ValueSet
+
+
+def keep_values(graphs: Sequence[Graph], names: Collection[str]) -> list[Graph]:
+    """Mark every value with one of these names as kept."""
+    known = {value.name for graph in walk(graphs) for value in _values(graph)}
+    for name in names:
+        if name not in known:
+            raise InputError(
+                f"--keep {name!r} names no value of the model.{did_you_mean(name, known)}"
+            )
+
+    def mark(graph: Graph) -> Graph:
+        kept = [value for value in _values(graph) if value.name in names]
+        return replace(graph, kept=[*graph.kept, *kept])
+
+    return rewrite_graphs(graphs, mark)
+
+
+def retype_interface(
+    program: Program, graph: Graph, patterns: Mapping[str, DType]
+) -> tuple[Graph, dict[Value, Value]]:
+    """Give the inputs and outputs that match a pattern its dtype. Also maps old values to new."""
+    ends = [*graph.inputs, *graph.outputs]
+    wanted: dict[Value, DType] = {}
+    for pattern, dtype in patterns.items():
+        wanted |= dict.fromkeys(_matching("--io-dtype", pattern, ends, "input or output"), dtype)
+    outer = {v: replace(v, dtype=d, load=None) for v, d in wanted.items() if d is not v.dtype}
+    for value, retyped in outer.items():
+        if not (value.dtype.is_numeric and retyped.dtype.is_numeric):
+            raise InputError(
+                f"--io-dtype cannot make {value.name!r} {retyped.dtype}: "
+                f"no cast leads there from {value.dtype}."
+            )
+    # The name goes to the retyped value, and the model computes on a nameless one.
+    inner = {v: Value(f"{v.name}_{v.dtype}", v.dtype, v.shape, v.load) for v in outer}
+
+    def rewired(node: Node) -> Node:
+        if inner.keys().isdisjoint([*node.reads(), *node.results]):
+            return node
+        return replace(
+            node,
+            operands=[value and inner.get(value, value) for value in node.operands],
+            results=[value and inner.get(value, value) for value in node.results],
+            captures=[inner.get(value, value) for value in node.captures],
+        )
+
+    inputs = set(graph.inputs)
+    nodes = [
+        *(new_cast(program, outer[v], inner[v], None) for v in outer if v in inputs),
+        *map(rewired, graph.nodes),
+        *(new_cast(program, inner[v], outer[v], None) for v in outer if v not in inputs),
+    ]
+    for value in graph.kept:
+        if value in outer:
+            raise InputError(f"--keep and --io-dtype disagree on the dtype of {value.name!r}.")
+    retyped_graph = replace(
+        graph,
+        inputs=[outer.get(value, value) for value in graph.inputs],
+        nodes=nodes,
+        outputs=[outer.get(value, value) for value in graph.outputs],
+    )
+    return retyped_graph, outer
+
+
+def input_ranges(graph: Graph, ranges: Mapping[str, tuple[float, float]]) -> dict[Value, ValueSet]:
+    """The set of each input that a name or pattern in `ranges` matches."""
+    sets = {}
+    for pattern, (low, high) in ranges.items():
+        for value in _matching("--range", pattern, graph.inputs, "input"):
+            try:
+                sets[value] = ValueSet.between(value.dtype, low, high)
+            except InputError as error:
+                raise InputError(f"--range {pattern!r}: {error}") from error
+    return sets
+
+
+def _matching(option: str, pattern: str, values: Sequence[Value], what: str) -> list[Value]:
+    # A name may hold brackets or stars, so an exact match comes first.
+    found = [value for value in values if value.name == pattern]
+    found = found or [value for value in values if fnmatchcase(value.name, pattern)]
+    if not found:
+        hint = did_you_mean(pattern, (value.name for value in values))
+        raise InputError(f"{option} {pattern!r} names no {what} of the model.{hint}")
+    return found
+
+
+def _values(graph: Graph) -> list[Value]:
+    used = (value for node in graph.nodes for value in (*node.operands, *node.results) if value)
+    return list(dict.fromkeys([*graph.inputs, *used]))

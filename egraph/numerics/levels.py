@@ -1,0 +1,189 @@
+"""The numerics levels. Which roundings go is settled here, so the e-graph holds only equalities.
+
+A rounding goes for every op that computes on the value, seen through layout ops, or for none.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import StrEnum
+from math import prod
+
+from egraph.errors import InputError, did_you_mean
+from egraph.ir import DType, Graph, Node, Program, Role, Signature, Trait, Value
+from egraph.ir.edit import between_casts, in_dtype, new_cast, readers_of, with_live_nodes
+from egraph.ir.partition import Partition
+from egraph.ir.sizes import Sizes
+from egraph.numerics.variants import HALF_FLOATS, widened
+from egraph.targets.menu import Menu
+
+_COMPUTING = (Role.ARITHMETIC, Role.SELECTION, Role.COMPARISON)
+#: Bytes an element, for a cast between f32 and a half float, and for reading or writing the wider.
+_CAST_BYTES, _EXTRA_BYTES = 6, 2
+
+
+class Numerics(StrEnum):
+    EXACT = "exact"
+    EXCESS_PRECISION = "excess-precision"
+    RELAXED = "relaxed"
+
+    @staticmethod
+    def parse(text: str) -> "Numerics":
+        try:
+            return Numerics(text.strip().lower().replace("_", "-"))
+        except ValueError:
+            raise InputError(
+                f"unknown numerics level {text!r}.{did_you_mean(text, Numerics)} "
+                f"The levels are {', '.join(Numerics)}."
+            ) from None
+
+
+class RoundingDropper:
+    """Drops the roundings of one graph that an inexact level allows."""
+
+    def __init__(
+        self, program: Program, graph: Graph, level: Numerics, menu: Menu, *, is_main: bool
+    ) -> None:
+        self._program, self._graph, self._level, self._menu = program, graph, level, menu
+        self._readers = readers_of(graph)
+        # The caller of a body or function may compute on its outputs.
+        self._must_round = {*graph.kept, *(() if is_main else graph.outputs)}
+        #: The f32 signature of each node that has one which every target runs.
+        self._wide = {node: wide for node in graph.nodes if (wide := self._wide_signature(node))}
+        self._moving = {node for node in self._wide if node.op.kind.role not in _COMPUTING}
+        self._runs_wide = {n for n in self._wide if n in menu.lacking and n not in self._moving}
+
+    def rewrite(self, sizes: Sizes) -> tuple[Graph, int]:
+        """The new graph, and how many roundings it has lost."""
+        self._runs_wide |= self._swept_along(sizes)
+        droppable = self._droppable()
+        unrounded: dict[Value, Value] = {}
+        nodes: list[Node] = []
+        dropped = 0
+        for node in self._graph.nodes:
+            reads_unrounded = any(value in unrounded for value in node.operands)
+            can_drop = not droppable.isdisjoint(node.results)
+            if node in self._wide and (reads_unrounded or (can_drop and node in self._runs_wide)):
+                dropped += can_drop and node not in self._moving
+                run, version = between_casts(self._program, node, self._wide[node], unrounded)
+                nodes += run
+                pairs = zip(node.results, version.results, strict=True)
+                unrounded |= {r: wide for r, wide in pairs if r and wide and r in droppable}
+            elif node.op.kind.role is Role.CAST:
+                operand = node.reads()[0]
+                source = unrounded.get(operand, operand)
+                nodes.append(replace(node, operands=[source, *node.operands[1:]]))
+                if can_drop and self._may_go(node):
+                    dropped += 1
+                    unrounded[node.result] = in_dtype(node.result, DType.F32)
+                    nodes.append(new_cast(self._program, source, unrounded[node.result], node))
+            else:
+                nodes.append(node)
+        return (with_live_nodes(self._graph, nodes) if dropped else self._graph), dropped
+
+    def _wide_signature(self, node: Node) -> Signature | None:
+        role, own = node.op.kind.role, node.signature
+        if role is Role.CAST:
+            # A cast that changes nothing only passes its operand on.
+            is_idle = own.operands[0] in HALF_FLOATS and own.operands[0] is own.results[0]
+            return Signature((DType.F32, *own.operands[1:]), (DType.F32,)) if is_idle else None
+        dtypes = {*own.operands, *own.results}
+        if role not in (*_COMPUTING, Role.LAYOUT) or dtypes.isdisjoint(HALF_FLOATS):
+            return None
+        wide = widened(node)
+        is_whole = {*wide.operands, *wide.results}.isdisjoint(HALF_FLOATS)
+        return wide if is_whole and self._menu.all_permit(node.op, wide) else None
+
+    def _may_go(self, node: Node) -> bool:
+        """Whether this is a cast of the model's that the level may drop."""
+        if self._level is not Numerics.RELAXED or node.op.kind.role is not Role.CAST:
+            return False
+        operand = node.reads()[0]
+        is_wide = operand.dtype in (DType.F32, DType.F64) and operand.load is None
+        return is_wide and node.result.dtype in HALF_FLOATS
+
+    def _droppable(self) -> set[Value]:
+        """The half floats that no op would see rounded."""
+        droppable: set[Value] = set()
+
+        def takes_unrounded(reader: Node) -> bool:
+            if reader in self._moving:
+                return droppable.issuperset(_halves(reader.results))
+            return reader in self._runs_wide or reader.op.kind.role in (Role.CAST, Role.SHAPE)
+
+        for node in reversed(self._graph.nodes):
+            droppable.update(
+                value
+                for value in _halves(node.results)
+                if value not in self._must_round
+                and all(map(takes_unrounded, self._readers.get(value, ())))
+            )
+        return droppable
+
+    def _swept_along(self, sizes: Sizes) -> set[Node]:
+        """The legal ops among wide ones that would move fewer bytes wide than between casts."""
+        webs: Partition[Value] = Partition()
+        for node in self._moving:
+            webs.join(_halves([*node.operands, *node.results]))
+        flexible = [
+            node
+            for node in self._wide
+            if node not in self._moving
+            and node not in self._runs_wide
+            and Trait.CONTRACTION not in node.op.kind.traits
+        ]
+        islands: Partition[Value] = Partition()
+        for node in flexible:
+            islands.join(map(webs.find, _halves([*node.operands, *node.results])))
+
+        # For each web, whether the other ops that write it, and that read it, are wide.
+        writers: dict[Value, set[bool]] = {}
+        readers: dict[Value, set[bool]] = {}
+        beside_lacking: set[Value] = set()
+        undecided = {*flexible, *self._moving}
+        for node in self._graph.nodes:
+            role = node.op.kind.role
+            if node in undecided or role is Role.SHAPE:
+                continue
+            is_wide = node in self._runs_wide
+            for web in map(webs.find, _halves(node.results)):
+                writers.setdefault(web, set()).add(is_wide or self._may_go(node))
+            for web in map(webs.find, _halves(node.reads())):
+                readers.setdefault(web, set()).add(is_wide or role is Role.CAST)
+            if is_wide:
+                touched = _halves([*node.operands, *node.results])
+                beside_lacking.update(islands.find(webs.find(value)) for value in touched)
+        for ends, values in ((writers, self._graph.inputs), (readers, self._graph.outputs)):
+            for web in map(webs.find, _halves(values)):
+                ends.setdefault(web, set()).add(False)
+
+        savings: dict[Value, int] = {}
+        counted: set[Value] = set()
+        island_of = {}
+        for node in flexible:
+            for value in _halves([*node.operands, *node.results]):
+                web, elements = webs.find(value), prod(sizes.of(value.shape))
+                island = island_of[node] = islands.find(web)
+                saved = -_EXTRA_BYTES
+                if web not in counted:
+                    counted.add(web)
+                    saved += _CAST_BYTES * _casts_saved(
+                        writers.get(web, set()), readers.get(web, set())
+                    )
+                savings[island] = savings.get(island, 0) + saved * elements
+        return {
+            node
+            for node, island in island_of.items()
+            if island in beside_lacking and savings[island] > 0
+        }
+
+
+def _halves(values: Sequence[Value | None]) -> list[Value]:
+    return [value for value in values if value and value.dtype in HALF_FLOATS]
+
+
+def _casts_saved(writers: set[bool], readers: set[bool]) -> int:
+    """How many casts a web loses if the undecided ops on it run wide. True stands for wide."""
+    if_narrow = (True in writers) + (True in readers)
+    rounds = False in readers and (True in writers or False not in writers)
+    if_wide = rounds + (rounds or False in writers)
+    return if_narrow - if_wide

@@ -1,0 +1,78 @@
+"""The value-changing steps of `--allow-lossy`, for an op that has no exact legal form."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+
+from egraph.ir import NUMERIC, DType, Node, Program, Role, Signature
+from egraph.ir.edit import accumulator_for, between_casts, in_dtype, new_cast
+from egraph.numerics.values import ValueSet
+from egraph.targets.menu import Menu, cast_signature
+
+#: What may stand in for a dtype, the least harmful first. A float never becomes an integer.
+_STAND_INS = {
+    DType.F64: (DType.F32, DType.F16, DType.BF16),
+    DType.F32: (DType.F16, DType.BF16),
+    DType.F16: (DType.BF16,),
+    DType.BF16: (DType.F16,),
+    DType.U64: (DType.I64, DType.U32, DType.I32),
+    DType.I64: (DType.I48, DType.I32, DType.F64, DType.F32),
+    DType.I48: (DType.I32,),
+    DType.U32: (DType.I32,),
+    DType.I32: (DType.F32, DType.I16),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class LossyStep:
+    """One op that runs in a way that can change its result."""
+
+    node: str
+    op: str
+    change: str
+
+
+def lossy_form(program: Program, node: Node, menu: Menu) -> tuple[list[Node], LossyStep] | None:
+    """The least harmful nodes that every target runs in the node's place, if there are any."""
+    name = node.name or node.result.name
+    if node.op.kind.role is Role.CAST:
+        operand, result = node.reads()[0], node.result
+        for middle in _middles(operand.dtype, result.dtype):
+            steps = cast_signature(operand.dtype, middle), cast_signature(middle, result.dtype)
+            if all(menu.all_permit(node.op, step) for step in steps):
+                between = in_dtype(operand, middle)
+                last = replace(node, operands=[between, *node.operands[1:]])
+                change = f"{operand.dtype} to {result.dtype} by way of {middle}"
+                nodes = [new_cast(program, operand, between, node), last]
+                return nodes, LossyStep(name, node.op.name, change)
+    elif node.op.kind.role is not Role.OPAQUE:
+        for swaps, signature in _swapped(node):
+            if menu.all_permit(node.op, signature):
+                change = ", ".join(f"{old} as {new}" for old, new in swaps.items())
+                nodes, _ = between_casts(program, node, signature)
+                return nodes, LossyStep(name, node.op.name, change)
+    return None
+
+
+def _middles(source: DType, target: DType) -> list[DType]:
+    """The dtypes that hold all of one end, the widest first."""
+    ends = ValueSet.of(source), ValueSet.of(target)
+    held = [dtype for dtype in NUMERIC if any(end.fits(dtype) for end in ends)]
+    return sorted(held, key=lambda dtype: -ValueSet.of(dtype).digits)
+
+
+def _swapped(node: Node) -> Iterator[tuple[dict[DType, DType], Signature]]:
+    op, own = node.op, node.signature
+    sides = (op.operand_variable, own.operands), (op.result_variable, own.results)
+    free = dict.fromkeys(
+        dtype for variable, side in sides for at, dtype in enumerate(side) if dtype and variable(at)
+    )
+    ladders = [list(enumerate((dtype, *_STAND_INS.get(dtype, ())))) for dtype in free]
+    for rungs in sorted(product(*ladders), key=lambda rungs: sum(harm for harm, _ in rungs)):
+        swaps = {old: new for old, (harm, new) in zip(free, rungs, strict=True) if harm}
+        operands, results = (
+            tuple(swaps.get(d, d) if d and variable(at) else d for at, d in enumerate(side))
+            for variable, side in sides
+        )
+        if swaps:
+            yield swaps, Signature(operands, results, accumulator_for(node, operands))

@@ -1,0 +1,242 @@
+"""The other dtypes that an op can run in, with the proof that its result stays the same."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from enum import Enum, auto
+from itertools import product
+from typing import NamedTuple
+
+from egraph.ir import NUMERIC, DType, Node, Role, Signature, Trait, Value
+from egraph.ir.edit import accumulator_for
+from egraph.numerics.values import ValueSet
+
+HALF_FLOATS = (DType.F16, DType.BF16)
+
+#: Kinds whose integer operands are plain numbers. Elsewhere they may be packed, or set a range.
+_NUMBERS_ONLY = {"pow", "cumsum", "scatter_add", "mul"}
+#: Kinds in which an fp8 tensor is a code under a scale, and no narrow float.
+_SCALED = {"quantize", "dequantize", "fused_contraction", "float_kernel"}
+#: Kinds that a float computes exactly on integers, if it holds the operands and the result.
+_EXACT_IN_FLOAT = {"add", "sub", "mul", "neg", "abs", "reduce_sum", "cumsum"}
+_WRAPPING_SELECTIONS = {"neg", "abs"}
+_LOGICAL_SHIFTS = {"shift_left", "shift_right"}
+
+
+class Fidelity(Enum):
+    """How a variant's results relate to those of the op that the model wrote."""
+
+    #: They are the same numbers.
+    SAME = auto()
+    #: They round or wrap to the op's.
+    WIDER = auto()
+    #: The op's round or wrap to them.
+    NARROWER = auto()
+
+
+class Variant(NamedTuple):
+    signature: Signature
+    fidelity: Fidelity
+
+
+_Option = tuple[DType, Fidelity]
+
+
+def variants(
+    node: Node, sets: Mapping[Value, ValueSet], dtypes: Sequence[DType], *, is_lacking: bool
+) -> Iterator[Variant]:
+    """Every other signature over `dtypes` that gives the node's results, between casts.
+
+    `is_lacking` says that a target cannot run the node. Only then does it take the meaning "run
+    wide and round once" where its bits are not fixed: a real kernel may round otherwise.
+    """
+    role, own = node.op.kind.role, node.signature
+    if role in (Role.CAST, Role.RANDOM, Role.OPAQUE):
+        return
+    bases = [Variant(own, Fidelity.SAME)]
+    if role is Role.ARITHMETIC:
+        bases += _float_variants(node, sets, dtypes, is_lacking)
+    variables = _variables(node)
+    options = [
+        [None, *_options(node, name, values, sets, dtypes, is_lacking)]
+        for name, values in variables.items()
+    ]
+    for base, *choice in product(bases, *options):  # type: ignore[call-overload]
+        chosen = {name: option for name, option in zip(variables, choice, strict=True) if option}
+        fidelities = {base.fidelity, *(fidelity for _, fidelity in chosen.values())}
+        signature = _assign(node, base.signature, {name: o[0] for name, o in chosen.items()})
+        if signature[:2] != own[:2] and not {Fidelity.WIDER, Fidelity.NARROWER} <= fidelities:
+            yield Variant(signature, max(fidelities, key=lambda fidelity: fidelity.value))
+
+
+def widened(node: Node, wide: DType = DType.F32) -> Signature:
+    """The node's signature with every float that it computes on at least as wide as `wide`."""
+    data = node.op.data_variable
+    is_scaled = node.op.kind.name in _SCALED
+
+    def is_narrow(name: str, dtype: DType) -> bool:
+        if not dtype.is_float or dtype.bits >= wide.bits:
+            return False
+        return dtype.bits >= 16 or (name == data and not is_scaled)
+
+    narrow = [
+        name
+        for name, values in _variables(node).items()
+        if any(is_narrow(name, value.dtype) for value in values)
+        and all(value.dtype.bits <= wide.bits for value in values)
+    ]
+    return _assign(node, node.signature, dict.fromkeys(narrow, wide))
+
+
+def _variables(node: Node) -> dict[str, list[Value]]:
+    """The operands and results of each type variable that is free to change."""
+    op = node.op
+    variables: dict[str, list[Value]] = {}
+    for variable, values in (
+        (op.operand_variable, node.operands),
+        (op.result_variable, node.results),
+    ):
+        for position, value in enumerate(values):
+            if value and (name := variable(position)):
+                variables.setdefault(name, []).append(value)
+    return {
+        name: values
+        for name, values in variables.items()
+        if all(value.dtype.is_numeric for value in values)
+    }
+
+
+def _assign(node: Node, signature: Signature, dtypes: Mapping[str, DType]) -> Signature:
+    op = node.op
+    operands, results = (
+        tuple([dtype and dtypes.get(variable(at), dtype) for at, dtype in enumerate(side)])
+        for variable, side in zip(
+            (op.operand_variable, op.result_variable), signature, strict=False
+        )
+    )
+    return Signature(operands, results, accumulator_for(node, operands))
+
+
+def _float_variants(
+    node: Node, sets: Mapping[Value, ValueSet], dtypes: Sequence[DType], is_lacking: bool
+) -> Iterator[Variant]:
+    op, result = node.op, node.result
+    # With twice the digits and two more, rounding twice equals rounding once.
+    rounds_correctly = (
+        Trait.CORRECTLY_ROUNDED in op.kind.traits
+        and len(node.reads()) <= 2
+        and "variant" not in node.attributes
+    )
+    if is_lacking or rounds_correctly:
+        for wide in (DType.F32, DType.F64):
+            if wide in dtypes and (signature := widened(node, wide))[:2] != node.signature[:2]:
+                yield Variant(signature, Fidelity.WIDER)
+    if is_lacking and Trait.CONTRACTION in op.kind.traits and result.dtype in HALF_FLOATS:
+        accumulates_apart = op.data_variable and not node.data_positions()
+        if accumulates_apart and op.kind.name not in _SCALED:
+            wide_result = _assign(node, node.signature, {op.data_variable: DType.F32})
+            yield Variant(wide_result, Fidelity.WIDER)
+    if rounds_correctly and result.dtype in (DType.F32, DType.F64):
+        floats = {
+            name: values for name, values in _variables(node).items() if values[0].dtype.is_float
+        }
+        operands = [value for value in node.operands if value and value.dtype.is_float]
+        for narrow in _holders(operands, sets, dtypes):
+            if narrow.is_float and 16 <= narrow.bits < result.dtype.bits and op.data_variable:
+                signature = _assign(node, node.signature, dict.fromkeys(floats, narrow))
+                yield Variant(signature, Fidelity.NARROWER)
+
+
+def _options(
+    node: Node,
+    name: str,
+    values: Sequence[Value],
+    sets: Mapping[Value, ValueSet],
+    dtypes: Sequence[DType],
+    is_lacking: bool,
+) -> Iterable[_Option]:
+    """The dtypes that one type variable can take, the floats of an arithmetic op aside."""
+    kind, own = node.op.kind, values[0].dtype
+    holders = _holders(values, sets, dtypes)
+    if len(node.results) > 1 and not any(value in node.operands for value in values):
+        return ()
+    if name != node.op.data_variable:
+        is_number = kind.role not in (Role.ARITHMETIC, Role.FIXED) or kind.name in _NUMBERS_ONLY
+        is_index = own.is_integer and is_number
+        return [(dtype, Fidelity.SAME) for dtype in holders if is_index and dtype.is_integer]
+    if kind.role in (Role.LAYOUT, Role.SHAPE):
+        return [(dtype, Fidelity.SAME) for dtype in holders]
+    if kind.role is Role.FIXED:
+        # A shift by the width or more has no defined result, so a wider one loses nothing.
+        is_shift = kind.name in _LOGICAL_SHIFTS and own.is_integer and not own.is_signed
+        wider = _wider(own, dtypes) if is_shift and is_lacking else ()
+        return [(dtype, Fidelity.WIDER) for dtype in wider if not dtype.is_signed]
+    if kind.role is Role.ARITHMETIC or (own.is_integer and kind.name in _WRAPPING_SELECTIONS):
+        is_plain = own.is_integer and "variant" not in node.attributes
+        return _integer_options(node, values, sets, dtypes, is_lacking) if is_plain else ()
+    return _selection_options(node, own, holders, dtypes, is_lacking)
+
+
+def _selection_options(
+    node: Node, own: DType, holders: Sequence[DType], dtypes: Sequence[DType], is_lacking: bool
+) -> Iterable[_Option]:
+    bounds = [node.attributes.get(name) for name in ("low", "high")]
+    if bounds != [None, None]:
+        # A bound is spelled in the op's dtype, which may be what rounds it.
+        is_held = ValueSet.of_numbers(bound for bound in bounds if bound is not None).fits(own)
+        return [(d, Fidelity.SAME if is_held else Fidelity.WIDER) for d in _wider(own, dtypes)]
+    if node.op.kind.name.startswith("reduce_"):
+        # Over no elements the result is a limit of the dtype, and no other dtype has that one.
+        operand = node.reads()[0]
+        is_empty, may_be_empty = 0 in (operand.shape or ()), operand.static_shape is None
+        if is_empty or (may_be_empty and not is_lacking):
+            holders = [dtype for dtype in _wider(own, dtypes) if dtype.is_float]
+    return [(dtype, Fidelity.SAME) for dtype in holders if dtype is not DType.BOOL]
+
+
+def _integer_options(
+    node: Node,
+    values: Sequence[Value],
+    sets: Mapping[Value, ValueSet],
+    dtypes: Sequence[DType],
+    is_lacking: bool,
+) -> Iterator[_Option]:
+    kind, result = node.op.kind, node.result
+    own = result.dtype
+    is_modular = Trait.MODULAR in kind.traits or kind.name == "neg"
+    if not (is_modular or Trait.INTEGRAL in kind.traits or kind.name == "abs"):
+        return
+    never_wraps = sets[result] != ValueSet.of(own)
+    holders = _holders(values, sets, dtypes)
+    for dtype in dtypes:
+        if dtype.is_integer and dtype is not own:
+            if dtype in holders:
+                yield dtype, Fidelity.SAME if never_wraps else Fidelity.WIDER
+            elif is_modular and dtype.bits >= own.bits and is_lacking:
+                yield dtype, Fidelity.WIDER
+            elif is_modular and dtype.bits < own.bits and node.data_positions():
+                yield dtype, Fidelity.NARROWER
+        elif dtype.is_float and is_lacking and never_wraps and kind.name in _EXACT_IN_FLOAT:
+            # A partial sum lies between zero and the total only if no term is negative.
+            sums_safely = Trait.ACCUMULATES not in kind.traits or (
+                sets[values[0]].low >= 0 and ValueSet.on_grid(0, sets[result].high).fits(dtype)
+            )
+            if dtype in holders and sums_safely:
+                yield dtype, Fidelity.WIDER  # A float can give -0.
+
+
+def _holders(
+    values: Iterable[Value], sets: Mapping[Value, ValueSet], dtypes: Sequence[DType]
+) -> list[DType]:
+    """Those of `dtypes` that hold all the values, but for one that they all have already."""
+    values = list(values)
+    common = frozenset(NUMERIC).intersection(*(sets[value].holders for value in values))
+    return [
+        dtype
+        for dtype in dtypes
+        if dtype in common and any(value.dtype is not dtype for value in values)
+    ]
+
+
+def _wider(own: DType, dtypes: Sequence[DType]) -> list[DType]:
+    """Other integers that hold all of an integer dtype, or floats that hold all of a float."""
+    whole = ValueSet.of(own)
+    return [d for d in dtypes if d is not own and d.is_float == own.is_float and whole.fits(d)]

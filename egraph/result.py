@@ -1,0 +1,76 @@
+"""An extracted program, with its cost and what is proven of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from egraph.cost_models import CostSpec
+from egraph.files import PathLike
+from egraph.ir import Graph
+from egraph.report.summary import Summary, summarize
+from egraph.stages import Stages
+from egraph.targets import Target
+from extract import Solution
+from extract.costs import CostModel
+
+if TYPE_CHECKING:
+    from egraph.space import Space
+
+
+class Result:
+    """What `egraph.optimize` and `Space.extract` return. Print it for a summary."""
+
+    def __init__(
+        self,
+        space: Space,
+        target: Target,
+        cost_model: CostModel,
+        graphs: Sequence[Graph],
+        cost: float,
+        solution: Solution,
+        stages: Stages,
+    ) -> None:
+        self.space, self.target, self.cost_model, self.graphs = space, target, cost_model, graphs
+        #: The cost of this program under the cost model that chose it.
+        self.cost = cost
+        #: Whether it is proven that no program in the space costs less.
+        self.optimal = solution.optimal
+        #: No program in the space costs less than this.
+        self.lower_bound = max(cost - (solution.cost - solution.lower_bound), 0.0)
+        self._stages = stages
+
+    @cached_property
+    def model(self) -> Any:
+        """The program, of the kind that came in.
+
+        A path gives an `onnx_ir.Model`, MLIR text or an `ExportedProgram`.
+        """
+        return self.space.program.build(self.graphs)
+
+    @property
+    def changed(self) -> bool:
+        """False if the input was legal, and nothing was cheaper."""
+        return list(self.graphs) != list(self.space.program.graphs)
+
+    @property
+    def timings(self) -> Mapping[str, float]:
+        """The seconds that each stage took."""
+        return self._stages.seconds
+
+    def save(self, path: PathLike) -> None:
+        """Write the program to a file, whole or not at all."""
+        with self._stages.timed("write"):
+            self.space.program.save(self.graphs, path)
+
+    def score(self, cost: CostSpec) -> float:
+        """The cost of this program under another cost model."""
+        return self.space.score(self.graphs, self.target, cost)
+
+    def summary(self) -> Summary:
+        """The figures before and after, the proof, and every assumption that was used."""
+        return summarize(self)
+
+    def __repr__(self) -> str:
+        return str(self.summary())

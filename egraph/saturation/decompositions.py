@@ -1,0 +1,135 @@
+"""Other ways to compute a node that a target lacks, out of ops of other kinds.
+
+Each is added as a second producer of the node's result, so the e-graph holds both.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from egraph.ir import DType, Graph, Node, Program, Role, Signature, Value
+from egraph.ir.edit import in_dtype, new_cast, new_node, version_of
+from egraph.ir.graph import Array
+from egraph.numerics.analysis import infer
+from egraph.numerics.casts import numpy_dtype
+from egraph.numerics.values import ValueSet
+from egraph.targets import Verdict
+from egraph.targets.menu import Menu
+
+_HALF_BITS = 16
+_HALF = ValueSet.on_grid(0, (1 << _HALF_BITS) - 1)
+
+
+class Decomposer:
+    """Adds to `sets` the set of each value that it makes."""
+
+    def __init__(self, program: Program, menu: Menu, sets: dict[Value, ValueSet]) -> None:
+        self._program, self._menu, self._sets = program, menu, sets
+        self._nodes: list[Node] = []
+        self._halves: dict[Value, tuple[Value, Value]] = {}
+
+    def rewrite(self, graph: Graph) -> Graph:
+        self._nodes = []
+        for node in graph.nodes:
+            self._nodes.append(node)
+            if node in self._menu.lacking:
+                self._decompose(node)
+        return graph if len(self._nodes) == len(graph.nodes) else replace(graph, nodes=self._nodes)
+
+    def _decompose(self, node: Node) -> None:
+        kind = node.op.kind
+        if kind.role is Role.CAST:
+            operand = node.reads()[0]
+            if operand.dtype is node.result.dtype or operand.shape is None:
+                return
+            if operand.dtype is DType.BOOL and self._has("select"):
+                self._select_one_or_zero(node, operand)
+            elif node.result.dtype is DType.BOOL and self._has("equal", "logical_not"):
+                self._compare_with_zero(node, operand)
+        elif kind.role is Role.LAYOUT and node.result.dtype is DType.I32 and self._can_split(node):
+            self._move_halves(node)
+
+    def _select_one_or_zero(self, node: Node, truth: Value) -> None:
+        dtype = node.result.dtype
+        choices = [self._constant(np.array(number), dtype, truth) for number in (1, 0)]
+        self._add("select", [truth, *choices], node.result, node)
+
+    def _compare_with_zero(self, node: Node, number: Value) -> None:
+        # Only zero becomes zero in f32, which more targets can compare.
+        candidates = [number]
+        if number.dtype.is_integer:
+            candidates.append(in_dtype(number, DType.F32))
+            self._infer(new_cast(self._program, number, candidates[1], node))
+        for candidate in candidates:
+            zero = self._constant(np.array(0), candidate.dtype, number)
+            is_zero = self._add("equal", [candidate, zero], in_dtype(number, DType.BOOL), node)
+            self._add("logical_not", [is_zero], node.result, node)
+
+    def _can_split(self, node: Node) -> bool:
+        if len(node.results) > 1 or {"fill", "variant"} & node.attributes.keys():
+            return False
+        values = [*node.reads(), node.result]
+        if any(value.shape is None for value in values) or not node.data_positions():
+            return False
+        kinds = ("shift_left", "shift_right", "add")
+        if not self._has(*kinds):
+            return False
+        signature = Signature((DType.I32, DType.I32), (DType.I32,))
+        ops = filter(None, map(self._program.op, kinds))
+        runs = all(
+            t.judge(op, signature) is Verdict.LEGAL for op in ops for t in self._menu.targets
+        )
+        return runs and not self._sets[node.result].fits(DType.F32)
+
+    def _move_halves(self, node: Node) -> None:
+        """Move the upper and lower 16 bits apart, as a float holds each, and join them after."""
+        data, result = node.data_positions(), node.result
+        moved = []
+        for side in range(2):
+            operands = [
+                self._split(value, node)[side] if value and position in data else value
+                for position, value in enumerate(node.operands)
+            ]
+            moved.append(in_dtype(result, DType.I32))
+            self._sets[moved[side]] = _HALF
+            self._nodes.append(version_of(node, operands, [moved[side]]))
+        self._halves[result] = moved[0], moved[1]
+        self._add("add", [self._shifted("shift_left", moved[0], node), moved[1]], result, node)
+
+    def _split(self, value: Value, node: Node) -> tuple[Value, Value]:
+        if value not in self._halves:
+            if value.load:
+                bits = value.load().view(np.uint32)
+                upper, lower = (
+                    self._constant(half, DType.I32, value)
+                    for half in np.divmod(bits, 1 << _HALF_BITS)
+                )
+            else:
+                upper = self._shifted("shift_right", value, node)
+                lower = self._shifted("shift_right", self._shifted("shift_left", value, node), node)
+            self._sets[upper] = self._sets[lower] = _HALF
+            self._halves[value] = upper, lower
+        return self._halves[value]
+
+    def _shifted(self, kind: str, value: Value, node: Node) -> Value:
+        amount = self._constant(np.array(_HALF_BITS), DType.I32, value)
+        return self._add(kind, [value, amount], in_dtype(value, DType.I32), node)
+
+    def _has(self, *kinds: str) -> bool:
+        return all(map(self._program.op, kinds))
+
+    def _constant(self, numbers: Array, dtype: DType, like: Value) -> Value:
+        """A constant with the rank of `like`, as TOSA broadcasts only between equal ranks."""
+        array = np.array(numbers, ndmin=len(like.shape or ())).astype(numpy_dtype(dtype))
+        value = Value(f"{like.name}_constant", dtype, array.shape, lambda: array)
+        self._sets[value] = ValueSet.of_array(array, dtype)
+        return value
+
+    def _add(self, kind: str, operands: list[Value], result: Value, serving: Node) -> Value:
+        self._infer(new_node(self._program, kind, operands, result, serving))
+        return result
+
+    def _infer(self, node: Node) -> None:
+        self._nodes.append(node)
+        if node.result not in self._sets:
+            self._sets[node.result] = infer(node, self._sets)[0] or ValueSet.of(node.result.dtype)

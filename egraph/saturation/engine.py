@@ -1,0 +1,161 @@
+"""Running the rules in egglog, under a budget."""
+
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from egglog import bindings
+
+from egraph.saturation.vocabulary import Rows
+from rules.program import RuleProgram
+
+#: The improving rules stop after this many rounds,
+MAX_ROUNDS = 96
+#: or once there are this many e-nodes for each value of the model, and this many more.
+NODES_PER_VALUE, SPARE_NODES = 40, 5000
+
+_TERMS = ("Leaf", "Cast", "Transpose", "Reshape", "Apply")
+_EVERY_ROW = 1 << 40
+
+
+@dataclass
+class RuleStats:
+    matches: int = 0
+    seconds: float = 0.0
+
+
+@dataclass
+class Run:
+    """What saturation did."""
+
+    #: `saturated`, or the budget that ran out: `round limit`, `node limit` or `time limit`.
+    stop_reason: str = "saturated"
+    rounds: int = 0
+    rules: dict[str, RuleStats] = field(default_factory=dict)
+    #: Every batch of facts and every schedule, in order.
+    script: list[Rows | str] = field(default_factory=list)
+
+
+class Session:
+    """One model in an egglog e-graph. It must stay on the thread that made it."""
+
+    def __init__(self, egraph: bindings.EGraph, rules: RuleProgram, folder: Path) -> None:
+        self.egraph, self._rules, self._folder = egraph, rules, folder
+        self.run = Run(rules={name: RuleStats() for name in rules.rule_names})
+        self._answered: dict[str, set[tuple[int, ...]]] = {}
+
+    def saturate(
+        self,
+        take_rows: Callable[[], Rows],
+        answer: Callable[[str, tuple[int, ...]], None],
+        deadline: float,
+    ) -> None:
+        """Legalize to the end, whatever the time, and then improve while the budget lasts."""
+        facts = take_rows()
+        node_limit = NODES_PER_VALUE * len(facts["value_row"]) + SPARE_NODES
+        self._load(facts)
+        self._step("(run loading)")
+        while self._step("(run groundwork)", "(run legalizing)"):
+            pass
+        while True:
+            changed = self._step("(run improving)", "(run groundwork)", "(run legalizing)")
+            self.run.rounds += 1
+            sizes = self._sizes()
+            self._ask(sizes, answer)
+            if not (self._load(take_rows()) or changed):
+                return
+            spent = {
+                "round limit": self.run.rounds >= MAX_ROUNDS,
+                "node limit": sum(sizes.get(table, 0) for table in _TERMS) > node_limit,
+                "time limit": time.monotonic() > deadline,
+            }
+            if any(spent.values()):
+                self.run.stop_reason = next(name for name, is_spent in spent.items() if is_spent)
+                self._step("(saturate (run groundwork))")
+                return
+
+    def _execute(self, text: str) -> list[Any]:
+        return self.egraph.run_program(*self.egraph.parse_program(text))
+
+    def _step(self, *schedule: str) -> bool:
+        command = f"(run-schedule {' '.join(schedule)})"
+        self.run.script.append(command)
+        report = self._execute(command)[0].report
+        times = report.search_and_apply_time_per_rule
+        for name, matches in report.num_matches_per_rule.items():
+            if stats := self.run.rules.get(name):
+                stats.matches += matches
+                stats.seconds += times[name].total_seconds()
+        return bool(report.updated)
+
+    def _load(self, facts: Rows) -> bool:
+        """Add rows through files, which is far faster than a command for each."""
+        facts = {
+            table: rows for table, rows in facts.items() if rows and table in self._rules.tables
+        }
+        commands = []
+        for table, rows in facts.items():
+            line = "\t".join(["%d"] * len(rows[0])) + "\n"
+            path = self._folder / table
+            path.write_text("".join([line % row for row in rows]))
+            commands.append(bindings.Input(bindings.PanicSpan(), table, str(path)))
+        if commands:
+            self.run.script.append(facts)
+            self.egraph.run_program(*commands)
+        return bool(commands)
+
+    def _sizes(self) -> dict[str, int]:
+        return dict(self._execute("(print-size)")[0].sizes)
+
+    def _ask(
+        self, sizes: Mapping[str, int], answer: Callable[[str, tuple[int, ...]], None]
+    ) -> None:
+        for table in sorted(name for name in sizes if name.startswith("ask_")):
+            answered = self._answered.setdefault(table, set())
+            if sizes[table] > len(answered):
+                (output,) = self._execute(f"(print-function {table} {_EVERY_ROW})")
+                texts = (output.termdag.to_string(term) for term, _ in output.terms)
+                asked = {tuple(map(int, text.strip("()").split()[1:])) for text in texts}
+                for question in sorted(asked - answered):
+                    answer(table, question)
+                answered |= asked
+
+
+_idle = threading.local()
+
+
+@contextmanager
+def session(rules: RuleProgram) -> Iterator[Session]:
+    """An empty e-graph that has the rules. A thread compiles them once, and reuses the e-graph."""
+    known, egraph = vars(_idle).pop("egraph", (None, None))
+    if known is not rules:
+        egraph = bindings.EGraph()
+        egraph.run_program(*egraph.parse_program(rules.text))
+    egraph.run_program(bindings.Push(1))
+    with tempfile.TemporaryDirectory(prefix="castopt-") as folder:
+        opened = Session(egraph, rules, Path(folder))
+        try:
+            yield opened
+        finally:
+            # A traceback could carry the session to another thread, which cannot free the e-graph.
+            del opened.egraph
+    egraph.run_program(bindings.Pop(bindings.PanicSpan(), 1))
+    _idle.egraph = rules, egraph
+
+
+def as_egg(rules: RuleProgram, run: Run) -> str:
+    """A program that egglog runs to the same e-graph."""
+    lines = [rules.text]
+    for entry in run.script:
+        if isinstance(entry, str):
+            lines.append(entry)
+        else:
+            lines += [
+                f"({t} {' '.join(map(str, row))})" for t, rows in entry.items() for row in rows
+            ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,135 @@
+"""Everything that is settled before saturation, as plain rewrites of the graphs."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+from egraph.ir import Graph, Node, Program, Role, Value
+from egraph.ir.edit import between_casts, rewrite_graphs
+from egraph.ir.sizes import Sizes
+from egraph.numerics.analysis import analyse
+from egraph.numerics.folding import ConstantFolder, is_small
+from egraph.numerics.interface import input_ranges, keep_values, retype_interface
+from egraph.numerics.levels import Numerics, RoundingDropper
+from egraph.numerics.lossy import LossyStep, lossy_form
+from egraph.numerics.values import ValueSet
+from egraph.numerics.variants import widened
+from egraph.options import Options
+from egraph.saturation.decompositions import Decomposer
+from egraph.saturation.lift import Lifted
+from egraph.targets import Target
+from egraph.targets.menu import Menu
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The program whose bits the e-graph keeps, and how it came from the model."""
+
+    program: Program
+    graphs: Sequence[Graph]
+    menu: Menu
+    #: What the user says that the inputs hold.
+    ranges: dict[Value, ValueSet]
+    #: Each input or output that `--io-dtype` changed, with what it became.
+    retyped: dict[Value, Value]
+    dropped_roundings: int = 0
+    lossy_steps: list[LossyStep] = field(default_factory=list)
+
+    def with_graphs(self, graphs: Sequence[Graph]) -> "Prepared":
+        if list(graphs) == list(self.graphs):
+            return self
+        return replace(self, graphs=graphs, menu=Menu(self.menu.targets, graphs))
+
+    def rewritten(self, rewrite: Callable[[Graph], Graph]) -> "Prepared":
+        return self.with_graphs(rewrite_graphs(self.graphs, rewrite))
+
+    def with_nodes(self, replacements: dict[Node, list[Node]]) -> "Prepared":
+        def rewrite(graph: Graph) -> Graph:
+            nodes = [new for node in graph.nodes for new in replacements.get(node, (node,))]
+            return replace(graph, nodes=nodes)
+
+        return self.rewritten(rewrite) if replacements else self
+
+
+def prepare(
+    program: Program, targets: Sequence[Target], options: Options, sizes: Sizes
+) -> Prepared:
+    main, *functions = keep_values(program.graphs, options.keep) if options.keep else program.graphs
+    retyped: dict[Value, Value] = {}
+    if options.io_dtypes:
+        main, retyped = retype_interface(program, main, options.io_dtypes)
+    graphs = [main, *functions]
+    ranges = input_ranges(main, options.ranges)
+    prepared = _fold(Prepared(program, graphs, Menu(targets, graphs), ranges, retyped))
+    prepared = _widen_random_ops(prepared)
+    if options.numerics is not Numerics.EXACT:
+        prepared = _drop_roundings(prepared, options.numerics, sizes)
+    return prepared
+
+
+def with_lossy_steps(prepared: Prepared, culprits: Collection[Node]) -> Prepared:
+    """Take the least harmful step for each culprit that has one.
+
+    Arithmetic goes first, and alone: once it is narrow, what moves its results may be exact.
+    """
+    program, menu = prepared.program, prepared.menu
+    forms = {node: form for node in culprits if (form := lossy_form(program, node, menu))}
+    arithmetic = {
+        node: form for node, form in forms.items() if node.op.kind.role is Role.ARITHMETIC
+    }
+    taken = arithmetic or forms
+    if not taken:
+        return prepared
+    steps = [*prepared.lossy_steps, *(step for _, step in taken.values())]
+    changed = prepared.with_nodes({node: nodes for node, (nodes, _) in taken.items()})
+    return _fold(replace(changed, lossy_steps=steps))
+
+
+def lift(prepared: Prepared) -> Lifted:
+    targets = prepared.menu.targets
+    read_by_lacking = {
+        value
+        for node in prepared.menu.lacking
+        for value in node.operands
+        if value and value.dtype.is_integer
+    }
+
+    def is_worth_reading(constant: Value) -> bool:
+        is_stored = all(target.stores(constant.dtype) for target in targets)
+        return is_small(constant) or not is_stored or constant in read_by_lacking
+
+    sets = analyse(prepared.graphs, prepared.ranges, is_worth_reading)
+    if prepared.menu.lacking:
+        prepared = prepared.rewritten(Decomposer(prepared.program, prepared.menu, sets).rewrite)
+    return Lifted(prepared.program, prepared.graphs, sets, prepared.menu)
+
+
+def _fold(prepared: Prepared) -> Prepared:
+    return prepared.rewritten(
+        lambda graph: ConstantFolder(prepared.program, graph, prepared.menu).rewrite()
+    )
+
+
+def _widen_random_ops(prepared: Prepared) -> Prepared:
+    """These stay outside the e-graph, where a draw could be made twice."""
+    return prepared.with_nodes(
+        {
+            node: between_casts(prepared.program, node, wide)[0]
+            for node in prepared.menu.lacking
+            if node.op.kind.role is Role.RANDOM
+            and prepared.menu.all_permit(node.op, wide := widened(node))
+        }
+    )
+
+
+def _drop_roundings(prepared: Prepared, level: Numerics, sizes: Sizes) -> Prepared:
+    counts = []
+    main = prepared.graphs[0]
+
+    def rewrite(graph: Graph) -> Graph:
+        is_main = graph.outputs is main.outputs
+        dropper = RoundingDropper(prepared.program, graph, level, prepared.menu, is_main=is_main)
+        rewritten, count = dropper.rewrite(sizes)
+        counts.append(count)
+        return rewritten
+
+    return replace(prepared.rewritten(rewrite), dropped_roundings=sum(counts))

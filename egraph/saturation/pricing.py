@@ -1,0 +1,161 @@
+"""Costs: of a whole program, and of each e-node as an extraction problem."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from math import fsum, inf, isnan, prod
+from numbers import Real
+
+from egraph.errors import InputError
+from egraph.ir import DType, Graph, Node, Op, Role, Shape, Trait, Value, walk
+from egraph.ir.sizes import Sizes
+from egraph.numerics.folding import may_fold
+from egraph.saturation.stored import StoredForms
+from egraph.saturation.terms import Term, Terms
+from egraph.targets import Target
+from extract import Problem
+from extract.costs import CostModel, ENode, TensorView
+
+
+class Viewer:
+    """Shows tensors and ops as a cost model sees them. Equal ones share one view."""
+
+    def __init__(self, target: Target, sizes: Sizes) -> None:
+        self._target, self._sizes = target, sizes
+        self._tensors: dict[tuple[DType, Shape | None, bool], TensorView] = {}
+        self._ops: dict[tuple[object, ...], ENode] = {}
+
+    def tensor(self, dtype: DType, shape: Shape | None, is_constant: bool) -> TensorView:
+        view = self._tensors.get((dtype, shape, is_constant))
+        if view is None:
+            sizes = self._sizes.of(shape)
+            view = TensorView(dtype.label, sizes, -(-prod(sizes) * dtype.bits // 8), is_constant)
+            self._tensors[dtype, shape, is_constant] = view
+        return view
+
+    def op(
+        self, node: Node, operands: Sequence[TensorView], results: Sequence[TensorView]
+    ) -> ENode:
+        key = (node.op, len(operands), *map(id, operands), *map(id, results))
+        view = self._ops.get(key)
+        if view is None:
+            is_fed = may_fold(node) and all(operand.is_constant for operand in operands)
+            view = self._ops[key] = ENode(
+                node.op.name,
+                node.op.kind.name,
+                tuple(operands),
+                tuple(results),
+                *_traffic(node.op, operands, results),
+                is_fed and self._target.folds_constants,
+            )
+        return view
+
+    def nodes(self, graphs: Iterable[Graph]) -> Iterator[tuple[Node, ENode]]:
+        """Every node, those of bodies once each."""
+        for graph in walk(graphs):
+            views: dict[Value, TensorView] = {}
+            for node in graph.nodes:
+                operands = [
+                    views.get(value) or self.tensor(value.dtype, value.shape, bool(value.load))
+                    for value in node.operands
+                    if value
+                ]
+                is_fed = all([view.is_constant for view in operands]) and may_fold(node)  # noqa: C419
+                results = []
+                for value in node.results:
+                    if value:
+                        views[value] = self.tensor(value.dtype, value.shape, is_fed)
+                        results.append(views[value])
+                yield node, self.op(node, operands, results)
+
+
+def _traffic(
+    op: Op, operands: Sequence[TensorView], results: Sequence[TensorView]
+) -> tuple[int, int]:
+    written = sum(result.bytes for result in results)
+    read = [operand.bytes for operand in operands]
+    if Trait.VIEW in op.kind.traits:
+        return 0, 0
+    if op.kind.role is Role.SHAPE:
+        return 0, written
+    if Trait.SPARSE_READ in op.kind.traits and read:
+        read[0] = written
+    return sum(read), written
+
+
+class Pricer:
+    """Asks a cost model about each distinct view once, and checks what it says."""
+
+    def __init__(self, model: CostModel) -> None:
+        self._model = model
+        # The views are kept so that no other can take their identity.
+        self._costs: dict[int, tuple[float, ENode]] = {}
+
+    def __call__(self, view: ENode) -> float:
+        known = self._costs.get(id(view))
+        if known is None:
+            cost = self._model(view)
+            if not isinstance(cost, Real) or isnan(cost) or cost < 0:
+                raise InputError(
+                    f"the cost model gave {cost!r} for {view.op} on {view.dtype}. "
+                    "A cost must be a number that is zero or more; infinity rules the node out."
+                )
+            known = self._costs[id(view)] = float(cost), view
+        return known[0]
+
+    def total(self, views: Iterable[tuple[Node, ENode]]) -> float:
+        return fsum([self(view) for _, view in views])
+
+
+def price_terms(
+    terms: Terms, stored: StoredForms, target: Target, viewer: Viewer, price: Pricer
+) -> tuple[list[Term], Problem]:
+    """The terms that the target can use, and the problem whose nodes they are.
+
+    A term with neither a leaf nor children nor a prototype is a stored form of a constant.
+    """
+    menu = terms.lifted.menu
+    views = list(map(viewer.tensor, terms.dtypes, terms.shapes, terms.is_constant))
+    view_ids = list(map(id, views))
+    costs: dict[tuple[object, ...], float] = {}
+
+    def cost_of(term: Term, prototype: Node) -> float:
+        if not menu.permits(target, prototype.op, terms.signature_of(term)):
+            return inf
+        is_fed = terms.is_constant[term.eclass]
+        results = [viewer.tensor(*result, is_fed) for result in terms.results_of(term) if result]
+        return price(viewer.op(prototype, [views[child] for child in term.children], results))
+
+    usable = [
+        Term(eclass)
+        for eclass, step in stored.steps().items()
+        if target.stores(terms.dtypes[eclass])
+        and not (
+            # The runtime would compute it at load, and the file stays small.
+            target.folds_constants
+            and stored.grows_file(eclass)
+            and step.prototype
+            and menu.permits(target, step.prototype.op, terms.signature_of(step))
+        )
+    ]
+    node_costs = [0.0] * len(usable)
+    for term in terms.terms:
+        prototype, cost = term.prototype, 0.0
+        if prototype is not None:
+            key = (prototype, view_ids[term.eclass], *[view_ids[child] for child in term.children])
+            if term.eclass in terms.bundles:
+                key = (*key, *terms.bundles[term.eclass])
+            if key not in costs:
+                costs[key] = cost_of(term, prototype)
+            cost = costs[key]
+        elif term.leaf and term.leaf.load and not target.stores(term.leaf.dtype):
+            cost = inf
+        if cost < inf:
+            usable.append(term)
+            node_costs.append(cost)
+    problem = Problem(
+        len(views),
+        [term.eclass for term in usable],
+        [term.children for term in usable],
+        node_costs,
+        list(dict.fromkeys(map(terms.class_of, terms.lifted.roots))),
+    )
+    return usable, problem

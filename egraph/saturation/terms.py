@@ -1,0 +1,192 @@
+"""The saturated e-graph, read back from egglog as plain lists."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from egraph.ir import DType, Node, Shape, Signature, Value
+from egraph.ir.edit import accumulator_for, new_node
+from egraph.numerics.folding import may_fold
+from egraph.saturation.geometry import permute
+from egraph.saturation.lift import Lifted
+from egraph.saturation.vocabulary import DTYPES, conversion_of, converts_per_tensor
+
+if TYPE_CHECKING:
+    from egglog.bindings import EGraph
+
+
+@dataclass(slots=True, eq=False)
+class Term:
+    """An e-node. It is a leaf, an op, or one result of an op that has several."""
+
+    eclass: int
+    children: tuple[int, ...] = ()
+    #: For an op: a node with its attributes.
+    prototype: Node | None = None
+    #: For a leaf: the input, constant or pinned result that it is.
+    leaf: Value | None = None
+    #: For one result of several: which.
+    result: int = 0
+
+
+class Terms:
+    """Classes are numbered from 0. Those in `bundles` stand for all the results of an op."""
+
+    def __init__(self, egraph: EGraph, lifted: Lifted) -> None:
+        self.lifted = lifted
+        self.terms: list[Term] = []
+        self.dtypes: list[DType] = []
+        self.bundles: dict[int, Sequence[DType | None]] = {}
+        #: The prototypes of casts, transposes and reshapes, which any scope can use.
+        self.moves: dict[tuple[str, int], Node] = {}
+        self._read(egraph)
+        self.shapes = self._find_shapes()
+        self.is_constant = self._find_constants()
+
+    def class_of(self, value: Value) -> int:
+        return self._value_classes[self.lifted.numbers[value]]
+
+    def results_of(self, term: Term) -> list[tuple[DType, Shape | None] | None]:
+        """The dtype and shape of each result of an op."""
+        assert term.prototype
+        if term.eclass not in self.bundles:
+            return [(self.dtypes[term.eclass], self.shapes[term.eclass])]
+        pairs = zip(self.bundles[term.eclass], term.prototype.results, strict=True)
+        return [(dtype, value.shape) if dtype and value else None for dtype, value in pairs]
+
+    def signature_of(self, term: Term) -> Signature:
+        assert term.prototype
+        present = (self.dtypes[child] for child in term.children)
+        operands = tuple([next(present) if value else None for value in term.prototype.operands])
+        results = tuple([result[0] if result else None for result in self.results_of(term)])
+        return Signature(operands, results, accumulator_for(term.prototype, operands))
+
+    def _read(self, egraph: EGraph) -> None:
+        tables, number = egraph.freeze().functions, egraph.value_to_i64
+
+        def rows(table: str) -> Iterator[tuple[Any, Any]]:
+            found = tables[table].rows if table in tables else ()
+            return ((row.inputs, row.output) for row in found if not row.subsumed)
+
+        by_value = sorted((number(value), tensor) for (value,), tensor in rows("Value"))
+        classes: dict[Any, int] = {}
+        self._value_classes = [classes.setdefault(tensor, len(classes)) for _, tensor in by_value]
+        typed = [(classes.setdefault(t, len(classes)), number(d)) for (t,), d in rows("dtype")]
+        self.dtypes = [DTYPES[dtype] for _, dtype in sorted(typed)]
+
+        values, terms = self.lifted.values, self.terms
+        terms += [Term(classes[t], leaf=values[number(value)]) for (value,), t in rows("Leaf")]
+        cells = {cell: (classes[head], tail) for (head, tail), cell in rows("Cons")}
+        operators = self.lifted.vocabulary.operators.items
+        bundled: dict[tuple[Node, tuple[int, ...]], int] = {}
+        for (op, _, operands), tensor in rows("Apply"):
+            (prototype, index), children = operators[number(op)], _listed(cells, operands)
+            if len(prototype.results) == 1:
+                terms.append(Term(classes[tensor], children, prototype))
+                continue
+            if (prototype, children) not in bundled:
+                bundled[prototype, children] = len(self.dtypes)
+                terms.append(Term(len(self.dtypes), children, prototype))
+                self.bundles[len(self.dtypes)] = prototype.signature.results
+                self.dtypes.append(DType.OPAQUE)
+            self._add_result(classes[tensor], bundled[prototype, children], prototype, index)
+        for table in ("Cast", "Reshape", "Transpose"):
+            prototypes: dict[int, Node] = {}
+            for (operand, column), tensor in rows(table):
+                eclass, child = classes[tensor], classes[operand]
+                if eclass != child:
+                    key = number(column)
+                    if key not in prototypes:
+                        prototypes[key] = self.move(table.lower(), key)
+                    terms.append(Term(eclass, (child,), prototypes[key]))
+
+    def _add_result(self, eclass: int, bundle: int, prototype: Node, index: int) -> None:
+        """A result that no rule has reached has the dtype of any that shares its variable."""
+        variable = prototype.op.result_variable
+        self.bundles[bundle] = [
+            self.dtypes[eclass]
+            if dtype and variable(index) and variable(at) == variable(index)
+            else dtype
+            for at, dtype in enumerate(self.bundles[bundle])
+        ]
+        self.terms.append(Term(eclass, (bundle,), result=index))
+
+    def move(self, kind: str, column: int) -> Node:
+        """The prototype of a cast, a transpose or a reshape."""
+        if (kind, column) not in self.moves:
+            program, vocabulary = self.lifted.program, self.lifted.vocabulary
+            result = Value(kind, DType.OPAQUE, None)
+            attributes: dict[str, Any]
+            if kind == "cast":
+                result.dtype, mode = conversion_of(column, program.cast_mode)
+                attributes = {"mode": mode}
+            elif kind == "transpose":
+                attributes = {"perm": vocabulary.permutations.items[column]}
+            else:
+                result.shape = vocabulary.shapes.items[column]
+                sizes = (size if isinstance(size, int) else -1 for size in result.shape or ())
+                attributes = {"shape": tuple(sizes)}
+            self.moves[kind, column] = new_node(program, kind, [result], result, None, attributes)
+        return self.moves[kind, column]
+
+    def _find_shapes(self) -> list[Shape | None]:
+        shapes: dict[int, Shape | None] = {}
+        for value, eclass in zip(self.lifted.values, self._value_classes, strict=True):
+            if shapes.get(eclass) is None:
+                shapes[eclass] = value.shape
+        followers: dict[int, list[Term]] = {}
+        moves = {node for (kind, _), node in self.moves.items() if kind != "reshape"}
+        bundle_ops = {
+            term.eclass: term.prototype for term in self.terms if term.eclass in self.bundles
+        }
+        for term in self.terms:
+            prototype = term.prototype
+            if term.eclass in shapes:
+                continue
+            if prototype is None:
+                bundle = bundle_ops[term.children[0]]
+                result = bundle and bundle.results[term.result]
+                shapes[term.eclass] = result.shape if result else None
+            elif prototype in moves or converts_per_tensor(prototype):
+                followers.setdefault(term.children[0], []).append(term)
+            else:
+                shapes[term.eclass] = prototype.result.shape
+        known = list(shapes)
+        for source in known:
+            for term in followers.get(source, ()):
+                if term.eclass not in shapes and term.prototype:
+                    shape, axes = shapes[source], term.prototype.attributes.get("perm")
+                    if axes:
+                        shape = permute(shape, axes) if shape and len(shape) == len(axes) else None
+                    shapes[term.eclass] = shape
+                    known.append(term.eclass)
+        return [shapes.get(eclass) for eclass in range(len(self.dtypes))]
+
+    def _find_constants(self) -> list[bool]:
+        """Which classes only constants feed."""
+        is_constant = [False] * len(self.dtypes)
+        # Most terms read a run-time value first, so each waits on one child at a time.
+        waiting: dict[int, list[Term]] = {}
+        ready = [term for term in self.terms if term.leaf is None or term.leaf.load]
+        for term in ready:
+            for child in term.children:
+                if not is_constant[child]:
+                    waiting.setdefault(child, []).append(term)
+                    break
+            else:
+                if not is_constant[term.eclass] and (
+                    not term.prototype or may_fold(term.prototype)
+                ):
+                    is_constant[term.eclass] = True
+                    ready += waiting.pop(term.eclass, ())
+        return is_constant
+
+
+def _listed(cells: dict[Any, tuple[int, Any]], operands: Any) -> tuple[int, ...]:
+    children = []
+    while cell := cells.get(operands):
+        children.append(cell[0])
+        operands = cell[1]
+    return tuple(children)

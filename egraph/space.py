@@ -1,0 +1,195 @@
+"""A saturated e-graph, from which programs can be extracted under any cost model."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+
+from egraph import targets as target_files
+from egraph.cost_models import CostSpec, cost_model
+from egraph.errors import InputError, NoLegalProgramError
+from egraph.files import PathLike
+from egraph.ir import Graph, Node, Program
+from egraph.ir.sizes import Sizes
+from egraph.numerics.levels import Numerics
+from egraph.options import DEFAULT_TIME_LIMIT, Options, checked_time_limit
+from egraph.result import Result
+from egraph.saturation import blame, engine
+from egraph.saturation.answers import Answers
+from egraph.saturation.origins import Origins
+from egraph.saturation.prepare import Prepared, lift, prepare, with_lossy_steps
+from egraph.saturation.pricing import Pricer, Viewer, price_terms
+from egraph.saturation.quantized import add_requantizations
+from egraph.saturation.rebuild import Rebuilder
+from egraph.saturation.stored import StoredForms
+from egraph.saturation.terms import Term, Terms
+from egraph.stages import Stages
+from egraph.targets import Target
+from egraph.targets.legality import survey
+from extract import InfeasibleError, Problem, Solution, producible, solve, to_json
+from extract.costs import CostModel, traffic
+from rules.program import compile_families
+
+Extractor = Callable[[Problem], Solution]
+
+
+class Space:
+    """Every program that the rules reach from one model. Make one with `egraph.saturate`."""
+
+    def __init__(
+        self,
+        program: Program,
+        targets: Sequence[Target],
+        options: Options,
+        stages: Stages,
+        time_limit: float,
+    ) -> None:
+        self.program, self.targets, self.options = program, tuple(targets), options
+        self._stages = stages
+        self._deadline = time.monotonic() + time_limit
+        with stages.timed("analyse"):
+            self.sizes = Sizes(program.graphs, options.dims)
+            self._viewers = {target: Viewer(target, self.sizes) for target in targets}
+            prepared = prepare(program, targets, options, self.sizes)
+        self._saturate(prepared)
+        while options.allow_lossy:
+            culprits = [node for target in targets for node in self._culprits(target)]
+            prepared = with_lossy_steps(self.prepared, culprits)
+            if prepared is self.prepared:
+                break
+            self._saturate(prepared)
+
+    @property
+    def class_count(self) -> int:
+        return len(self.terms.dtypes)
+
+    @property
+    def node_count(self) -> int:
+        return len(self.terms.terms)
+
+    @property
+    def rules(self) -> Mapping[str, engine.RuleStats]:
+        """Each rule's matches and time, by name."""
+        return self._run.rules
+
+    @property
+    def stop_reason(self) -> str:
+        """`saturated`, `round limit`, `node limit` or `time limit`."""
+        return self._run.stop_reason
+
+    def extract(
+        self,
+        cost: CostSpec = "traffic",
+        target: PathLike | Target | None = None,
+        *,
+        time_limit: float = DEFAULT_TIME_LIMIT,
+        extractor: Extractor | None = None,
+    ) -> Result:
+        """The cheapest program of this space that the target can run.
+
+        `extractor` takes the place of the optimal one: `extract.greedy` is an example.
+        """
+        chosen, stages = self._target(target), self._stages.branch()
+        time_limit, model = checked_time_limit(time_limit), cost_model(cost)
+        viewer, price = self._viewers[chosen], Pricer(model)
+        with stages.timed("extract"):
+            usable, problem = price_terms(self.terms, self.stored, chosen, viewer, price)
+            if lines := blame.unstorable_ends(self.prepared.graphs[0], chosen):
+                raise self._refusal(chosen, lines)
+            try:
+                solution = extractor(problem) if extractor else solve(problem, time_limit)
+            except InfeasibleError:
+                raise self._refusal(chosen) from None
+        with stages.timed("rebuild"):
+            choice = {eclass: usable[node] for eclass, node in solution.choice.items()}
+            rebuilder = Rebuilder(self.terms, self._origins, self.stored, choice, chosen)
+            graphs = rebuilder.graphs(self.terms.lifted.graphs)
+            legality = survey(graphs, chosen)
+            if legality.illegal or legality.widened or legality.unstorable:
+                raise self._refusal(chosen)
+            total = price.total(viewer.nodes(graphs))
+            if self._input_is_as_good(chosen, price, total):
+                graphs, total = list(self.program.graphs), self._cost_of_input(chosen, price)
+        return Result(self, chosen, model, graphs, total, solution, stages)
+
+    def score(self, graphs: Sequence[Graph], target: Target, cost: CostSpec) -> float:
+        return Pricer(cost_model(cost)).total(self.viewer(target).nodes(graphs))
+
+    def viewer(self, target: Target) -> Viewer:
+        return self._viewers[target]
+
+    def to_json(self, cost: CostSpec = "traffic", target: PathLike | Target | None = None) -> str:
+        """The e-nodes that the target can run, with their costs, as egraph-serialize JSON."""
+        usable, problem = self._priced(self._target(target), cost_model(cost))
+        return to_json(problem, [self._label(term) for term in usable])
+
+    def to_egg(self) -> str:
+        """A program that egglog runs to this e-graph: the rules, the facts and the schedule."""
+        return engine.as_egg(compile_families(self.options.families), self._run)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Space of {self.program.label}: {self.class_count:,} classes, "
+            f"{self.node_count:,} e-nodes, {self.stop_reason} after {self._run.rounds} rounds>"
+        )
+
+    def _saturate(self, prepared: Prepared) -> None:
+        with self._stages.timed("analyse"):
+            lifted = lift(prepared)
+            answers = Answers(lifted, may_reorder_sums=self.options.numerics is not Numerics.EXACT)
+            answers.add_sinks()
+            add_requantizations(lifted)
+        with self._stages.timed("saturate"):
+            with engine.session(compile_families(self.options.families)) as session:
+                session.saturate(lifted.vocabulary.take_rows, answers.answer, self._deadline)
+                self.terms, self._run = Terms(session.egraph, lifted), session.run
+            self.prepared, self.stored = prepared, StoredForms(self.terms)
+
+    @cached_property
+    def _origins(self) -> Origins:
+        return Origins(self.terms)
+
+    def _target(self, target: PathLike | Target | None) -> Target:
+        names = ", ".join(known.name for known in self.targets)
+        if target is None:
+            if len(self.targets) > 1:
+                raise InputError(f"this space has several targets. Name one of {names}.")
+            return self.targets[0]
+        wanted = target_files.load(target)
+        if wanted not in self.targets:
+            raise InputError(
+                f"this space was saturated for {names}, and not for {wanted.name}. "
+                "Pass every target to `saturate`."
+            )
+        return wanted
+
+    def _priced(self, target: Target, model: CostModel) -> tuple[list[Term], Problem]:
+        return price_terms(self.terms, self.stored, target, self._viewers[target], Pricer(model))
+
+    def _culprits(self, target: Target) -> list[Node]:
+        reachable = producible(self._priced(target, traffic)[1])
+        return blame.culprits(self.prepared.graphs, self.terms, target, reachable)
+
+    def _refusal(self, target: Target, lines: Sequence[str] = ()) -> NoLegalProgramError:
+        if not lines and (culprits := self._culprits(target)):
+            lines = blame.describe(culprits, self.terms, target, was_lossy=self.options.allow_lossy)
+        reasons = "\n".join(lines) or "  The rules and the cost model leave no way to some output."
+        return NoLegalProgramError(
+            f"{self.program.label}: no legal program for {target.name} keeps every value.\n{reasons}"
+        )
+
+    def _input_is_as_good(self, target: Target, price: Pricer, cost: float) -> bool:
+        if self.prepared.retyped:
+            return False
+        legality = survey(self.program.graphs, target)
+        return legality.ok and not legality.widened and self._cost_of_input(target, price) <= cost
+
+    def _cost_of_input(self, target: Target, price: Pricer) -> float:
+        return price.total(self._viewers[target].nodes(self.program.graphs))
+
+    def _label(self, term: Term) -> str:
+        dtype = self.terms.dtypes[term.eclass]
+        if term.prototype:
+            return f"{term.prototype.op.name} {self.terms.signature_of(term)}"
+        if term.children:
+            return f"result {term.result}"
+        return f"{term.leaf.name if term.leaf else 'constant'} {dtype}"

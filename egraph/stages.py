@@ -1,0 +1,25 @@
+"""How long each stage took, and which one is running."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Stages:
+    #: Called with the name of each stage as it starts.
+    progress: Callable[[str], None] | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        if self.progress:
+            self.progress(stage)
+        start = time.perf_counter()
+        yield
+        self.seconds[stage] = self.seconds.get(stage, 0.0) + time.perf_counter() - start
+
+    def branch(self) -> "Stages":
+        """A copy, to which one extraction adds its own stages."""
+        return Stages(self.progress, dict(self.seconds))

@@ -1,0 +1,50 @@
+"""Which uses of an op the optimizer may write, for one target or several."""
+
+from collections.abc import Iterable, Sequence
+
+from egraph.ir import DType, Graph, Op, Role, Signature, walk
+from egraph.targets import Target, Verdict
+
+
+class Menu:
+    """What a target cannot judge is allowed only as the model has it, or if it just moves data."""
+
+    def __init__(self, targets: Sequence[Target], graphs: Iterable[Graph]) -> None:
+        self.targets = targets
+        self.signatures = {node: node.signature for graph in walk(graphs) for node in graph.nodes}
+        uses = {(node.op, signature) for node, signature in self.signatures.items()}
+        self._written = {_use(op, signature) for op, signature in uses}
+        self._lacking = {
+            use for use in uses if any(target.judge(*use) is Verdict.ILLEGAL for target in targets)
+        }
+        #: The nodes that some target cannot run as they are.
+        self.lacking = {
+            node: signature
+            for node, signature in (self.signatures.items() if self._lacking else ())
+            if (node.op, signature) in self._lacking
+        }
+
+    def permits(self, target: Target, op: Op, signature: Signature) -> bool:
+        verdict = target.judge(op, signature)
+        if verdict is Verdict.ILLEGAL:
+            return False
+        if _use(op, signature) in self._written:
+            return True
+        return (verdict is Verdict.LEGAL or op.kind.role is Role.LAYOUT) and op.admits(signature)
+
+    def any_permits(self, op: Op, signature: Signature) -> bool:
+        return any(self.permits(target, op, signature) for target in self.targets)
+
+    def all_permit(self, op: Op, signature: Signature) -> bool:
+        return all(self.permits(target, op, signature) for target in self.targets)
+
+
+def cast_signature(source: DType, target: DType) -> Signature:
+    return Signature((source,), (target,))
+
+
+def _use(op: Op, signature: Signature) -> object:
+    # A format may spell a cast in several ways, and the e-graph has only one.
+    if op.kind.role is Role.CAST:
+        return signature.operands[0], signature.results[0]
+    return op, signature
