@@ -1,23 +1,18 @@
 """Reads a node's catalogue attributes, and the kind that its own attributes give it."""
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
-from onnx import AttributeProto, helper
 
-from egraph.formats.onnx.protos import CODES
-from egraph.formats.onnx.table import ROWS, Row
-from egraph.formats.onnx.weights import Weights
-from egraph.ir import DType, Node, Value
+from egraph.formats.onnx.reading import Reading
+from egraph.formats.onnx.table import ROWS
+from egraph.ir import DType
 from egraph.ir.dtypes import ONNX_CAST, ONNX_SATURATING_CAST
 
 FP8 = (DType.F8E4M3FN, DType.F8E5M2, DType.F8E4M3FNUZ, DType.F8E5M2FNUZ)
 
 _LARGEST_F32 = float(np.finfo(np.float32).max)
 _LARGEST_INDICES = (2**31 - 1, 2**63 - 1)
-# No rank comes near this, and a larger constant is not worth loading.
-_MOST_INTEGERS = 256
 # A maximum is a selection. It is not modular, as a sum and a product are.
 _SCATTER_KINDS = {
     "none": "scatter",
@@ -26,89 +21,6 @@ _SCATTER_KINDS = {
     "max": "reduce_max",
     "min": "reduce_min",
 }
-
-
-class Reading:
-    """A node on its way into the catalogue's terms."""
-
-    def __init__(
-        self, node: Node, entries: Sequence[AttributeProto], row: Row, weights: Weights
-    ) -> None:
-        self.kind = row.kind
-        self.attributes: dict[str, Any] = {"variant": True} if row.variant else {}
-        self.operands = list(node.operands)
-        self.results = node.results
-        self.version = node.op.version
-        self.weights = weights
-        #: The ONNX attributes that the catalogue's do not account for.
-        self.entries = {entry.name: entry for entry in entries}
-
-    @property
-    def data(self) -> Value:
-        data = self.operands[0]
-        assert data
-        return data
-
-    @property
-    def rank(self) -> int | None:
-        return None if self.data.shape is None else len(self.data.shape)
-
-    def fingerprint(self) -> Hashable:
-        entries = self.entries
-        return (
-            tuple([entries[name].SerializeToString() for name in sorted(entries, key=str)]) or None
-        )
-
-    def get(self, name: str, default: Any = None) -> Any:
-        entry = self.entries.get(name)
-        return default if entry is None else helper.get_attribute_value(entry)
-
-    def operand(self, position: int) -> Value | None:
-        return self.operands[position] if position < len(self.operands) else None
-
-    def integers(self, name: str, position: int, default: Any = None) -> tuple[int, ...] | None:
-        """What is an attribute in old opsets and an operand in new ones. None if it is dynamic."""
-        value = self.operand(position)
-        if value is None:
-            given = self.get(name, default)
-            return None if given is None else tuple(given)
-        shape = value.static_shape
-        if not value.load or shape is None or len(shape) > 1 or sum(shape) > _MOST_INTEGERS:
-            return None
-        return tuple(map(int, value.load().ravel().tolist()))
-
-    def axes(self, axes: Sequence[int] | None) -> tuple[int, ...] | None:
-        """Counted from the front, or None if that takes a rank that is not known."""
-        rank = self.rank
-        if axes is None:
-            return None
-        if rank is None:
-            return tuple(axes) if all(axis >= 0 for axis in axes) else None
-        in_range = all(-rank <= axis < rank for axis in axes)
-        return tuple([axis % rank for axis in axes]) if in_range else None
-
-    def lift(self, *spellings: str | int, **attributes: Any) -> None:
-        """Set catalogue attributes, in the place of these ONNX attributes and operand positions."""
-        self.attributes.update(attributes)
-        for spelling in spellings:
-            if isinstance(spelling, str):
-                self.entries.pop(spelling, None)
-            elif spelling < len(self.operands):
-                self.operands[spelling] = None
-
-    def lift_axis(self, default: int) -> None:
-        if axes := self.axes([self.get("axis", default)]):
-            self.lift("axis", axis=axes[0])
-
-    def is_variant_if(self, condition: object) -> None:
-        if condition:
-            self.attributes["variant"] = True
-
-    def rounded(self, number: float) -> float:
-        """A float attribute as the data's dtype holds it."""
-        dtype = helper.tensor_dtype_to_np_dtype(CODES[self.data.dtype])
-        with np.errstate(over="ignore"):
-            return float(np.float32(number).astype(dtype))
 
 
 Reader = Callable[[Reading], None]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
@@ -10,7 +10,7 @@ from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoPro
 from egraph.formats.onnx.naming import FreshNames, ValueNames
 from egraph.formats.onnx.protos import CODES, annotation, body_attributes, hollow, without
 from egraph.formats.onnx.sources import GraphSource, NodeSource, ValueSource
-from egraph.formats.onnx.spelling import all_operands, spell
+from egraph.formats.onnx.spelling import all_operands, is_spelled_by_source, spell
 from egraph.formats.onnx.weights import Weights
 from egraph.ir import DType, Graph, Node, Value
 
@@ -33,6 +33,7 @@ class _Written(NamedTuple):
     name: str
     inputs: list[str]
     outputs: list[str]
+    serves: NodeSource | None = None
 
 
 class GraphWriter:
@@ -60,6 +61,8 @@ class GraphWriter:
         #: New results, each with the annotated one whose place it takes.
         self.successors: list[tuple[Value, ValueSource]] = []
         self.has_new_nodes = False
+        #: New nodes that are spelled without constants. Most are the same few casts.
+        self.templates: dict[Hashable, NodeProto] = {}
 
     def write_graph(self, proto: GraphProto) -> None:
         original, names = self.source.proto, self.names
@@ -114,7 +117,8 @@ class GraphWriter:
             for position, value in enumerate(source.operands[: len(inputs)]):
                 inputs[position] = inputs[position] or ("" if value else proto.input[position])
         outputs = [self.names.define(value) if value else "" for value in node.results]
-        self.nodes.append(_Written((self.position, True), proto, node.name, inputs, outputs))
+        order, serves = (self.position, True), None if source else node.serves
+        self.nodes.append(_Written(order, proto, node.name, inputs, outputs, serves))
         if source and node is not source.node:
             for value, before in zip(node.results, source.node.results, strict=False):
                 if value and not value.source and before and before.source.annotation is not None:
@@ -123,13 +127,11 @@ class GraphWriter:
     def spelled(self, node: Node) -> tuple[NodeProto, Sequence[Value | None]]:
         source: NodeSource | None = node.source
         if source is None:
-            self.has_new_nodes = True
-            proto = _inheriting(node.serves.proto) if node.serves else NodeProto()
-            return proto, spell(node, proto)
-        if node is source.node and not node.bodies and not source.callee:
-            if len(source.operands) == len(node.operands):
+            return self.spelled_anew(node)
+        if not node.bodies and not source.callee and is_spelled_by_source(node):
+            if source.proto.op_type != "CastLike" or node.op.name == "CastLike":
                 return source.proto, all_operands(node)
-            # A CastLike can stay one while its second operand is still there.
+            # A CastLike that was read as a cast can stay one while its second operand is there.
             if source.operands[1] in self.names.of:
                 return source.proto, source.operands
         if node.bodies:
@@ -144,6 +146,17 @@ class GraphWriter:
         if source.callee:
             proto.op_type = self.context.callee_name(source.callee.source)
         return proto, spell(node, proto)
+
+    def spelled_anew(self, node: Node) -> tuple[NodeProto, Sequence[Value | None]]:
+        self.has_new_nodes = True
+        key = (node.op, node.result.dtype, *node.attributes.items())
+        if proto := self.templates.get(key):
+            return proto, node.operands
+        proto = NodeProto()
+        operands = spell(node, proto)
+        if operands == list(node.operands):
+            self.templates[key] = proto
+        return proto, operands
 
     def name(self, value: Value) -> str:
         """What to call a value that is read. A constant is written when it first is."""
@@ -230,6 +243,8 @@ def _emit(nodes: Sequence[_Written], proto: GraphProto | FunctionProto) -> None:
     for node in nodes:
         written = proto.node.add()
         written.CopyFrom(node.proto)
+        if node.serves:
+            _inherit(node.serves.proto, written)
         name = fresh.like(node.name) if node.name and node.name in used else node.name
         used.add(name)
         if written.name != name:
@@ -250,11 +265,9 @@ def _copy_annotation(
         copy.type.tensor_type.elem_type = CODES[value.dtype]
 
 
-def _inheriting(served: NodeProto) -> NodeProto:
-    proto = NodeProto()
+def _inherit(served: NodeProto, proto: NodeProto) -> None:
     for entry in served.metadata_props[:]:
         if len(entry.value) <= _LONGEST_INHERITED_TEXT:
-            proto.metadata_props.append(entry)
+            proto.metadata_props.add().CopyFrom(entry)
     if isinstance(served.doc_string, str) and 0 < len(served.doc_string) <= _LONGEST_INHERITED_TEXT:
         proto.doc_string = served.doc_string
-    return proto

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from onnx import FunctionProto, ModelProto, NodeProto, OperatorSetIdProto
 
-from egraph.formats.onnx.attributes import READERS, Reading
+from egraph.formats.onnx.attributes import READERS
 from egraph.formats.onnx.inference import infer_shapes
 from egraph.formats.onnx.ops import Definition, call_op, define, op_for_use
 from egraph.formats.onnx.propagation import pass_dtypes, propagate_dtypes
@@ -16,6 +16,7 @@ from egraph.formats.onnx.protos import (
     domain_of,
     function_key,
 )
+from egraph.formats.onnx.reading import Reading
 from egraph.formats.onnx.sources import NodeSource
 from egraph.formats.onnx.structure import Context, describe, read_function, read_graph
 from egraph.formats.onnx.weights import Weights

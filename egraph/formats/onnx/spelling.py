@@ -31,6 +31,19 @@ def all_operands(node: Node) -> list[Value | None]:
     return operands
 
 
+def is_spelled_by_source(node: Node) -> bool:
+    """Whether `spell` would leave the source of this node as it is, but for names."""
+    before: Node = node.source.node
+    if node is before:
+        return True
+    spells_dtypes = node.op.name in DTYPE_ATTRIBUTES or node.op.kind.name == "slice"
+    return (
+        not spells_dtypes
+        and node.attributes == before.attributes
+        and node.attributes.keys().isdisjoint(_ELEMENTS)
+    )
+
+
 def spell(node: Node, proto: NodeProto) -> list[Value | None]:
     """Make `proto`, a copy of the node's source or an empty node, say what `node` does.
 

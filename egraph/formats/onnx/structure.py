@@ -138,7 +138,7 @@ class _Scope:
         arguments, names = self.context.arguments, proto.output[:]
         self.context.require_text(proto.name, proto.op_type, proto.domain)
         if arguments is not None:
-            self.context.require_text(*(entry.name for entry in proto.attribute))
+            self.context.require_text(*names, *proto.input, *(e.name for e in proto.attribute))
         resolved = proto if arguments is None else _resolve(proto, arguments)
         if proto.op_type == "Constant" and len(names) == 1 and not domain_of(proto.domain):
             tensor = _constant_tensor(resolved)
