@@ -21,5 +21,5 @@ def command(
     legality = check(model, target)
     show(json.dumps(legality.to_json()) if as_json else str(legality))
     if not legality.ok:
-        tell(f"\ncastopt: {model} is not legal. `castopt optimize` looks for a version that is.")
+        tell(f"castopt: {model} is not legal. `castopt optimize` looks for a version that is.")
         raise typer.Exit(1)

@@ -1,5 +1,6 @@
 """Targets: data that says which ops run in which dtypes."""
 
+import os
 from functools import lru_cache
 from pathlib import Path
 
@@ -44,7 +45,7 @@ def _named(name: str, extenders: tuple[Path, ...]) -> Target:
     path = extenders[-1].parent / name if extenders else Path(name)
     if key in LISTED:
         return _built_in(key)
-    if key.endswith(".toml") or (key and path.is_file()):
+    if key.endswith(".toml") or os.path.isfile(path):  # noqa: PTH113  Path.is_file can raise.
         return _read(path, extenders)
     if key.startswith("tosa"):
         return _built_in(name)

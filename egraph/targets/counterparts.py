@@ -31,7 +31,7 @@ _TOSA = """
     reverse rsqrt scatter select shift_left:logical_left_shift shift_right:logical_right_shift
     sigmoid sin slice split:slice sqrt:pow sub tanh tile transpose
 """
-_PAIRS = [
+PAIRS = [
     (kind, dialect, name or kind)
     for dialect, table in (("onnx", _ONNX), ("tosa", _TOSA))
     for kind, _, name in (entry.partition(":") for entry in table.split())
@@ -42,7 +42,7 @@ def counterparts(op: Op) -> list[str]:
     """The ops of other dialects that stand for `op`, named as in a row."""
     return [
         f"{dialect}.{name}"
-        for kind, dialect, name in _PAIRS
+        for kind, dialect, name in PAIRS
         if kind == op.kind.name and dialect != op.dialect
     ]
 

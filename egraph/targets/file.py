@@ -161,6 +161,8 @@ def _check_version(top: _Table) -> None:
 
 def _base(top: _Table, load_base: Callable[[str], Target]) -> Target:
     name = top.get("extends", str, "the name or the path of a target")
+    if name and not name.isprintable():
+        raise top.error("extends", f"{name!r} is not a name. Write a path with forward slashes.")
     with top.blaming("extends"):
         return Target("") if name is None else load_base(name)
 

@@ -121,7 +121,8 @@ class Legality:
                 form for form in accepted if form.split()[0] == str(group.signature.operands[0])
             ]
             return f"accepted: {accepted[0]}" if accepted else "no cast from this dtype is accepted"
-        opset = f" at opset {group.op.version}" if group.op.dialect == "onnx" else ""
+        has_opsets = group.op.dialect == "onnx" and any(row.since for row in self.target.rows)
+        opset = f" at opset {group.op.version}" if has_opsets else ""
         return f"accepted{opset}: {', '.join(accepted) or 'no dtype'}"
 
 

@@ -1,5 +1,6 @@
 """The names that a row may use: kinds, and ops with their dialect in front."""
 
+from difflib import get_close_matches
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -7,6 +8,7 @@ from importlib.util import find_spec
 from egraph.errors import InputError, did_you_mean
 from egraph.formats.onnx import runtime_table
 from egraph.ir import KINDS
+from egraph.targets import tosa_facts
 
 
 def row_name(text: str) -> str:
@@ -21,7 +23,7 @@ def row_name(text: str) -> str:
     known = _known_ops()
     if word.lower() in known:
         return known[word.lower()]
-    if dialect == "onnx" and "." in op and not _is_known_domain(op.rpartition(".")[0]):
+    if dialect == "onnx" and "." in op and _is_custom_domain(op.rpartition(".")[0]):
         return f"onnx.{op}"
     prefixed = [
         known[name] for prefix in ("onnx", "tosa") if (name := f"{prefix}.{word.lower()}") in known
@@ -32,16 +34,14 @@ def row_name(text: str) -> str:
 
 @cache
 def _known_ops() -> dict[str, str]:
-    # Imported late, because a TOSA target is itself built of rows.
-    from egraph.targets import tosa
-
     names = [f"onnx.{name}" for name in runtime_table.table()["kernels"]]
-    return {name.lower(): name for name in names + [f"tosa.{name}" for name in tosa.op_names()]}
+    return {name.lower(): name for name in names + tosa_facts.op_names()}
 
 
-def _is_known_domain(domain: str) -> bool:
-    """The ops of any other domain are the user's own, so there is nothing to check them against."""
-    return any(name.startswith(f"onnx.{domain.lower()}.") for name in _known_ops())
+def _is_custom_domain(domain: str) -> bool:
+    """The ops of such a domain are the user's own, so there is nothing to check them against."""
+    known = {name.rpartition(".")[0] for name in runtime_table.table()["kernels"]} | {"ai.onnx"}
+    return not get_close_matches(domain.lower(), known, cutoff=0.9)
 
 
 def _aten_name(op: str) -> str:

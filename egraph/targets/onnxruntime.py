@@ -7,6 +7,22 @@ from egraph.targets.target import Target
 
 NAME = "onnxruntime-cpu"
 
+#: The runtime runs these without a kernel of their own.
+_BUILT_IN = ("Constant", "SequenceMap")
+_EXTREMES = ("reduce_max", "reduce_min")
+#: Kernels that are registered for a dtype, but fail when they are run in it.
+_FAILING = (
+    Row("deny", ("onnx.GRU", "onnx.LSTM"), dtypes="f64"),
+    Row(
+        "deny",
+        ("onnx.ScatterElements", "onnx.ScatterND"),
+        dtypes="f16 bf16",
+        only_as=("scatter_add",),
+    ),
+    Row("deny", ("onnx.ScatterElements",), dtypes="bool bf16", only_as=_EXTREMES),
+    Row("deny", ("onnx.ScatterND",), dtypes="bool f16 bf16", only_as=_EXTREMES),
+)
+
 
 def target() -> Target:
     table = runtime_table.table()
@@ -17,14 +33,14 @@ def target() -> Target:
         for name, history in kernels.items()
         for since, until, text, variables in history
     ]
-    lacking = [name for name, history in kernels.items() if not history and name != "Constant"]
-    rows.append(Row("allow", ("onnx.Constant",)))
+    lacking = [name for name, history in kernels.items() if not history and name not in _BUILT_IN]
+    rows.append(Row("allow", tuple(f"onnx.{name}" for name in _BUILT_IN)))
     rows.append(Row("deny", tuple(f"onnx.{name}" for name in lacking)))
     spelled = {text for row in rows for _, text in row.variables}
     return Target(
         NAME,
         f"The CPU provider of ONNX Runtime {table['version']}, {origin}.",
-        tuple(rows),
+        (*rows, *_FAILING),
         unlisted_casts=Verdict.ILLEGAL,
         storable=parse_dtypes(" ".join({word for text in spelled for word in text.split()})),
         widens=frozenset([DType.F16]),

@@ -10,10 +10,10 @@ from typing import Any
 from egraph.ir import DType, Op, Role, Signature
 from egraph.targets.counterparts import counterparts, data_signature
 from egraph.targets.names import row_name
-from egraph.targets.rows import ANY, Pattern, Row, Slot, Verdict, data_position, labels
+from egraph.targets.rows import ANY, Pattern, Row, Verdict, data_position, labels
 
 #: Ops that only pass values round, and have no kernel on any target.
-_STRUCTURAL = {"getitem", "func.call", "call", "func.return", "yield"}
+_STRUCTURAL = {("aten", "getitem"), ("tosa", "func.call")}
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,7 +80,7 @@ class Target:
             row = Row("also_allow", (name,), (" -> ".join(sides),), accumulators=accumulator)
         elif "->" in str(dtypes):
             row = Row("also_allow", (name,), (str(dtypes),))
-            row.patterns()
+            row.patterns()  # Refuses a bad signature now, and not at its first use.
         else:
             row = Row("also_allow", (name,), dtypes=DType.parse(str(dtypes)).label)
         return replace(self, name=f"{self.name} with {name} {dtypes}", rows=(*self.rows, row))
@@ -99,7 +99,7 @@ class Target:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def _decide(self, op: Op, signature: Signature) -> tuple[Verdict, Row | None]:
-        if op.dialect == "function" or op.name in _STRUCTURAL:
+        if op.dialect == "function" or (op.dialect, op.name) in _STRUCTURAL:
             return Verdict.LEGAL, None
         is_cast = op.kind.role is Role.CAST
         data = data_signature(op, signature)
@@ -159,7 +159,7 @@ class Target:
         if not op.admits(probe) or self.judge(op, probe) is not Verdict.LEGAL:
             return []
         forms = [
-            _form(pattern, probe, dtype, row.accumulators)
+            _form(op, pattern, probe, dtype, row.accumulators)
             for row, is_own in rows
             if is_own and row.allows and row.covers_opset(op.version)
             for pattern in row.patterns()
@@ -184,17 +184,17 @@ class Target:
         return {}
 
 
-def _form(pattern: Pattern, probe: Signature, dtype: DType, accumulators: str) -> str:
-    known = [slot for slot, _ in pattern.pairs(probe)]
-
-    def spell(slot: Slot) -> str:
-        if slot in known or slot.dtypes is None:
-            return dtype.label if slot in known else ANY
-        return "|".join(labels(slot.dtypes))
-
-    operands, results = ([spell(slot) for slot in side] for side in pattern)
-    if accumulators:
-        results.append(f"(accumulator {accumulators.replace(' ', '|')})")
-    if {*operands, *results} <= {dtype.label, ANY}:
-        return dtype.label
-    return " ".join([*operands, "->", *results])
+def _form(op: Op, pattern: Pattern, probe: Signature, dtype: DType, accumulators: str) -> str:
+    """The dtype alone, unless the pattern restricts other slots further than the format does."""
+    tied = [slot for slot, _ in pattern.pairs(probe)]
+    sides: list[list[str]] = [[], []]
+    is_plain = True
+    variables = (op.operand_variables, op.result_variables)
+    for words, slots, names in zip(sides, pattern, variables, strict=True):
+        for slot, variable in zip(slots, names, strict=False):
+            dtypes = frozenset([dtype]) if slot in tied else slot.dtypes
+            words.append("|".join(labels(dtypes)) if dtypes else ANY)
+            if dtypes and dtypes != {dtype} and variable:
+                is_plain &= op.allowed.get(variable, frozenset(DType)) <= dtypes
+    form = dtype.label if is_plain else " ".join([*sides[0], "->", *sides[1]])
+    return f"{form} (accumulator {accumulators.replace(' ', '|')})" if accumulators else form

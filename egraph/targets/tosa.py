@@ -1,15 +1,13 @@
 """The TOSA targets, named as ExecuTorch names them: `TOSA-1.0+INT+FP+bf16`."""
 
 import re
-import tomllib
 from collections.abc import Collection
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 from egraph.errors import InputError, did_you_mean
 from egraph.targets.rows import ANY, Row, Verdict, parse_dtypes
 from egraph.targets.target import Target
+from egraph.targets.tosa_facts import facts, op_names
 
 _NAME = re.compile(r"tosa-?(?:1\.0*([01])(?:\.(?:\d+|draft))?)((?:\+[^+]*)*)")
 _PROFILES = ("INT", "FP")
@@ -20,16 +18,16 @@ _ALIASES = {"pro_int": "INT", "pro_fp": "FP", "variable": "var", "controlflow": 
 def target(name: str) -> Target:
     version, features = _parse(name)
     has = {"1.0", version, *features}
-    if "mxfp" in has:
-        has.update(feature for feature in _facts()["extensions"] if feature.startswith("mx_"))
-    dtypes = [dtype for dtype, feature in _facts()["dtypes"].items() if feature in has]
+    if "mxfp" in has:  # MLIR and ExecuTorch have one name for all the block-scaled types.
+        has.update(feature for feature in facts()["extensions"] if feature.startswith("mx_"))
+    dtypes = [dtype for dtype, feature in facts()["dtypes"].items() if feature in has]
     rows = [
         row
-        for table in _facts()["row"]
+        for table in facts()["row"]
         if has.issuperset(table.get("needs", ())) and (row := _row(table, dtypes))
     ]
     present = {op for row in rows for op in row.names}
-    absent = tuple(f"tosa.{op}" for op in op_names() if f"tosa.{op}" not in present)
+    absent = tuple(op for op in op_names() if op not in present)
     return Target(
         "+".join([f"TOSA-{version}", *features]),
         f"TOSA {'1.0' if version == '1.0' else '1.1 (draft)'} with {', '.join(features)}.",
@@ -37,15 +35,6 @@ def target(name: str) -> Target:
         unlisted_casts=Verdict.ILLEGAL,
         storable=parse_dtypes(" ".join(dtypes)),
     )
-
-
-def op_names() -> list[str]:
-    return sorted({op for table in _facts()["row"] for op in table["allow"]})
-
-
-@cache
-def _facts() -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
 
 def _parse(name: str) -> tuple[str, list[str]]:
@@ -56,7 +45,7 @@ def _parse(name: str) -> tuple[str, list[str]]:
             f"unknown target {name!r}. Name TOSA 1.0 or 1.1, as in 'TOSA-1.0+INT+FP+bf16'."
         )
     version = f"1.{match[1]}"
-    extensions = _facts()["extensions"]
+    extensions = facts()["extensions"]
     known = {feature.lower(): feature for feature in (*_PROFILES, *extensions)}
     features = set()
     for word in match[2].split("+")[1:]:
@@ -67,11 +56,11 @@ def _parse(name: str) -> tuple[str, list[str]]:
         features.add(feature)
     if features.isdisjoint(_PROFILES):
         raise InputError(f"target {name!r} has no profile. Add +INT, +FP or both.")
-    for feature, facts in extensions.items():
-        if feature in features and facts.get("since", version) != version:
-            raise InputError(f"target {name!r}: {feature} needs TOSA-{facts['since']}.")
-        if feature in features and features.isdisjoint(facts["profiles"]):
-            raise InputError(f"target {name!r}: {feature} needs +{facts['profiles'][0]}.")
+    for feature, needs in extensions.items():
+        if feature in features and needs.get("since", version) != version:
+            raise InputError(f"target {name!r}: {feature} needs TOSA-{needs['since']}.")
+        if feature in features and features.isdisjoint(needs["profiles"]):
+            raise InputError(f"target {name!r}: {feature} needs +{needs['profiles'][0]}.")
     return version, [feature for feature in known.values() if feature in features]
 
 

@@ -2,10 +2,10 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from itertools import groupby, product
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from itertools import groupby
+from typing import Any
 
 import onnx
 import onnxruntime
@@ -18,80 +18,85 @@ from egraph.ir import DType
 
 _OPEN_ENDED = 2**31 - 1
 _SPELLINGS = {"float": "f32", "double": "f64", "complex64": "c64", "complex128": "c128"}
+#: The runtime does not say which of its own ops have a function body.
+_CONTRIB_FUNCTIONS = ("com.microsoft.Gelu", "com.microsoft.FastGelu", "com.microsoft.QuickGelu")
 
 #: For each type variable of a schema, the types that it takes, spelled as in `tensor(float)`.
 Binding = dict[str, frozenset[str]]
 
 
-class Use(NamedTuple):
-    """A node of a function body, with the types of its operands and results where known."""
-
-    name: str
-    operands: tuple[str | None, ...]
-    results: tuple[str | None, ...]
-
-
 class Probe:
     def __init__(self) -> None:
-        self.schemas: dict[str, list[Any]] = defaultdict(list)
+        self._schemas: dict[str, list[Any]] = defaultdict(list)
         for schema in sorted(runtime.get_all_operator_schema(), key=lambda s: s.since_version):
-            self.schemas[qualified_name(schema.domain, schema.name)].append(schema)
-        self.kernels: dict[str, list[Any]] = defaultdict(list)
+            self._schemas[qualified_name(schema.domain, schema.name)].append(schema)
+        self._kernels: dict[str, list[Any]] = defaultdict(list)
         for kernel in runtime.get_all_opkernel_def():
             if kernel.provider == "CPUExecutionProvider":
-                self.kernels[qualified_name(kernel.domain, kernel.op_name)].append(kernel)
-        self.newest_opset = max(history[-1].since_version for history in self.schemas.values())
-        self.registered = cache(self._registered)
-        self.bindings = cache(self._bindings)
-        self.runs = cache(self._runs)
+                self._kernels[qualified_name(kernel.domain, kernel.op_name)].append(kernel)
+        # Casts by another name have the kernels of a cast.
+        self._kernels["CastLike"] = self._kernels["Cast"]
+        newest = max(history[-1].since_version for history in self._schemas.values())
+        identity = self._schemas["Identity"][0]
+        self._newest_opset = next(
+            opset
+            for opset in range(newest, 0, -1)
+            if _loads(identity, {"T": "tensor(float)"}, opset)
+        )
 
     def table(self) -> Table:
-        names = sorted(self.schemas)
+        histories = sorted(self._schemas.items())
         return {
             "version": onnxruntime.__version__,
-            "kernels": {name: list(self._rows(name)) for name in names},
+            "kernels": {name: list(self._rows(name)) for name, _ in histories},
             "contrib_schemas": {
                 name: [_contrib_schema(schema) for schema in history]
-                for name in names
-                if not onnx.defs.has((history := self.schemas[name])[0].name, history[0].domain)
+                for name, history in histories
+                if not onnx.defs.has(history[0].name, history[0].domain)
             },
         }
 
     def _rows(self, name: str) -> Iterator[Kernel]:
-        opsets = range(self.schemas[name][0].since_version, self.newest_opset + 1)
-        for (schema, bindings), same in groupby(
-            opsets, lambda opset: (self._schema(name, opset), self.bindings(name, opset))
-        ):
-            run = list(same)
-            until = None if run[-1] == self.newest_opset else run[-1]
-            for binding in bindings:
-                yield (run[0], until, *_signature(schema, binding))
+        history = self._schemas[name]
+        ends = [schema.since_version for schema in history[1:]] + [self._newest_opset + 1]
+        by_opset = {
+            opset: [_signature(schema, binding) for binding in bindings]
+            for schema, end in zip(history, ends, strict=True)
+            for opset, bindings in self._bindings(name, schema, range(schema.since_version, end))
+        }
+        for signatures, same in groupby(by_opset, by_opset.__getitem__):
+            opsets = list(same)
+            until = None if opsets[-1] >= self._newest_opset else opsets[-1]
+            for signature in signatures:
+                yield (opsets[0], until, *signature)
 
-    def _schema(self, name: str, opset: int) -> Any:
-        return next((s for s in self.schemas[name][::-1] if s.since_version <= opset), None)
+    def _bindings(
+        self, name: str, schema: Any, opsets: range
+    ) -> Iterator[tuple[int, list[Binding]]]:
+        """The types that an op runs in at each opset: by a kernel, or by its function body.
 
-    def _bindings(self, name: str, opset: int) -> list[Binding]:
-        """The types that an op runs in: by a kernel, or else by its function body."""
-        schema = self._schema(name, opset)
-        if schema is None:
-            return []
-        if name == "CastLike":
-            return self.bindings("Cast", opset)
-        registered = self.registered(name, schema)
+        Only the runtime knows which bodies it expands, so each is tried.
+        """
+        registered = self._registered(name, schema)
+        bodies = _body_opsets(name, schema)
         expanded = [
-            _allowed(schema) | {variable: frozenset([type_]) for variable, type_ in choice.items()}
-            for choice in _choices(schema, opset)
+            (choice, _where(partial(_loads, schema, choice), opsets, bodies))
+            for choice in (_choices(schema) if opsets and bodies else ())
             if not any(all(choice[v] in binding[v] for v in choice) for binding in registered)
-            and (body := _body(name, _function_version(name, opset), tuple(choice.items())))
-            and all(self.runs(use, opset) for use in body)
         ]
-        return _merged(registered + expanded) if expanded else registered
+        for opset in opsets:
+            extra = [
+                _allowed(schema) | {variable: frozenset([t]) for variable, t in choice.items()}
+                for choice, loading in expanded
+                if opset in loading
+            ]
+            yield opset, _merged(registered + extra) if extra else registered
 
     def _registered(self, name: str, schema: Any) -> list[Binding]:
         # A kernel may constrain a parameter by its name, and not by its type variable.
         variables = {p.name: p.typeStr for p in (*schema.inputs, *schema.outputs)}
         bindings = []
-        for kernel in self.kernels[name]:
+        for kernel in self._kernels[name]:
             first, last = kernel.version_range
             if first == schema.since_version or first < schema.since_version <= last < _OPEN_ENDED:
                 binding = _allowed(schema)
@@ -103,114 +108,81 @@ class Probe:
                     bindings.append(binding)
         return _merged(bindings)
 
-    def _runs(self, use: Use, opset: int) -> bool:
-        if use.name == "Constant":
-            return True
-        schema = self._schema(use.name, opset)
-        return any(
-            all(
-                type_ is None or type_ in binding.get(variable, (variable,))
-                for parameters, types in ((schema.inputs, use[1]), (schema.outputs, use[2]))
-                for position, type_ in enumerate(types)
-                for variable in [parameters[min(position, len(parameters) - 1)].typeStr]
-            )
-            for binding in self.bindings(use.name, opset)
+
+def _body_opsets(name: str, schema: Any) -> list[int]:
+    """The opsets that the op's function bodies are written in."""
+    if name == "CastLike" or not onnx.defs.has(name, schema.since_version):
+        return [schema.since_version] if name in _CONTRIB_FUNCTIONS else []
+    standard: Any = onnx.defs.get_schema(name, schema.since_version)
+    return [*standard.function_opset_versions, *standard.context_dependent_function_opset_versions]
+
+
+def _choices(schema: Any) -> Iterator[dict[str, str]]:
+    """Each type of the first operand, for every required operand that has the same range."""
+    allowed = _allowed(schema)
+    required = [p.typeStr for p in schema.inputs if p.option.name != "Optional"]
+    for type_ in sorted(allowed.get(required[0], ())):
+        # A model loads in f16 wherever it does in f32, because the runtime inserts casts.
+        if _dtype(type_) not in (DType.F16, DType.OPAQUE):
+            yield {
+                variable: type_
+                for variable in required
+                if allowed.get(variable) == allowed[required[0]]
+            }
+
+
+def _where(holds: Callable[[int], bool], opsets: range, bodies: Iterable[int]) -> set[int]:
+    """The opsets for which `holds`. If it agrees at both ends and at each body, so do the rest."""
+    samples = {opsets[0], opsets[-1], *(opset for opset in bodies if opset in opsets)}
+    answers = set(map(holds, samples))
+    if len(answers) == 1:
+        return set(opsets) if True in answers else set()
+    return set(filter(holds, opsets))
+
+
+def _loads(schema: Any, choice: dict[str, str], opset: int) -> bool:
+    """Whether the runtime makes a session for this op alone."""
+    allowed = _allowed(schema)
+    # Only attention has a body that depends on a rank.
+    shape = [None] * 4 if schema.name == "Attention" else None
+    inputs = []
+    for parameter in schema.inputs:
+        if parameter.option.name == "Optional" and parameter.typeStr not in choice:
+            break
+        type_ = choice.get(parameter.typeStr) or max(
+            allowed.get(parameter.typeStr, [parameter.typeStr])
         )
-
-
-@cache
-def _function_version(name: str, opset: int) -> tuple[int, int] | None:
-    """The versions of the op's schema and of the body that a model of this opset expands to."""
-    if not onnx.defs.has(name, opset):
-        return None
-    schema: Any = onnx.defs.get_schema(name, opset)
-    versions = schema.function_opset_versions + schema.context_dependent_function_opset_versions
-    usable = [version for version in versions if version <= opset]
-    return (schema.since_version, max(usable)) if usable else None
-
-
-def _choices(schema: Any, opset: int) -> Iterator[dict[str, str]]:
-    """Each way to type the required operands of an op that has a function body."""
-    if schema.domain or not _function_version(schema.name, opset):
-        return
-    required = {p.typeStr for p in schema.inputs if p.option.name != "Optional"}
-    allowed = {v: sorted(types) for v, types in _allowed(schema).items() if v in required}
-    for types in product(*allowed.values()):
-        yield dict(zip(allowed, types, strict=True))
-
-
-@cache
-def _body(name: str, versions: tuple[int, int], choice: tuple[tuple[str, str], ...]) -> set[Use]:
-    """The nodes of a function body for these types. Empty if ONNX cannot build one."""
-    schema: Any = onnx.defs.get_schema(name, versions[0])
-    parameters = [p for p in schema.inputs if p.option.name != "Optional"]
-    spellings = [dict(choice).get(p.type_str, p.type_str) for p in parameters]
-    if not all(spelling.startswith("tensor") for spelling in spellings):
-        return set()
-    types = [
-        helper.make_tensor_type_proto(onnx.TensorProto.DataType.Value(s[7:-1].upper()), [None] * 4)
-        for s in spellings
-    ]
-    call = helper.make_node(name, [p.name for p in parameters], [schema.outputs[0].name])
-    call.attribute.extend(_attributes(schema))
-    if versions[1] in schema.function_opset_versions:
-        body = schema.get_function_with_opset_version(versions[1])
-    else:
-        try:
-            body = schema.get_context_dependent_function_with_opset_version(
-                versions[1], call.SerializeToString(), [t.SerializeToString() for t in types]
-            )
-        except (ValueError, RuntimeError):
-            return set()
-    return _typed_uses(onnx.FunctionProto.FromString(body), types, call.attribute)
-
-
-def _attributes(schema: Any) -> Iterator[onnx.AttributeProto]:
-    for name, attribute in schema.attributes.items():
-        if attribute.default_value.type:
-            yield attribute.default_value
-        elif attribute.required and attribute.type.name == "INT":
-            yield helper.make_attribute(name, 1)
-
-
-def _typed_uses(
-    function: onnx.FunctionProto,
-    types: Sequence[onnx.TypeProto],
-    attributes: Iterable[onnx.AttributeProto],
-) -> set[Use]:
-    given = {attribute.name: attribute for attribute in attributes}
-    for node in function.node:
-        for attribute in node.attribute:
-            if attribute.ref_attr_name in given:
-                name = attribute.name
-                attribute.CopyFrom(given[attribute.ref_attr_name])
-                attribute.name = name
-    inputs = [helper.make_value_info(*pair) for pair in zip(function.input, types, strict=False)]
-    for value in inputs:
-        value.type.tensor_type.ClearField("shape")
-    model = helper.make_model(
-        helper.make_graph(function.node, function.name, inputs, []),
-        opset_imports=function.opset_import,
+        element = onnx.TensorProto.DataType.Value(_element(type_).upper())
+        inputs.append(helper.make_tensor_value_info(parameter.name, element, shape))
+    node = helper.make_node(schema.name, [i.name for i in inputs], ["result"], domain=schema.domain)
+    node.attribute.extend(
+        helper.make_attribute(name, 1)
+        for name, attribute in schema.attributes.items()
+        if attribute.required
     )
-    graph = onnx.shape_inference.infer_shapes(model).graph
-    known = {
-        value.name: f"tensor({onnx.TensorProto.DataType.Name(element).lower()})"
-        for value in (*graph.input, *graph.value_info)
-        if (element := value.type.tensor_type.elem_type)
-    }
-    return {
-        Use(node.op_type, tuple(map(known.get, node.input)), tuple(map(known.get, node.output)))
-        for node in graph.node
-    }
-
-
-@cache
-def _constraints(schema: Any) -> Binding:
-    return {c.type_param_str: frozenset(c.allowed_type_strs) for c in schema.type_constraints}
+    opsets = {"": 21, schema.domain: schema.since_version} if schema.domain else {"": opset}
+    model = helper.make_model(
+        helper.make_graph([node], "probe", inputs, [helper.make_empty_tensor_value_info("result")]),
+        opset_imports=[helper.make_opsetid(*pair) for pair in opsets.items()],
+        ir_version=10,
+    )
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    try:
+        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    except Exception:  # The runtime's errors share no other base.
+        return False
+    return True
 
 
 def _allowed(schema: Any) -> Binding:
-    return dict(_constraints(schema))
+    return {c.type_param_str: frozenset(c.allowed_type_strs) for c in schema.type_constraints}
+
+
+def _element(type_: str) -> str:
+    return type_.removeprefix("tensor(").removesuffix(")")
 
 
 def _merged(bindings: Iterable[Binding]) -> list[Binding]:
@@ -228,7 +200,7 @@ def _merged(bindings: Iterable[Binding]) -> list[Binding]:
 
 @cache
 def _dtype(type_: str) -> DType:
-    element = type_.removeprefix("tensor(").removesuffix(")")
+    element = _element(type_)
     try:
         return DType.parse(_SPELLINGS.get(element, element))
     except InputError:
