@@ -14,10 +14,12 @@ from operator import or_
 from time import monotonic
 from typing import NamedTuple
 
-from extract.elimination import UNBOUNDED, TableSum
+from extract.elimination import UNBOUNDED
 from extract.graph import Choice, Graph
+from extract.hubs import minimize
 from extract.problem import InfeasibleError, Problem
 from extract.recipes import LocalNode, Masks, Menu, menu_of
+from extract.tables import TableSum
 
 #: A family with more nodes, or more possible demands, is not searched.
 MAX_NODES = 256
@@ -101,7 +103,7 @@ class _Solver:
         if len(askers) > 1:
             row = self.sum.variable(len(demands))
             for variable, masks in askers:
-                self.sum.add(self._cover(masks, demands), (variable, row))
+                self.sum.terms.append((self._cover(masks, demands), (variable, row)))
         else:
             row = askers[0][0] if askers else fixed
         column = self.sum.variable(menu.width) if menu.width > 1 else fixed
@@ -109,7 +111,7 @@ class _Solver:
             self._take(nodes, menu, 0)
         else:
             scope = (column,) if row == fixed else (row,) if column == fixed else (row, column)
-            self.sum.add(table, scope)
+            self.sum.terms.append((table, scope))
             self.undecided.append((index, nodes, menu, row, column))
         read = list(slots)
         for slot, common, differing in menu.asks:
@@ -163,8 +165,7 @@ class _Solver:
     def give_up(self, index: int, nodes: list[int], askers: list[_Asker]) -> None:
         graph = self.graph
         variable = self.sum.variable(UNBOUNDED)
-        for asker, _ in askers:
-            self.sum.tie(asker, variable)
+        self.sum.ties += [(asker, variable) for asker, _ in askers]
         self.undecided.append((index, nodes, None, variable, self.fixed))
         for child in {child for node in nodes for child in graph.problem.node_children[node]}:
             if graph.family_of[child] != index:
@@ -178,7 +179,7 @@ class _Solver:
 
     def choose(self) -> list[list[int]]:
         """Decide what elimination can, and return the families of each part that is left."""
-        values = self.sum.minimize(self.deadline)
+        values = minimize(self.sum, self.deadline)
         left = defaultdict(list)
         for index, nodes, menu, row, column in self.undecided:
             label = min(values[row], values[column])

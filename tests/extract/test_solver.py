@@ -4,13 +4,15 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from math import inf
 from pathlib import Path
 
 import pytest
 
 import extract
-from extract import elimination, families, highs
+from extract import elimination, families, highs, hubs
+from extract.graph import cost_of
 from extract.ilp import solve_ilp
 from tests.extract import networks
 from tests.extract.networks import Network
@@ -76,7 +78,24 @@ def test_elimination_and_highs_agree_on_networks(build, size, variants):
     choice = families.solve_whole(problem, inf)
     by_highs = solve_ilp(problem, inf)
     assert by_highs.optimal
-    assert sum(problem.node_cost[node] for node in choice.values()) == by_highs.cost
+    assert cost_of(problem, choice) == by_highs.cost
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_branching_on_hubs_agrees_with_plain_elimination(monkeypatch, seed):
+    problem = networks.transformer(Network(2, seed), 8)
+    costs = random.Random(seed).choices([1, 2, 3, 5, 40], k=len(problem.node_cost))
+    problem = replace(problem, node_cost=costs)
+    optimum = extract.solve(problem).cost
+    monkeypatch.setattr(elimination, "MAX_CELLS", 64)
+    assert cost_of(problem, families.solve_whole(problem, inf)) == optimum
+    monkeypatch.setattr(hubs, "MAX_HUBS", 0)
+    assert families.solve_whole(problem, inf) is None
+
+
+def test_six_variants_of_every_tensor_need_no_highs():
+    problem = networks.transformer(Network(6), 8)
+    assert cost_of(problem, families.solve_whole(problem, inf)) <= extract.greedy(problem).cost
 
 
 def test_a_dense_network_is_proven():
