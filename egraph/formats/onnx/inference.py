@@ -2,17 +2,19 @@
 
 import logging
 import re
-from collections.abc import Callable, Container, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
 
 from onnx import GraphProto, ModelProto, shape_inference
 
 from egraph.formats.onnx.outline import outline, part_of
+from egraph.formats.onnx.propagation import refresh_stand_ins
 from egraph.formats.onnx.protos import body_attributes, read_type
 from egraph.formats.onnx.staleness import doubtful_values
 from egraph.formats.onnx.weights import Weights
 from egraph.ir import Dim, DType, Graph, Node, Value, walk
+
+Inference = Callable[[ModelProto], ModelProto]
 
 # Symbolic inference is fifty times slower than ONNX's, and a few unknown sizes cost little.
 _TOLERATED_GAPS, _TOLERATED_SHARE = 4, 0.05
@@ -29,28 +31,48 @@ def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
     if any(value.shape is not None for value in values):
         for value in doubtful_values(graph, values, header, weights):
             value.shape = None
+    if not any(map(_has_gap, values)):
+        return
     declared = {dim for value in graph.inputs for dim in value.shape or ()}
 
-    def fill(infer: Callable[[ModelProto], ModelProto]) -> None:
-        part = _part_with_gaps(graph)
+    def fill(whole: Graph, nodes: Sequence[Node], infer: Inference) -> None:
+        part = part_of(whole, nodes)
         model = outline(part, header, weights)
+        try:
+            inferred = infer(model).graph
         # Inference fails in many ways on models that run, and shapes are optional.
-        with suppress(Exception):
-            _adopt(part, infer(model).graph, declared)
+        except Exception:
+            return
+        if misjudged := _misjudged(nodes, inferred):
+            fill(whole, [node for node in nodes if node not in misjudged], infer)
+        else:
+            _adopt(part, inferred, declared)
 
-    if any(map(_has_gap, values)):
-        fill(partial(shape_inference.infer_shapes, data_prop=True))
-        gaps = sum(map(_has_gap, values))
-        has_ranks = all(value.shape is not None for value in graph.inputs)
-        if has_ranks and gaps > _TOLERATED_GAPS + _TOLERATED_SHARE * len(values):
-            fill(_infer_symbolically)
+    fill(graph, _nodes_with_gaps(graph), partial(shape_inference.infer_shapes, data_prop=True))
+    has_ranks = all(value.shape is not None for value in graph.inputs)
+    if has_ranks and sum(map(_has_gap, values)) > _TOLERATED_GAPS + _TOLERATED_SHARE * len(values):
+        for each in walk([graph]):
+            # Given an If, it takes one branch's shape where it cannot find the other's.
+            plain = [node for node in _nodes_with_gaps(each) if not node.bodies]
+            fill(each, plain, _infer_symbolically)
+            for node in each.nodes:
+                refresh_stand_ins(node)
+
+
+def _misjudged(nodes: Sequence[Node], inferred: GraphProto) -> set[Node]:
+    """ONNX's inference of Attention gives 0 for some of the sizes that it does not know."""
+    suspects = [node for node in nodes if node.source.proto.op_type == "Attention"]
+    empty = (
+        {i.name for i in inferred.value_info if 0 in (read_type(i)[1] or ())} if suspects else ()
+    )
+    return {node for node in suspects if any(v and v.name in empty for v in node.results)}
 
 
 def _has_gap(value: Value) -> bool:
     return value.shape is None or None in value.shape
 
 
-def _part_with_gaps(graph: Graph) -> Graph:
+def _nodes_with_gaps(graph: Graph) -> list[Node]:
     """The nodes whose results lack a size, and those that compute the sizes that they read."""
     nodes: list[Node] = []
     sizes: set[Value] = set()
@@ -58,7 +80,7 @@ def _part_with_gaps(graph: Graph) -> Graph:
         if node.bodies or any(v and (v in sizes or _has_gap(v)) for v in node.results):
             nodes.append(node)
             sizes.update(v for v in node.reads() if not v.dtype.is_float and len(v.shape or ()) < 2)
-    return part_of(graph, nodes[::-1])
+    return nodes[::-1]
 
 
 def _infer_symbolically(model: ModelProto) -> ModelProto:

@@ -32,6 +32,13 @@ def propagate_dtypes(node: Node, definition: Definition) -> None:
             result.shape = operand.shape
 
 
+def refresh_stand_ins(node: Node) -> None:
+    """Tell the node's bodies what has been learned of the values that they capture."""
+    for body in node.bodies:
+        for stand_in, value in zip(body.captures, node.captures, strict=True):
+            stand_in.dtype, stand_in.shape = value.dtype, value.shape
+
+
 def pass_dtypes(sources: Iterable[Value | None], targets: Sequence[Value | None]) -> None:
     for source, target in zip(sources, targets, strict=False):
         _settle(target, source.dtype if source else None)

@@ -8,7 +8,7 @@ from onnx import FunctionProto, ModelProto, NodeProto, OperatorSetIdProto
 from egraph.formats.onnx.attributes import READERS
 from egraph.formats.onnx.inference import infer_shapes
 from egraph.formats.onnx.ops import Definition, call_op, define, op_for_use
-from egraph.formats.onnx.propagation import pass_dtypes, propagate_dtypes
+from egraph.formats.onnx.propagation import pass_dtypes, propagate_dtypes, refresh_stand_ins
 from egraph.formats.onnx.protos import (
     FunctionKey,
     body_attributes,
@@ -145,9 +145,8 @@ class _Reader:
 
     def interpret_bodies(self, node: Node, opsets: Mapping[str, int]) -> None:
         name = node.op.name
+        refresh_stand_ins(node)
         for body in node.bodies:
-            for stand_in, value in zip(body.captures, node.captures, strict=True):
-                stand_in.dtype, stand_in.shape = value.dtype, value.shape
             if name in ("Loop", "Scan"):
                 pass_dtypes(node.operands, body.inputs)
             self.interpret_graph(body, opsets)

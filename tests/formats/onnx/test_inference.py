@@ -71,3 +71,21 @@ def test_the_first_turns_shapes_are_not_believed_of_a_value_that_grows():
             on = Identity(go) next = Concat<axis=0>(v, x) }> }""")
     assert values["next"].static_shape is None
     assert values["next"].dtype is DType.F32
+
+
+def test_a_size_that_inference_of_attention_lacks_is_not_taken_for_zero():
+    model = model_of(
+        """(float[1,4,hidden] x, float[1,4,2] z) => (y) {
+            a = Attention<q_num_heads=1, kv_num_heads=1>(x, x, x) y = Concat<axis=2>(a, z) }""",
+        opset=23,
+    )
+    result = read(model).graphs[0].outputs[0]
+    assert (result.dtype, result.static_shape) == (DType.F32, None)
+
+
+def test_a_branch_of_unknown_shape_leaves_the_ifs_unknown():
+    values = values_of("""(float[2,3] x, bool c) => (y) {
+        t = If(c) <then_branch = a () => (float[2,3] p) { p = Neg(x) },
+                   else_branch = b () => (q) { q = local.Unknown(x) }>
+        u = Neg(t) v = Neg(u) w = Neg(v) z = Neg(w) y = Neg(z) }""")
+    assert values["y"].shape is None
