@@ -169,7 +169,7 @@ def _base(top: _Table, load_base: Callable[[str], Target]) -> Target:
 
 def _settings(top: _Table) -> dict[str, Any]:
     """The fields of `Target` that the file sets."""
-    settings = {key: top.get(key, str, "a string") for key in ("name", "description")}
+    settings = {key: top.get(key, str, "a string") or None for key in ("name", "description")}
     settings |= {key: top.get(key, bool, "true or false") for key in _FLAGS}
     for key, field in (("stores", "storable"), ("widens", "widens")):
         settings[field] = parse_dtypes(top.dtypes(key)) if top.has(key) else None

@@ -63,7 +63,7 @@ class Target:
 
     def accepted(self, op: Op) -> list[str]:
         """What the target runs `op` in: dtypes, or whole signatures where the dtypes are mixed."""
-        dtypes = [dtype for dtype in DType if dtype is not DType.OPAQUE]
+        dtypes: list[DType] = [dtype for dtype in DType if dtype is not DType.OPAQUE]
         if op.kind.role is Role.CAST:
             return [text for source in dtypes for text in self._casts_from(op, source, dtypes)]
         return list(dict.fromkeys(text for dtype in dtypes for text in self._forms(op, dtype)))
