@@ -8,9 +8,11 @@ No cost may be negative.
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
+from itertools import compress
 from math import inf
-from operator import or_
+from operator import not_, or_
 from time import monotonic
 from typing import NamedTuple
 
@@ -38,10 +40,11 @@ class Part(NamedTuple):
 
 def solve_whole(problem: Problem, deadline: float) -> Choice | None:
     """The optimal choice, or None at the first sign that a part would be left."""
-    solver = _Solver(Graph(problem), deadline)
+    leaves, rest = _without_free_leaves(problem)
+    solver = _Solver(Graph(rest), deadline)
     if any(solver.descend()) or solver.choose():
         return None
-    return solver.choice
+    return solver.choice | leaves
 
 
 def solve_most(problem: Problem, deadline: float) -> tuple[Choice, list[Part]]:
@@ -51,6 +54,19 @@ def solve_most(problem: Problem, deadline: float) -> tuple[Choice, list[Part]]:
         solver.give_up(index, nodes, askers)
     left = solver.choose()
     return solver.choice, [solver.part(families) for families in left]
+
+
+def _without_free_leaves(problem: Problem) -> tuple[Choice, Problem]:
+    """Inputs and constants cost nothing, and their edges would tie all their readers together."""
+    children = problem.node_children
+    costless = list(compress(range(len(children)), map(not_, problem.node_cost)))
+    first = {problem.node_class[node]: node for node in reversed(costless)}
+    leaves = {member: node for member, node in first.items() if not children[node]}
+    untouched = set(leaves).isdisjoint
+    rows = [
+        row if untouched(row) else tuple([c for c in row if c not in leaves]) for row in children
+    ]
+    return leaves, replace(problem, node_children=rows)
 
 
 class _Solver:
@@ -65,6 +81,7 @@ class _Solver:
         self.sure = [0] * len(graph.families)
         for root in graph.problem.roots:
             self.sure[graph.family_of[root]] |= 1 << graph.position[root]
+        self.required = graph.required()
         self.askers: defaultdict[int, list[_Asker]] = defaultdict(list)
         #: Each undecided family, its nodes and menu, and the variables for the row and column.
         self.undecided: list[tuple[int, list[int], Menu | None, int, int]] = []
@@ -77,12 +94,14 @@ class _Solver:
         families, nodes_of = graph.families, graph.nodes
         family_of, position = graph.family_of, graph.position
         children = graph.problem.node_children
+        required = self.required
         for index in reversed(range(len(families))):
             family = families[index]
             if len(family) > 1:
                 nodes = sorted([node for member in family for node in nodes_of[member]])
             else:
                 nodes = nodes_of[family[0]]
+                sure[index] |= required[index]
             if len(nodes) == 1 and sure[index] and family[0] not in children[nodes[0]]:
                 choice[family[0]] = nodes[0]
                 for child in children[nodes[0]]:
@@ -95,7 +114,7 @@ class _Solver:
 
     def _visit(self, index: int, nodes: list[int], askers: list[_Asker]) -> bool:
         sure, fixed = self.sure, self.fixed
-        demands = _demands(sure[index], askers)
+        demands = _demands(sure[index], askers, self.required[index])
         slots = {index: 0}
         if not (demands and (found := self._menu(nodes, demands, slots))):
             return False
@@ -214,7 +233,7 @@ class _Solver:
         return Part(piece, nodes)
 
 
-def _demands(sure: int, askers: list[_Asker]) -> Masks | None:
+def _demands(sure: int, askers: list[_Asker], required: bool) -> Masks | None:
     """What may be demanded of a family, or None if too much. One asker's order is kept."""
     if len(askers) == 1:
         return tuple([sure | mask for mask in askers[0][1]])
@@ -223,4 +242,4 @@ def _demands(sure: int, askers: list[_Asker]) -> Masks | None:
         unions = tuple(dict.fromkeys([union | mask for union in unions for mask in masks]))
         if len(unions) > MAX_DEMANDS:
             return None
-    return unions
+    return tuple(filter(None, unions)) if required else unions

@@ -1,12 +1,16 @@
 """Walks over an e-graph: its families of classes, and the part of a choice that counts."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from math import fsum, inf
 
 from extract.problem import Problem, Solution
 
 #: A node for each of some classes.
 Choice = dict[int, int]
+
+#: How many families down a need is followed. A bound keeps the work linear.
+_HORIZON = 512
 
 
 def class_nodes(problem: Problem) -> list[list[int]]:
@@ -81,17 +85,50 @@ class Graph:
         inside, children = set(classes), self.problem.node_children
         return [n for c in classes for n in self.nodes[c] if inside.isdisjoint(children[n])]
 
-    def required_entries(self) -> list[list[int]]:
-        """The entries of each family that every choice is seen to use."""
+    def required(self) -> list[bool]:
+        """For each family, whether every choice is seen to use it."""
+        family_of, nodes, children = self.family_of, self.nodes, self.problem.node_children
+        in_sight = (1 << _HORIZON) - 1
+        # Bit d says that each entry of a family leads to the family d places before it.
+        below: list[int] = []
+        far_reaching = set()
+        for index, family in enumerate(self.families):
+            common = in_sight
+            for member in family:
+                for node in nodes[member]:
+                    mask = 1
+                    for child in children[node]:
+                        distance = index - family_of[child]
+                        if not distance:
+                            break
+                        if distance < _HORIZON:
+                            mask |= below[-distance] << distance
+                        else:
+                            far_reaching.add(index)
+                    else:
+                        common &= mask
+            below.append(common)
+        required = [False] * len(below)
+        for root in self.problem.roots:
+            required[family_of[root]] = True
+        ahead = 0
+        for index in reversed(range(len(below))):
+            if ahead & 1 or required[index]:
+                required[index] = True
+                ahead |= below[index]
+                if index in far_reaching:
+                    for far in self._read_by_all(self.families[index]):
+                        required[far] = True
+            ahead >>= 1
+        return required
+
+    def _read_by_all(self, family: list[int]) -> set[int]:
         family_of, children = self.family_of, self.problem.node_children
-        required = {family_of[root] for root in self.problem.roots}
-        found = []
-        for index in reversed(range(len(self.families))):
-            if index in required and (entries := self.entries(self.families[index])):
-                found.append(entries)
-                read = [{family_of[child] for child in children[node]} for node in entries]
-                required |= set.intersection(*read)
-        return found
+        read = [{family_of[child] for child in children[node]} for node in self.entries(family)]
+        return set.intersection(*read) if read else set()
+
+    def required_entries(self) -> list[list[int]]:
+        return [self.entries(family) for family in compress(self.families, self.required())]
 
 
 def cost_of(problem: Problem, choice: Mapping[int, int]) -> float:
