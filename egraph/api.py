@@ -11,11 +11,11 @@ from egraph.files import PathLike
 from egraph.ir import DType
 from egraph.ir.sizes import Sizes
 from egraph.numerics.levels import Numerics
-from egraph.options import DEFAULT_TIME_LIMIT, Options, checked_time_limit, chosen_families
+from egraph.options import Options, chosen_families
 from egraph.result import Result
 from egraph.saturation.pricing import Pricer, Viewer
 from egraph.space import Extractor, Space
-from egraph.stages import Stages
+from egraph.stages import DEFAULT_TIME_LIMIT, Stages, checked_time_limit
 from egraph.targets import Target
 from rules import Family
 

@@ -8,9 +8,6 @@ from egraph.ir import DType
 from egraph.numerics.levels import Numerics
 from rules import FAMILIES, Family
 
-#: Seconds for saturation and extraction together, unless the caller says otherwise.
-DEFAULT_TIME_LIMIT = 60.0
-
 
 @dataclass(frozen=True)
 class Options:
@@ -44,9 +41,3 @@ def chosen_families(rules: Sequence[str | Family]) -> tuple[Family, ...]:
                 f"a rule family is a name or a function that yields rules, not {rule!r}."
             )
     return tuple(dict.fromkeys([*ours, *theirs]))
-
-
-def checked_time_limit(seconds: float) -> float:
-    if not seconds > 0:
-        raise InputError(f"the time limit must be more than 0 seconds, not {seconds}.")
-    return seconds

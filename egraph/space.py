@@ -11,7 +11,7 @@ from egraph.files import PathLike
 from egraph.ir import Graph, Node, Program
 from egraph.ir.sizes import Sizes
 from egraph.numerics.levels import Numerics
-from egraph.options import DEFAULT_TIME_LIMIT, Options, checked_time_limit
+from egraph.options import Options
 from egraph.result import Result
 from egraph.saturation import blame, engine
 from egraph.saturation.answers import Answers
@@ -22,7 +22,7 @@ from egraph.saturation.quantized import add_requantizations
 from egraph.saturation.rebuild import Rebuilder
 from egraph.saturation.stored import StoredForms
 from egraph.saturation.terms import Term, Terms
-from egraph.stages import Stages
+from egraph.stages import DEFAULT_TIME_LIMIT, Stages, checked_time_limit
 from egraph.targets import Target
 from egraph.targets.legality import survey
 from extract import InfeasibleError, Problem, Solution, producible, solve, to_json
@@ -174,7 +174,7 @@ class Space:
             lines = blame.describe(culprits, self.terms, target, was_lossy=self.options.allow_lossy)
         reasons = "\n".join(lines) or "  The rules and the cost model leave no way to some output."
         return NoLegalProgramError(
-            f"{self.program.label}: no legal program for {target.name} keeps every value.\n{reasons}"
+            f"{self.program.label}: {target.name} has no legal program for it.\n{reasons}"
         )
 
     def _input_is_as_good(self, target: Target, price: Pricer, cost: float) -> bool:

@@ -1,9 +1,20 @@
-"""How long each stage took, and which one is running."""
+"""How long the stages may take, how long each took, and which one is running."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+
+from egraph.errors import InputError
+
+#: Seconds for saturation and extraction together, unless the caller says otherwise.
+DEFAULT_TIME_LIMIT = 60.0
+
+
+def checked_time_limit(seconds: float) -> float:
+    if not seconds > 0:
+        raise InputError(f"the time limit must be more than 0 seconds, not {seconds}.")
+    return seconds
 
 
 @dataclass

@@ -6,8 +6,23 @@ dtype that it gives, plus `SATURATING` if it clamps to that dtype's range.
 
 from __future__ import annotations
 
-from egglog import Expr, Fact, Unit, eq, function, i64, i64Like, method, ne, rule, union, var
-from egglog import RewriteOrRule as Rule
+from egglog import (
+    Expr,
+    Fact,
+    RewriteOrRule,
+    Unit,
+    eq,
+    function,
+    i64,
+    i64Like,
+    method,
+    ne,
+    rule,
+    union,
+    var,
+)
+
+Rule = RewriteOrRule
 
 SATURATING = 32
 #: The permutation that moves nothing, at any rank.

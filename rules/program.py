@@ -25,7 +25,7 @@ class RuleProgram:
 
 @lru_cache(16)
 def compile_families(families: tuple[Family, ...]) -> RuleProgram:
-    phases = {
+    phases: dict[str, list[Family]] = {
         "loading": [groundwork.loading],
         "groundwork": [groundwork.plans, groundwork.analysis],
         "legalizing": [family for family in families if family in LEGALIZING.values()],

@@ -1,5 +1,6 @@
 """The `castopt` command. Each subcommand only parses and prints, and imports what it runs late."""
 
+import io
 import sys
 
 import typer
@@ -24,6 +25,9 @@ app.command("extract")(extract.command)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name from a model may have letters that the terminal lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="castopt")
     except CastoptError as error:

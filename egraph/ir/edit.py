@@ -1,6 +1,6 @@
 """The few ways in which a stage makes a new graph from an old one."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -81,6 +81,20 @@ def accumulator_for(node: Node, operands: Sequence[DType | None]) -> DType | Non
     return DType.F32 if accumulator and operands[0] is DType.F32 else accumulator
 
 
+def retyped(node: Node, signature: Signature, choose: Callable[[str, DType], DType]) -> Signature:
+    """The signature with each free slot in the dtype chosen for its variable and old dtype."""
+
+    def side(
+        variable: Callable[[int], str], dtypes: Sequence[DType | None]
+    ) -> Iterator[DType | None]:
+        for position, dtype in enumerate(dtypes):
+            yield choose(name, dtype) if dtype and (name := variable(position)) else dtype
+
+    operands = tuple(side(node.op.operand_variable, signature.operands))
+    results = tuple(side(node.op.result_variable, signature.results))
+    return Signature(operands, results, accumulator_for(node, operands))
+
+
 def version_of(
     node: Node, operands: Sequence[Value | None], results: Sequence[Value | None]
 ) -> Node:
@@ -112,18 +126,18 @@ def between_casts(
     An operand with a stand-in needs no cast.
     """
 
-    def retyped(value: Value | None, dtype: DType | None) -> Value | None:
+    def cast_to(value: Value | None, dtype: DType | None) -> Value | None:
         return in_dtype(value, dtype) if value and dtype and dtype is not value.dtype else value
 
     before, operands = [], []
     for operand, dtype in zip(node.operands, signature.operands, strict=True):
-        converted = retyped(operand, dtype)
-        if stand_ins and operand in stand_ins:
+        converted = cast_to(operand, dtype)
+        if stand_ins and operand and operand in stand_ins:
             converted = stand_ins[operand]
         elif operand and converted and converted is not operand:
             before.append(new_cast(program, operand, converted, node))
         operands.append(converted)
-    results = list(map(retyped, node.results, signature.results))
+    results = list(map(cast_to, node.results, signature.results))
     after = [
         new_cast(program, computed, result, node)
         for computed, result in zip(results, node.results, strict=True)

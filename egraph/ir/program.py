@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
 
 from egraph.files import PathLike
 from egraph.ir.dtypes import CastMode
-from egraph.ir.graph import Graph, Node, Op
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
+from egraph.ir.graph import Array, Graph, Node, Op, Value
 
 
 class Program(ABC):
@@ -27,6 +25,8 @@ class Program(ABC):
     views_alias: bool = False
     #: Whether an output may be an input, a constant or another output, with no op in between.
     outputs_may_forward: bool = False
+    #: The inputs that a caller may leave out, with what they then hold.
+    defaults: Mapping[Value, Callable[[], Array]] = MappingProxyType({})
 
     @abstractmethod
     def op(self, kind: str) -> Op | None:

@@ -13,13 +13,13 @@ from egraph.targets.menu import Menu
 
 #: A constant with no more elements than this is read and computed freely.
 SMALL = 1024
-#: A stored constant may add this many bytes to the file, about as many as the op that it replaces.
-FREE_GROWTH = 128
+#: A constant of this many bytes takes about as much of the file as the op that it replaces.
+NEGLIGIBLE_BYTES = 256
 #: Where constants are otherwise computed on every run, a stored one may reach this many bytes.
 _LARGEST_EXPANSION = 1 << 20
 
-#: The e-graph chooses which form of a large constant to store.
-_LEFT_TO_EXTRACTION = {"cast", "reshape", "transpose", "identity"}
+#: Of the forms that these give a large constant, extraction chooses which to store.
+MOVES = {"cast", "reshape", "transpose", "identity"}
 #: Layout ops whose static attributes leave nothing that could fail when the file is written.
 _DEFERRABLE = {"concat", "pad", "reverse", "slice", "split", "tile"}
 
@@ -56,7 +56,7 @@ class ConstantFolder:
         readers = readers_of(self._graph)
         for node in fed:
             if node in self._menu.lacking and not self._runtime_folds:
-                if node.op.kind.name not in _LEFT_TO_EXTRACTION or is_small(node.result):
+                if node.op.kind.name not in MOVES or is_small(node.result):
                     self._fold_now(node, settled=node.op.kind.role is Role.CAST)
             elif self._is_worth_storing(node, readers):
                 if all(map(is_small, _tensors(node))):
@@ -86,7 +86,7 @@ class ConstantFolder:
         if not self._runtime_folds:
             return size <= max(_LARGEST_EXPANSION, sum(map(stored_bytes, reads)))
         freed = [v for v in reads if len(readers[v]) == 1 and v not in self._graph.captures]
-        return size <= FREE_GROWTH + sum(map(stored_bytes, freed))
+        return size <= max(NEGLIGIBLE_BYTES, sum(map(stored_bytes, freed)))
 
     def _fold_now(self, node: Node, *, settled: bool) -> None:
         try:
@@ -105,6 +105,9 @@ class ConstantFolder:
             return self._arrays[value]
         return self._evaluate(self._producers[value], settled=False)[value]
 
+    def _stored(self, value: Value) -> Array:
+        return value.load() if value.load else self._arrays[value]
+
     def _evaluate(self, last: Node, *, settled: bool) -> dict[Value, Array]:
         """The node's results, by way of whichever of its ancestors are not computed yet."""
         arrays: dict[Value, Array] = {}
@@ -116,9 +119,8 @@ class ConstantFolder:
                 stack.append(self._producers[missing[0]])
                 continue
             operands = [
-                value
-                and (value.load() if value.load else arrays.get(value, self._arrays.get(value)))
-                for value in node.operands
+                (arrays[v] if v in arrays else self._stored(v)) if v else None
+                for v in node.operands
             ]
             is_cast = node.op.kind.role is Role.CAST
             results = evaluate_node(node, operands, self._program, settled=settled or is_cast)

@@ -1,11 +1,11 @@
 """The value-changing steps of `--allow-lossy`, for an op that has no exact legal form."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 
 from egraph.ir import NUMERIC, DType, Node, Program, Role, Signature
-from egraph.ir.edit import accumulator_for, between_casts, in_dtype, new_cast
+from egraph.ir.edit import between_casts, in_dtype, new_cast, retyped
 from egraph.numerics.values import ValueSet
 from egraph.targets.menu import Menu, cast_signature
 
@@ -46,8 +46,9 @@ def lossy_form(program: Program, node: Node, menu: Menu) -> tuple[list[Node], Lo
                 nodes = [new_cast(program, operand, between, node), last]
                 return nodes, LossyStep(name, node.op.name, change)
     elif node.op.kind.role is not Role.OPAQUE:
-        for swaps, signature in _swapped(node):
-            if menu.all_permit(node.op, signature):
+        for swaps in _swaps(node):
+            signature = substituted(node, swaps)
+            if signature[:2] != node.signature[:2] and menu.all_permit(node.op, signature):
                 change = ", ".join(f"{old} as {new}" for old, new in swaps.items())
                 nodes, _ = between_casts(program, node, signature)
                 return nodes, LossyStep(name, node.op.name, change)
@@ -61,18 +62,14 @@ def _middles(source: DType, target: DType) -> list[DType]:
     return sorted(held, key=lambda dtype: -ValueSet.of(dtype).digits)
 
 
-def _swapped(node: Node) -> Iterator[tuple[dict[DType, DType], Signature]]:
-    op, own = node.op, node.signature
-    sides = (op.operand_variable, own.operands), (op.result_variable, own.results)
-    free = dict.fromkeys(
-        dtype for variable, side in sides for at, dtype in enumerate(side) if dtype and variable(at)
-    )
-    ladders = [list(enumerate((dtype, *_STAND_INS.get(dtype, ())))) for dtype in free]
-    for rungs in sorted(product(*ladders), key=lambda rungs: sum(harm for harm, _ in rungs)):
-        swaps = {old: new for old, (harm, new) in zip(free, rungs, strict=True) if harm}
-        operands, results = (
-            tuple(swaps.get(d, d) if d and variable(at) else d for at, d in enumerate(side))
-            for variable, side in sides
-        )
-        if swaps:
-            yield swaps, Signature(operands, results, accumulator_for(node, operands))
+def substituted(node: Node, swaps: Mapping[DType, DType]) -> Signature:
+    """The node's signature with some dtypes in the place of others."""
+    return retyped(node, node.signature, lambda _, dtype: swaps.get(dtype, dtype))
+
+
+def _swaps(node: Node) -> Iterator[dict[DType, DType]]:
+    """Each way to put stand-ins for the node's dtypes, the least harmful first."""
+    dtypes = dict.fromkeys(value.dtype for value in (*node.operands, *node.results) if value)
+    ladders = [list(enumerate((dtype, *_STAND_INS.get(dtype, ())))) for dtype in dtypes]
+    for rungs in sorted(product(*ladders), key=lambda rungs: sum(harm for harm, _ in rungs))[1:]:
+        yield {old: new for old, (harm, new) in zip(dtypes, rungs, strict=True) if harm}

@@ -6,7 +6,8 @@ from itertools import product
 from typing import NamedTuple
 
 from egraph.ir import NUMERIC, DType, Node, Role, Signature, Trait, Value
-from egraph.ir.edit import accumulator_for
+from egraph.ir.edit import in_dtype, retyped, version_of
+from egraph.numerics.analysis import infer
 from egraph.numerics.values import ValueSet
 
 HALF_FLOATS = (DType.F16, DType.BF16)
@@ -59,7 +60,7 @@ def variants(
         [None, *_options(node, name, values, sets, dtypes, is_lacking)]
         for name, values in variables.items()
     ]
-    for base, *choice in product(bases, *options):  # type: ignore[call-overload]
+    for base, choice in product(bases, product(*options)):
         chosen = {name: option for name, option in zip(variables, choice, strict=True) if option}
         fidelities = {base.fidelity, *(fidelity for _, fidelity in chosen.values())}
         signature = _assign(node, base.signature, {name: o[0] for name, o in chosen.items()})
@@ -105,14 +106,7 @@ def _variables(node: Node) -> dict[str, list[Value]]:
 
 
 def _assign(node: Node, signature: Signature, dtypes: Mapping[str, DType]) -> Signature:
-    op = node.op
-    operands, results = (
-        tuple([dtype and dtypes.get(variable(at), dtype) for at, dtype in enumerate(side)])
-        for variable, side in zip(
-            (op.operand_variable, op.result_variable), signature, strict=False
-        )
-    )
-    return Signature(operands, results, accumulator_for(node, operands))
+    return retyped(node, signature, lambda variable, dtype: dtypes.get(variable, dtype))
 
 
 def _float_variants(
@@ -128,7 +122,8 @@ def _float_variants(
     if is_lacking or rounds_correctly:
         for wide in (DType.F32, DType.F64):
             if wide in dtypes and (signature := widened(node, wide))[:2] != node.signature[:2]:
-                yield Variant(signature, Fidelity.WIDER)
+                is_exact = rounds_correctly and _needs_no_rounding(node, signature, sets)
+                yield Variant(signature, Fidelity.SAME if is_exact else Fidelity.WIDER)
     if is_lacking and Trait.CONTRACTION in op.kind.traits and result.dtype in HALF_FLOATS:
         accumulates_apart = op.data_variable and not node.data_positions()
         if accumulates_apart and op.kind.name not in _SCALED:
@@ -143,6 +138,17 @@ def _float_variants(
             if narrow.is_float and 16 <= narrow.bits < result.dtype.bits and op.data_variable:
                 signature = _assign(node, node.signature, dict.fromkeys(floats, narrow))
                 yield Variant(signature, Fidelity.NARROWER)
+
+
+def _needs_no_rounding(node: Node, wide: Signature, sets: Mapping[Value, ValueSet]) -> bool:
+    """Whether the op's own dtype holds whatever the wide op gives, as when it multiplies a mask."""
+    operands = [
+        v and in_dtype(v, d or v.dtype) for v, d in zip(node.operands, wide[0], strict=True)
+    ]
+    given = {new: sets[v] for v, new in zip(node.operands, operands, strict=True) if v and new}
+    result = in_dtype(node.result, wide.results[0] or node.result.dtype)
+    (values,) = infer(version_of(node, operands, [result]), given)
+    return values is not None and values.fits(node.result.dtype)
 
 
 def _options(

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from egraph.ir import NUMERIC, DType, Graph, Node, Role, Signature, Value, walk
+from egraph.ir import NUMERIC, DType, Graph, Node, Role, Value, walk
 from egraph.ir.edit import has_effects
 from egraph.numerics.chains import changed_value
-from egraph.numerics.lossy import lossy_form
+from egraph.numerics.lossy import lossy_form, substituted
 from egraph.numerics.values import ValueSet
 from egraph.numerics.variants import Fidelity
 from egraph.saturation.terms import Terms
@@ -92,37 +92,34 @@ def _reasons(node: Node, terms: Terms, target: Target) -> list[str]:
     lines = [
         f"The target accepts: {', '.join(accepted)}." if accepted else "The target has no such op."
     ]
-    values = terms.lifted.sets.get(operand) if operand else None
-    if operand and values and (witness := _witness(node, operand.dtype, values, terms, target)):
-        lines.append(witness)
+    if operand and operand.dtype.is_numeric and (harm := _harm(node, operand, terms, target)):
+        lines.append(harm)
     return lines
 
 
-def _witness(
-    node: Node, dtype: DType, values: ValueSet, terms: Terms, target: Target
-) -> str | None:
-    """A value that the nearest thing to a legal form would change."""
-    program, menu = terms.lifted.program, terms.lifted.menu
-    cast = program.op("cast")
-    assert cast
-    by_precision = sorted(
-        NUMERIC, key=lambda d: (d.is_float != dtype.is_float, -ValueSet.of(d).digits)
-    )
-    end = node.result.dtype if node.op.kind.role is Role.CAST else dtype
-    for middle in by_precision:
-        if node.op.kind.role is Role.CAST:
-            steps = cast_signature(dtype, middle), cast_signature(middle, end)
-            is_way = all(menu.permits(target, cast, step) for step in steps)
-        else:
-            own = node.signature
-            operands, results = (
-                tuple(middle if d is dtype else d for d in side) for side in own[:2]
-            )
-            is_way = target.judge(node.op, Signature(operands, results)) is Verdict.LEGAL
-        if is_way and (found := changed_value(values, dtype, [middle, end], program.cast_mode)):
-            number, direct, routed = found
-            wanted = "" if end is dtype else f", not {direct}"
-            return f"By way of {middle}, the value {number} would become {routed}{wanted}."
+def _harm(node: Node, operand: Value, terms: Terms, target: Target) -> str | None:
+    """What the nearest thing to a legal form would change."""
+    program, menu, dtype = terms.lifted.program, terms.lifted.menu, operand.dtype
+    is_cast = node.op.kind.role is Role.CAST
+    end = node.result.dtype if is_cast else dtype
+
+    def is_way(middle: DType) -> bool:
+        steps = [cast_signature(dtype, middle), cast_signature(middle, end)]
+        signatures = steps if is_cast else [substituted(node, {dtype: middle})]
+        return middle is not dtype and all(menu.permits(target, node.op, s) for s in signatures)
+
+    def distance(other: DType) -> tuple[bool, int]:
+        return other.is_float != dtype.is_float, -ValueSet.of(other).digits
+
+    middle = min(filter(is_way, NUMERIC), key=distance, default=None)
+    if middle is None:
+        return None
+    if found := changed_value(terms.lifted.sets[operand], dtype, [middle, end], program.cast_mode):
+        number, direct, routed = found
+        wanted = "" if end is dtype else f", not {direct}"
+        return f"By way of {middle}, the value {number} would become {routed}{wanted}."
+    if node.op.kind.role is Role.ARITHMETIC:
+        return f"In {middle} its result could {'round' if dtype.is_float else 'overflow'} sooner."
     return None
 
 

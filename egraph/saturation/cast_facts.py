@@ -5,7 +5,8 @@ from functools import cache, lru_cache
 
 from egraph.ir import NUMERIC, CastMode, DType, Op
 from egraph.numerics.chains import chain_is_direct, keeps
-from egraph.numerics.values import MEMO_SIZE, Special, ValueSet
+from egraph.numerics.float_formats import Special
+from egraph.numerics.values import MEMO_SIZE, ValueSet
 from egraph.saturation.vocabulary import DTYPE_NUMBERS, DTYPES, Rows, conversion_of
 from egraph.targets import Target
 from egraph.targets.menu import Menu, cast_signature

@@ -200,7 +200,7 @@ class _GraphBuilder:
         return results
 
     def _model_value(self, eclass: int, written: Value | None) -> Value | None:
-        """The model's own value for a class: an output before any other, as it must have its name."""
+        """The model's own value for a class: an output first, as that must keep its name."""
         if eclass in self._named:
             return self._named[eclass]
         own = [
@@ -211,8 +211,9 @@ class _GraphBuilder:
         return written if written in own else next(iter(own), None)
 
     def _served(self, term: Term, operand: Value | None, readers: Sequence[int]) -> object:
-        """A cast down serves the op that ran wide, and any other move the op that first reads it."""
-        assert term.prototype and operand
+        """A cast down serves the op that ran wide, and any other move its first reader."""
+        assert term.prototype
+        assert operand
         served = None
         if term.prototype.op.kind.role is not Role.CAST:
             served = self._rebuilder.origins.neighbour(term)

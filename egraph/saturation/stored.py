@@ -1,13 +1,14 @@
 """The forms of a constant that can be computed now and stored in the file."""
 
-from math import prod
+from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 from egraph.ir import Value, walk
 from egraph.ir.graph import Array
 from egraph.numerics.casts import convert
 from egraph.numerics.chains import after_cast, is_settled
-from egraph.numerics.folding import FREE_GROWTH
+from egraph.numerics.folding import MOVES, NEGLIGIBLE_BYTES, stored_bytes
 from egraph.numerics.values import ValueSet
 from egraph.saturation.terms import Term, Terms
 
@@ -47,9 +48,10 @@ class StoredForms:
 
     def grows_file(self, eclass: int) -> bool:
         constant = self._recipes[eclass].constant
-        freed = 0 if constant in self._shared else constant.dtype.bits
-        added_bits = prod(constant.static_shape or ()) * (self._terms.dtypes[eclass].bits - freed)
-        return added_bits > 8 * FREE_GROWTH
+        size = stored_bytes(replace(constant, dtype=self._terms.dtypes[eclass]))
+        return size > max(
+            NEGLIGIBLE_BYTES, 0 if constant in self._shared else stored_bytes(constant)
+        )
 
     def value(self, eclass: int) -> Value:
         constant, dtype = self._recipes[eclass].constant, self._terms.dtypes[eclass]
@@ -88,12 +90,18 @@ class StoredForms:
 
 def _shared_constants(terms: Terms) -> set[Value]:
     """The constants that would stay in the file even if one reader took another form."""
-    seen: set[Value] = set()
     shared: set[Value] = set()
     for graph in walk(terms.lifted.graphs):
-        shared.update(graph.captures, graph.outputs, graph.kept)
+        shared.update(graph.captures)
+        #: The constant of which a value is another form.
+        sources: dict[Value, Value] = {}
+        uses: list[Value] = [*graph.outputs, *graph.kept]
         for node in graph.nodes:
-            for value in node.operands:
-                if value and value.load:
-                    (shared if value in seen else seen).add(value)
+            reads = node.reads()
+            if node.op.kind.name in MOVES and (reads[0].load or reads[0] in sources):
+                sources[node.result] = sources.get(reads[0], reads[0])
+            else:
+                uses += reads
+        counts = Counter(sources.get(value, value) for value in uses)
+        shared.update(value for value, count in counts.items() if count > 1 and value.load)
     return shared
