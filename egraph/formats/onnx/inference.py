@@ -62,9 +62,9 @@ def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
 def _misjudged(nodes: Sequence[Node], inferred: GraphProto) -> set[Node]:
     """ONNX's inference of Attention gives 0 for some of the sizes that it does not know."""
     suspects = [node for node in nodes if node.source.proto.op_type == "Attention"]
-    empty = (
-        {i.name for i in inferred.value_info if 0 in (read_type(i)[1] or ())} if suspects else ()
-    )
+    if not suspects:
+        return set()
+    empty = {info.name for info in inferred.value_info if 0 in (read_type(info)[1] or ())}
     return {node for node in suspects if any(v and v.name in empty for v in node.results)}
 
 

@@ -113,6 +113,11 @@ def op_for_use(definition: Definition, kind: str, signature: Signature) -> Op:
         dtype.is_numeric for dtype in dtypes
     ):
         return op_of_kind(definition, "fixed_kernel")
+    if op.name == "Pad":
+        # Its schema lets `axes` be i32, but the checker and the runtime read it as i64.
+        return op_of_kind(
+            definition, kind, frozenset([("Tind", dict(pairs).get("Tind", DType.I64))])
+        )
     # The other operands of these are codes, packed bits and masks, whose width is their meaning.
     is_fused = role is Role.ARITHMETIC and "." in op.name
     pinned = frozenset(pair for pair in pairs if pair[1] not in _PLAIN_FLOATS)

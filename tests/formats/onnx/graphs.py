@@ -31,11 +31,15 @@ def rebuilt(model):
     return program.build(program.graphs)
 
 
-def run(model, **feeds):
+def session_of(model):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
-    return onnxruntime.InferenceSession(source, options).run(None, feeds)
+    return onnxruntime.InferenceSession(source, options)
+
+
+def run(model, **feeds):
+    return session_of(model).run(None, feeds)
 
 
 def checked(model):

@@ -151,3 +151,8 @@ def test_new_nodes_use_the_ops_that_were_read():
     assert program.op("cast") is program.graphs[0].nodes[0].op
     assert program.op("select") is None
     assert program.op("softmax") is None
+
+
+def test_pads_axes_stay_i64():
+    op = node_of("y = Pad(x, pair, s, i)").op
+    assert op.allowed[op.operand_variable(3)] == {DType.I64}

@@ -51,24 +51,27 @@ def test_each_is_written_back_as_it_was(cases):
             assert rebuilt(model) == model, case.name
 
 
-def test_each_gives_its_outputs_after_the_round_trip(cases):
-    wrong, not_run = [], []
-    for case, program in cases:
-        roles = {node.op.kind.role for graph in walk(program.graphs) for node in graph.nodes}
-        if Role.RANDOM in roles or case.name.startswith(RUNTIME_DIFFERS):
-            continue
-        if case.name.endswith("_expanded"):
-            program = read(program.build(program.graphs))
-        for inputs, expected in case.data_sets:
-            try:
-                actual = evaluate_graph(program.graphs[0], [*map(plain, inputs)], (), program)
-            except NotEvaluableError:
-                not_run.append(case.name)
-            else:
-                wrong += [] if matches(actual, list(expected)) else [case.name]
-    assert wrong == []
-    # These cast floats that are out of a 4-bit integer's range, which is undefined.
-    assert [name for name in not_run if "INT4" not in name] == []
+def gives_expected_outputs(case, program):
+    """None if the case fixes no outputs for us."""
+    roles = {node.op.kind.role for graph in walk(program.graphs) for node in graph.nodes}
+    if Role.RANDOM in roles or case.name.startswith(RUNTIME_DIFFERS):
+        return None
+    try:
+        return all(
+            matches(
+                evaluate_graph(program.graphs[0], [*map(plain, inputs)], (), program), [*wanted]
+            )
+            for inputs, wanted in case.data_sets
+        )
+    except NotEvaluableError:
+        # These cast floats that are out of a 4-bit integer's range, which is undefined.
+        return None if "INT4" in case.name else False
+
+
+def test_each_evaluates_to_its_outputs(cases):
+    verdicts = {case.name: gives_expected_outputs(case, program) for case, program in cases}
+    assert [name for name, verdict in verdicts.items() if verdict is False] == []
+    assert sum(map(bool, verdicts.values())) > 0.95 * len(cases)
 
 
 def test_every_value_has_a_dtype_unless_it_is_no_tensor(cases):
