@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from egraph.errors import InputError, did_you_mean
 from egraph.ir import NotEvaluableError, Program, Value
 from egraph.numerics.casts import convert
+from egraph.numerics.interface import input_ranges
 from egraph.numerics.values import ValueSet
 from egraph.verification import runs
 from egraph.verification.comparison import Tolerance, compare, is_all_nan
@@ -38,17 +38,13 @@ class Pairing:
 
     def domains(self, ranges: Mapping[str, tuple[float, float]]) -> dict[Value, ValueSet]:
         """What each numeric input may hold: what is in its range, and in both its dtypes."""
-        names = [old.name for old, _ in self.inputs]
-        for name in ranges:
-            if name not in names:
-                raise InputError(f"--range {name!r} names no input.{did_you_mean(name, names)}")
-        domains = {}
-        for old, new in self.inputs:
-            if old.name in ranges:
-                domains[old] = _between(old, ranges[old.name]) & _between(new, ranges[old.name])
-            elif old.dtype.is_numeric and new.dtype.is_numeric:
-                domains[old] = ValueSet.of(old.dtype) & ValueSet.of(new.dtype)
-        return domains
+        bounded = input_ranges(self.before.graphs[0], ranges)
+        domains = {
+            old: bounded.get(old, ValueSet.of(old.dtype)) & ValueSet.of(new.dtype)
+            for old, new in self.inputs
+            if old.dtype.is_numeric and new.dtype.is_numeric
+        }
+        return {value: domain for value, domain in domains.items() if domain.has_finite}
 
     def compare(self, trial: Trial) -> list[OutputReport]:
         """A report for each output. Raises `NotEvaluableError` if the second model cannot run."""
@@ -92,7 +88,12 @@ class Pairing:
         mode = self.after.cast_mode
         old_inputs, new_inputs = [], {}
         for (old, new), position in zip(self.inputs, self._inputs, strict=True):
-            new_inputs[position] = convert(trial.arrays[old], old.dtype, new.dtype, mode)
+            array = trial.arrays[old] if old in trial.arrays else self.before.defaults[old]()
+            if old not in trial.arrays and new in self.after.defaults:
+                new_inputs[position] = self.after.defaults[new]()
+                old_inputs.append(array)
+                continue
+            new_inputs[position] = convert(array, old.dtype, new.dtype, mode)
             old_inputs.append(convert(new_inputs[position], new.dtype, old.dtype, mode))
         return old_inputs, [new_inputs[position] for position in sorted(new_inputs)]
 
@@ -105,10 +106,3 @@ def _positions(old: Sequence[Value], new: Sequence[Value], what: str) -> list[in
     if len(by_name) == len(new) and by_name.keys() == {value.name for value in old}:
         return [by_name[value.name] for value in old]
     return list(range(len(new)))
-
-
-def _between(value: Value, bounds: tuple[float, float]) -> ValueSet:
-    try:
-        return ValueSet.between(value.dtype, *bounds)
-    except InputError as error:
-        raise InputError(f"--range {value.name!r}: {error}") from error

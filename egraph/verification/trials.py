@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -41,7 +41,7 @@ _EDGE_BOUNDS |= {"edge values to 2^14": 2**14, "edge values to 100": 100}
 @dataclass(frozen=True, slots=True)
 class Trial:
     name: str
-    #: In the first model's dtypes.
+    #: In the first model's dtypes. An input that is left out takes each model's own default.
     arrays: Mapping[Value, Array]
 
 
@@ -55,6 +55,7 @@ class Trials:
         given: Mapping[Value, Array],
         sizes: Sizes,
         seed: int,
+        optional: Collection[Value] = (),
     ) -> None:
         self._given = given
         self._seed = seed
@@ -63,9 +64,9 @@ class Trials:
         self.guessed = dict(sizes.guessed)
         limits = find_limits(graph, sizes)
         self._limited = limits.keys()
-        self._domains = {
-            value: _limited(domain, limits.get(value)) for value, domain in domains.items()
-        }
+        domains = {value: _limited(domain, limits.get(value)) for value, domain in domains.items()}
+        self._domains = {value: domains[value] for value in domains if value not in optional}
+        self._optional = {value: domains[value] for value in domains if value in optional}
         results = [value for node in graph.nodes for value in node.results if value]
         elements = sum(math.prod(sizes.of(value.shape)) for value in (*graph.inputs, *results))
         self._rounds = max(_WORK_BUDGET // (len(results) + elements // _ELEMENTS_PER_NODE + 1), 1)
@@ -80,6 +81,7 @@ class Trials:
             for name, draw in draws.items():
                 arrays = self._random(generator, draw, padded=draw is _positive)
                 yield Trial(name, {**self._given, **arrays})
+        yield from self._overriding_trials(generator)
         if edge_values:
             yield from self._edge_trials(generator)
 
@@ -93,6 +95,17 @@ class Trials:
                 numbers = draw(generator, self._shapes[value], domain)
             arrays[value] = _fitted(numbers, value.dtype, domain)
         return arrays
+
+    def _overriding_trials(self, generator: np.random.Generator) -> Iterator[Trial]:
+        """An integer default is often a shape, and the model may run on no other."""
+        floats = [value for value in self._optional if value.dtype.is_float]
+        for values in filter(None, (floats, self._optional)):
+            arrays = self._random(generator, _ordinary, padded=False)
+            for value in values:
+                domain = self._optional[value]
+                numbers = _positive(generator, self._shapes[value], domain)
+                arrays[value] = _fitted(numbers, value.dtype, domain)
+            yield Trial("values in the place of defaults", {**self._given, **arrays})
 
     def _edge_trials(self, generator: np.random.Generator) -> Iterator[Trial]:
         previous: dict[Value, Array] = {}

@@ -53,9 +53,9 @@ def verify(
 
     graph = pairing.before.graphs[0]
     given, unused = ({}, []) if inputs is None else read_given(inputs, graph.inputs)
-    domains = pairing.domains(ranges or {})
+    domains, optional = pairing.domains(ranges or {}), pairing.before.defaults
     for value in graph.inputs:
-        if value not in domains and value not in given:
+        if not (value in domains or value in given or value in optional):
             reason = f"cannot make up values for input {value}. Give them with --inputs."
             return Verification(Outcome.NOT_VERIFIED, reason=reason)
 
@@ -63,7 +63,7 @@ def verify(
     results = []
     for default in _DEFAULT_SIZES:
         sizes = Sizes(graphs, {**(dims or {}), **_sizes_of(given)}, default)
-        trials = Trials(graph, domains, given, sizes, seed)
+        trials = Trials(graph, domains, given, sizes, seed, optional)
         result = _run_trials(pairing, trials(edge_values=edge_values))
         results.append(replace(result, guessed_sizes=trials.guessed))
         if result.trials or not result.dropped_trials or default not in trials.guessed.values():

@@ -50,3 +50,13 @@ def test_sizes_grow_if_the_model_cannot_run_on_small_ones():
     assert verification
     assert verification.guessed_sizes == {"n": 64}
     assert not verify(proto, proto, dims={"n": 8})
+
+
+def test_an_input_with_a_default_is_tried_with_it_and_without():
+    signature = "(float[6] x, int64[2] shape, float w) => (float[?,?] y)"
+    body, defaults = "r = Reshape(x, shape) y = Mul(r, w)", "int64[2] shape = {1, 6}, float w = {2}"
+    before = model(signature, body, defaults)
+    assert verify(before, before)
+    assert not verify(before, model(signature, body, defaults.replace("{2}", "{3}")))
+    folded = model(signature, "r = Reshape(x, shape) y = Add(r, r)", defaults)
+    assert verify(before, folded).outputs[0].trial == "values in the place of defaults"
