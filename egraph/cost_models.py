@@ -1,19 +1,42 @@
 """Finding the cost model that a name or a file stands for."""
 
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from egraph import cost_file
 from egraph.errors import InputError, did_you_mean
 from egraph.files import PathLike
-from extract.costs import COST_MODELS, CostModel
+from egraph.ir import DType
+from extract.costs import CostModel, casts, traffic
+from extract.roofline import Roofline, roofline
 
 CostSpec = PathLike | CostModel
 
+BUILT_IN: dict[str, CostModel] = {"traffic": traffic, "casts": casts, "roofline": roofline}
+
 
 def cost_model(cost: CostSpec) -> CostModel:
+    """A built-in model by its name, in any letter case, a cost table by its path, or a callable.
+
+    >>> cost_model("Traffic") is traffic
+    True
+    """
+    if isinstance(cost, Roofline):
+        # `extract` knows dtypes only as text, and would pass over one that is spelled otherwise.
+        rates = {DType.parse(str(dtype)).label: rate for dtype, rate in cost.rates.items()}
+        return replace(cost, rates=rates)
     if callable(cost):
         return cost
-    name = str(cost).strip().lower()
-    if name not in COST_MODELS:
-        raise InputError(
-            f"unknown cost model {str(cost)!r}.{did_you_mean(name, COST_MODELS)} "
-            f"Give one of {', '.join(COST_MODELS)}."
-        )
-    return COST_MODELS[name]
+    if isinstance(cost, os.PathLike):
+        return cost_file.read(Path(cost))
+    text = str(cost)
+    name = text.strip().lower()
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    if name.endswith(".toml") or os.path.isfile(text):  # noqa: PTH113  Path.is_file can raise.
+        return cost_file.read(Path(text))
+    raise InputError(
+        f"unknown cost model {text!r}.{did_you_mean(name, BUILT_IN)} "
+        f"Give one of {', '.join(BUILT_IN)}, or a .toml cost table."
+    )

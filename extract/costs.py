@@ -4,11 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 
+from extract.flops import count_flops
+
 #: What `traffic` charges for running an op at all, in bytes.
 OP_OVERHEAD = 1024
 #: What an op costs that the runtime computes once, at load. Never zero, or it could be repeated.
 LOAD_TIME_COST = 1
+#: The same, as a share of the cost of running an op at all, for models with another unit.
+LOAD_TIME_SHARE = LOAD_TIME_COST / OP_OVERHEAD
 _TIE_BREAK = 2.0**-24
+#: Kinds whose first operand is a condition, a shape or the like.
+_TYPED_BY_RESULT = ("select", "fill", "eye", "random")
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +59,24 @@ class ENode:
         """The dtype of the first result."""
         return self.results[0].dtype if self.results else ""
 
+    @property
+    def data_dtype(self) -> str:
+        """The dtype of the elements that the op works on: what a cast or a comparison reads."""
+        if self.kind in _TYPED_BY_RESULT or not self.operands:
+            return self.dtype
+        return self.operands[0].dtype
+
+    @property
+    def elements(self) -> int:
+        """The elements of all results."""
+        return sum(result.elements for result in self.results)
+
+    @property
+    def flops(self) -> int:
+        """An estimate of the arithmetic, in which a multiply-add is 2. See `count_flops`."""
+        operands = [operand.shape for operand in self.operands]
+        return count_flops(self.op, self.kind, operands, [result.shape for result in self.results])
+
 
 CostModel = Callable[[ENode], float]
 
@@ -66,6 +90,3 @@ def casts(node: ENode) -> float:
     """The bytes of the casts that run, with `traffic` to break ties."""
     cast_bytes = node.bytes if node.kind == "cast" and not node.is_constant else 0
     return cast_bytes + _TIE_BREAK * traffic(node)
-
-
-COST_MODELS: dict[str, CostModel] = {"traffic": traffic, "casts": casts}

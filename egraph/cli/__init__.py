@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from egraph.cli import check, extract, lower_casts, optimize, targets, verify
+from egraph.cli import calibrate, check, extract, lower_casts, optimize, targets, verify
 from egraph.cli.output import tell
 from egraph.errors import CastoptError
 
@@ -22,6 +22,7 @@ app.command("verify")(verify.command)
 app.command("targets")(targets.command)
 app.command("lower-casts")(lower_casts.command)
 app.command("extract")(extract.command)
+app.command("calibrate")(calibrate.command)
 
 
 def main() -> None:
