@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from math import inf
 
+from extract import clock
 from extract.graph import Choice, Graph
 
 #: The sets below take memory in the square of the classes, so larger problems do without.
@@ -16,10 +17,11 @@ _MAX_ADDED = 24
 class Dominance:
     """What lies below each class in every term, as masks with a bit for each class."""
 
-    def __init__(self, graph: Graph, term: Choice) -> None:
+    def __init__(self, graph: Graph, term: Choice, deadline: float) -> None:
         """`term` is an acyclic choice, children first, for all producible classes."""
         self._graph = graph
         self._term = term
+        self._deadline = deadline
         self._dropped: set[int] = set()
         self._contains = contains = [-1] * graph.problem.class_count
         children = graph.problem.node_children
@@ -29,6 +31,7 @@ class Dominance:
         for family in families:
             changed = True
             while changed:
+                clock.check(deadline)
                 changed = False
                 for member in family:
                     common = -1
@@ -53,6 +56,7 @@ class Dominance:
         """Nodes that always close a cycle, or that another of their class can always replace."""
         for member in self._term:
             if len(self._graph.nodes[member]) > 1:
+                clock.check(self._deadline)
                 self._thin(member)
         return self._dropped
 

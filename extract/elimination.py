@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from heapq import heapify, heappop, heappush
 from math import prod
-from time import monotonic
 
+from extract import clock
 from extract.graph import strong_components
 from extract.tables import Scope, TableSum, Term
 
@@ -80,8 +80,7 @@ class Elimination:
             axis_of = axes.index
             step = (shape, tuple([(table, tuple(map(axis_of, scope))) for table, scope in bucket]))
             if (result := total.minima.get(step)) is None:
-                if monotonic() > deadline:
-                    raise TimeoutError
+                clock.check(deadline)
                 result = total.minimize_last_axis(step)
             rest = axes[:-1]
             done.append((axes[-1], rest, result[1]))

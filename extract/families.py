@@ -13,9 +13,9 @@ from functools import reduce
 from itertools import compress
 from math import inf
 from operator import not_, or_
-from time import monotonic
 from typing import NamedTuple
 
+from extract import clock
 from extract.elimination import UNBOUNDED
 from extract.graph import Choice, Graph
 from extract.hubs import minimize
@@ -27,8 +27,8 @@ from extract.tables import TableSum
 MAX_NODES = 256
 MAX_DEMANDS = 64
 
-#: A variable, and the classes of a family that each of its values needs.
-_Asker = tuple[int, Masks]
+#: Variables, and the classes of one family that each of their values needs.
+_Askers = dict[int, Masks]
 
 
 class Part(NamedTuple):
@@ -82,13 +82,13 @@ class _Solver:
         for root in graph.problem.roots:
             self.sure[graph.family_of[root]] |= 1 << graph.position[root]
         self.required = graph.required()
-        self.askers: defaultdict[int, list[_Asker]] = defaultdict(list)
+        self.askers: defaultdict[int, _Askers] = defaultdict(dict)
         #: Each undecided family, its nodes and menu, and the variables for the row and column.
         self.undecided: list[tuple[int, list[int], Menu | None, int, int]] = []
         self.menus: dict[tuple[object, ...], tuple[Menu, int] | None] = {}
         self.covers: dict[tuple[Masks, Masks], int] = {}
 
-    def descend(self) -> Iterator[tuple[int, list[int], list[_Asker]]]:
+    def descend(self) -> Iterator[tuple[int, list[int], _Askers]]:
         """Visit the families, readers first. Yields those that are too large to search."""
         graph, sure, askers, choice = self.graph, self.sure, self.askers, self.choice
         families, nodes_of = graph.families, graph.nodes
@@ -108,11 +108,12 @@ class _Solver:
                     sure[family_of[child]] |= 1 << position[child]
             elif sure[index] or index in askers:
                 unsure = ~sure[index]
-                asking = [a for a in askers.pop(index, ()) if reduce(or_, a[1]) & unsure]
+                asking = {v: m for v, m in askers.pop(index, {}).items() if reduce(or_, m) & unsure}
                 if not self._visit(index, nodes, asking):
                     yield index, nodes, asking
 
-    def _visit(self, index: int, nodes: list[int], askers: list[_Asker]) -> bool:
+    def _visit(self, index: int, nodes: list[int], askers: _Askers) -> bool:
+        clock.check(self.deadline)
         sure, fixed = self.sure, self.fixed
         demands = _demands(sure[index], askers, self.required[index])
         slots = {index: 0}
@@ -121,10 +122,10 @@ class _Solver:
         menu, table = found
         if len(askers) > 1:
             row = self.sum.variable(len(demands))
-            for variable, masks in askers:
+            for variable, masks in askers.items():
                 self.sum.terms.append((self._cover(masks, demands), (variable, row)))
         else:
-            row = askers[0][0] if askers else fixed
+            row = next(iter(askers), fixed)
         column = self.sum.variable(menu.width) if menu.width > 1 else fixed
         if row == column:
             self._take(nodes, menu, 0)
@@ -136,8 +137,14 @@ class _Solver:
         for slot, common, differing in menu.asks:
             sure[read[slot]] |= common
             if differing:
-                self.askers[read[slot]].append((column, differing))
+                self._ask(read[slot], row if column == fixed else column, differing)
         return True
+
+    def _ask(self, index: int, variable: int, masks: Masks) -> None:
+        askers = self.askers[index]
+        if variable in askers:
+            masks = tuple(map(or_, masks, askers[variable]))
+        askers[variable] = masks
 
     def _menu(
         self, nodes: list[int], demands: Masks, slots: dict[int, int]
@@ -157,8 +164,6 @@ class _Solver:
             return found
         if key in self.menus:
             return None
-        if monotonic() > self.deadline:
-            raise TimeoutError
         local: list[LocalNode] = []
         for node in nodes:
             reads, needs = 0, []
@@ -181,15 +186,17 @@ class _Solver:
             table = self.covers[masks, demands] = self.sum.table(cells)
         return table
 
-    def give_up(self, index: int, nodes: list[int], askers: list[_Asker]) -> None:
+    def give_up(self, index: int, nodes: list[int], askers: _Askers) -> None:
         graph = self.graph
         variable = self.sum.variable(UNBOUNDED)
-        self.sum.ties += [(asker, variable) for asker, _ in askers]
+        self.sum.ties += [(asker, variable) for asker in askers]
         self.undecided.append((index, nodes, None, variable, self.fixed))
         for child in {child for node in nodes for child in graph.problem.node_children[node]}:
             if graph.family_of[child] != index:
-                masks = (0, 1 << graph.position[child])
-                self.askers[graph.family_of[child]].append((variable, masks))
+                # Any subset of the children may be needed, so each has an asker of its own.
+                asker = self.sum.variable(2)
+                self.sum.ties.append((variable, asker))
+                self._ask(graph.family_of[child], asker, (0, 1 << graph.position[child]))
 
     def _take(self, nodes: list[int], menu: Menu, cell: int) -> None:
         owner = self.graph.problem.node_class
@@ -233,12 +240,13 @@ class _Solver:
         return Part(piece, nodes)
 
 
-def _demands(sure: int, askers: list[_Asker], required: bool) -> Masks | None:
+def _demands(sure: int, askers: _Askers, required: bool) -> Masks | None:
     """What may be demanded of a family, or None if too much. One asker's order is kept."""
     if len(askers) == 1:
-        return tuple([sure | mask for mask in askers[0][1]])
+        [masks] = askers.values()
+        return tuple([sure | mask for mask in masks])
     unions: Masks = (sure,)
-    for _, masks in askers:
+    for masks in askers.values():
         unions = tuple(dict.fromkeys([union | mask for union in unions for mask in masks]))
         if len(unions) > MAX_DEMANDS:
             return None

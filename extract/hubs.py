@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from heapq import heappop, heappush
 from math import fsum, inf
-from time import monotonic
 
+from extract import clock
 from extract.elimination import UNBOUNDED, Elimination
 from extract.problem import InfeasibleError
 from extract.tables import TableSum, Term
@@ -20,7 +20,7 @@ from extract.tables import TableSum, Term
 MIN_TABLES = 8
 MAX_HUBS = 12
 #: The search gives up after this many eliminations.
-MAX_BOUNDS = 100
+MAX_BOUNDS = 40
 
 #: The values that each hub may still take.
 _Box = dict[int, frozenset[int]]
@@ -79,7 +79,7 @@ class _Search:
             return None
         queue: list[tuple[float, int, _Box, list[int]]] = []
         boxes, bounds = [self.whole], 0
-        while bounds < MAX_BOUNDS:
+        while bounds + len(boxes) <= MAX_BOUNDS:
             for box in boxes:
                 bounds += 1
                 with suppress(InfeasibleError):
@@ -101,8 +101,7 @@ class _Search:
         return None
 
     def _relax(self, box: _Box) -> tuple[float, list[int]]:
-        if monotonic() > self.deadline:
-            raise TimeoutError
+        clock.check(self.deadline)
         total = self.total
         terms, offsets = list(self.rim), []
         for (hub, spoke), others in self.spokes.items():

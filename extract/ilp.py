@@ -28,11 +28,11 @@ def solve_ilp(problem: Problem, deadline: float) -> Solution:
     best = solution_of(problem, term, family_bound(graph))
     if best.optimal or monotonic() > deadline:
         return best
-    landmarks = graph.required_entries()
-    if min(problem.node_cost) >= 0:
-        found = find_landmarks(graph, deadline)
-        landmarks += found.sets
-        best = solution_of(problem, term, max(best.lower_bound, found.lower_bound))
+    if min(problem.node_cost) < 0:
+        landmarks = graph.required_entries()
+    else:
+        landmarks, bound = find_landmarks(graph, deadline)
+        best = solution_of(problem, term, bound)
         if best.optimal or monotonic() > deadline:
             return best
         # Nodes that cost more than a whole choice would only strain HiGHS's precision.

@@ -31,7 +31,9 @@ def find_landmarks(graph: Graph, deadline: float) -> Landmarks:
     ratios = {node: float(problem.node_cost[node]).as_integer_ratio() for node in nodes}
     unit = max(below for _, below in ratios.values())
     unpaid = {node: above * unit // below for node, (above, below) in ratios.items()}
-    sets, bound = [], 0
+    sets, bound = graph.required_entries(), 0
+    for landmark in sets:
+        bound += _pay(landmark, unpaid)
     for _ in range(_MAX_WORK // len(nodes)):
         height, dearest = _heights(graph, leaves, readers, unpaid)
         root = max(problem.roots, key=height.__getitem__)
@@ -44,12 +46,16 @@ def find_landmarks(graph: Graph, deadline: float) -> Landmarks:
                     zone.append(dearest[node])
                     inside.add(dearest[node])
         landmark = [node for node in graph.entries(zone) if node in dearest]
-        paid = min(unpaid[node] for node in landmark)
-        for node in landmark:
-            unpaid[node] -= paid
-        bound += paid
+        bound += _pay(landmark, unpaid)
         sets.append(landmark)
     return Landmarks(sets, bound / unit)
+
+
+def _pay(landmark: list[int], unpaid: dict[int, int]) -> int:
+    paid = min(unpaid[node] for node in landmark)
+    for node in landmark:
+        unpaid[node] -= paid
+    return paid
 
 
 def _heights(

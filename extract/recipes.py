@@ -1,14 +1,14 @@
 """The ways to make classes of one family from the families below it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from heapq import heappop, heappush
 from math import inf
 from operator import and_
 
-#: The searches for a menu give up after queueing each node this often for each demand.
-MAX_TRIES = 64
+#: A search that queues more states than this gives up.
+MAX_STATES = 4_000
 
 #: A set of one family's classes, a bit for each, for each value of a variable.
 Masks = tuple[int, ...]
@@ -22,7 +22,10 @@ Recipe = tuple[int, ...]
 
 @dataclass(slots=True)
 class Menu:
-    """The recipes of a family: a row for each demand, and a column for each set of needs."""
+    """The recipes of a family: a row for each demand, and a column for each set of needs.
+
+    If the demand alone settles the needs, there is one column, and `asks` goes by row.
+    """
 
     width: int
     recipes: list[Recipe]
@@ -35,15 +38,18 @@ class Menu:
 def menu_of(nodes: Sequence[LocalNode], demands: Masks) -> Menu | None:
     """The menu for `demands`, or None if there are too many ways to meet one."""
     rows = {}
-    allowance = iter(range(MAX_TRIES * len(nodes) * len(demands)))
     columns: dict[Needs, int] = {}
     for demand in dict.fromkeys(demands):
-        if (row := _search(nodes, demand, allowance)) is None:
+        if (row := _search(nodes, demand)) is None:
             return None
         rows[demand] = row
         for needs in sorted(row, key=row.__getitem__):
             columns.setdefault(needs, len(columns))
-    cells = [rows[demand].get(needs, ((), inf)) for demand in demands for needs in columns]
+    if len(columns) == len(demands) and all(len(row) == 1 for row in rows.values()):
+        width, cells = 1, [cell for row in rows.values() for cell in row.values()]
+    else:
+        width = len(columns)
+        cells = [rows[demand].get(needs, ((), inf)) for demand in demands for needs in columns]
     asked: dict[int, list[int]] = {}
     for needs, column in columns.items():
         for slot, position in needs:
@@ -54,12 +60,10 @@ def menu_of(nodes: Sequence[LocalNode], demands: Masks) -> Menu | None:
     for slot, masks in asked.items():
         common = reduce(and_, masks)
         asks.append((slot, common, tuple(masks) if common != max(masks) else None))
-    return Menu(len(columns), [cell[0] for cell in cells], [cell[1] for cell in cells], asks)
+    return Menu(width, [cell[0] for cell in cells], [cell[1] for cell in cells], asks)
 
 
-def _search(
-    nodes: Sequence[LocalNode], demand: int, allowance: Iterator[int]
-) -> dict[Needs, tuple[Recipe, float]] | None:
+def _search(nodes: Sequence[LocalNode], demand: int) -> dict[Needs, tuple[Recipe, float]] | None:
     """Each way to make `demand` that no other beats in both cost and needs.
 
     This is Dijkstra's search backwards from the demand: a state is the classes still owed and
@@ -68,6 +72,7 @@ def _search(
     found: dict[Needs, tuple[Recipe, float]] = {}
     settled: dict[int, list[Needs]] = {}
     queue: list[tuple[float, Recipe, int, Needs]] = [(0, (), demand, frozenset())]
+    queued = 0
     while queue:
         cost, path, owed, needs = heappop(queue)
         if found and any(map(needs.issuperset, found)):
@@ -84,6 +89,7 @@ def _search(
         for index, (makes, price, reads, extra) in enumerate(nodes):
             if makes & owed and not makes & reads:
                 heappush(queue, (cost + price, (*path, index), owed ^ makes | reads, needs | extra))
-                if next(allowance, None) is None:
-                    return None
+                queued += 1
+        if queued > MAX_STATES:
+            return None
     return found

@@ -1,8 +1,9 @@
 """Shrinking a problem while keeping its optimum. No cost may be negative."""
 
+from contextlib import suppress
 from math import fsum, inf
-from time import monotonic
 
+from extract import clock
 from extract.baselines import bottom_up
 from extract.dominance import MAX_CLASSES, Dominance
 from extract.graph import Choice, Graph, solution_of
@@ -15,17 +16,20 @@ _PROGRESS = 0.97
 class Reduction:
     """A smaller `problem`, each of whose nodes stands for some nodes of the original."""
 
-    def __init__(self, original: Problem) -> None:
+    def __init__(self, original: Problem, deadline: float) -> None:
+        self._deadline = deadline
         self.problem = self._original = original
         self._origins = [[node] for node in range(len(original.node_cost))]
         #: Original nodes that cost nothing and that nothing else has to choose.
         self._free: list[int] = []
 
-    def shrink(self, deadline: float) -> None:
+    def shrink(self) -> None:
         size = inf
-        while _size(self.problem) < _PROGRESS * size and monotonic() < deadline:
-            size = _size(self.problem)
-            self._round()
+        with suppress(TimeoutError):
+            while _size(self.problem) < _PROGRESS * size:
+                clock.check(self._deadline)
+                size = _size(self.problem)
+                self._round()
 
     def restore(self, solution: Solution) -> Solution:
         """The original's solution, from one of the smaller problem."""
@@ -47,7 +51,7 @@ class Reduction:
             if not all(map(term.__contains__, children)) or problem.node_cost[node] == inf
         }
         if problem.class_count <= MAX_CLASSES:
-            dominance = Dominance(graph, term)
+            dominance = Dominance(graph, term, self._deadline)
             roots.update(dominance.required())
             dropped |= dominance.needless()
         # A root is made anyway, so an edge to it matters only where it could close a cycle.
@@ -80,6 +84,7 @@ class Reduction:
         owners, rows, costs, origins = [], [], [], []
         for member, index in number.items():
             for node in nodes[member]:
+                clock.check(self._deadline)
                 folded, seen, row = [node], set(), []
                 for inner in folded:
                     for child in children[inner]:

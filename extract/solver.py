@@ -4,6 +4,7 @@ from contextlib import suppress
 from math import fsum, inf
 from time import monotonic
 
+from extract import clock
 from extract.baselines import greedy
 from extract.families import solve_most, solve_whole
 from extract.graph import cost_of, solution_of
@@ -25,15 +26,14 @@ def solve(problem: Problem, time_limit: float | None = None) -> Solution:
     with suppress(TimeoutError):
         if (choice := solve_whole(problem, deadline)) is not None:
             return solution_of(problem, choice, inf)
-    reduction = Reduction(problem)
-    reduction.shrink(deadline)
+    reduction = Reduction(problem, deadline)
+    reduction.shrink()
     return reduction.restore(_solve_by_parts(reduction.problem, deadline))
 
 
 def _solve_by_parts(problem: Problem, deadline: float) -> Solution:
-    if monotonic() > deadline:
-        return greedy(problem)
     try:
+        clock.check(deadline)
         choice, parts = solve_most(problem, deadline)
     except TimeoutError:
         return greedy(problem)
