@@ -80,7 +80,7 @@ _NEW = {
     ROWS[name].kind: name
     for names in (
         "cast identity reshape transpose select equal greater greater_equal logical_not",
-        "logical_and logical_or add sub mul logical_left_shift logical_right_shift",
+        "logical_and logical_or add sub mul maximum minimum logical_left_shift logical_right_shift",
     )
     for name in names.split()
 }
@@ -95,6 +95,9 @@ def new_op(kind: str) -> Op | None:
         return None
     row = ROWS[_NEW[kind]]
     operands, results = (tuple(slot.variable for slot in side) for side in row[1:])
+    if KINDS[kind].role is Role.LAYOUT:
+        # These stand in for the model's own moves, whatever the dtype of those.
+        return _op(_NEW[kind], kind, operands, results, frozenset(("T", d) for d in DType))
     return _op(_NEW[kind], kind, operands, results, frozenset())
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from egraph.formats.tosa.functions import SYMBOL, Function, functions
@@ -30,6 +30,7 @@ class Definition:
     name: str
     #: None until an op that spells its types reads the value.
     type: Type | None
+    is_read: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -112,7 +113,18 @@ class Reader:
         for value in block.values.values():
             if value.shape is None and (type := value.source.type):
                 value.dtype, value.shape = type.dtype, type.shape
+        nodes[:0] = self._unread_constants(block)
         return Graph(inputs, nodes, outputs, list(block.captures.values()), source=block)
+
+    def _unread_constants(self, block: Block) -> Iterator[Node]:
+        """These become nodes, or nothing would see that the target lacks their dtype."""
+        for literal in block.constants:
+            value = block.values[literal.operation.results[0]]
+            if not value.source.is_read:
+                value.load, origin = None, Origin(literal.operation, (), {})
+                op = unknown_op(literal.operation.name)
+                origin.node = Node(op, (), [value], {}, value.name, value.name, origin)
+                yield origin.node
 
     def _define(self, block: Block, name: str, type: Type | None, position: int) -> Value:
         if name in block.values:
@@ -130,7 +142,7 @@ class Reader:
                 f"{name} is not defined before this use: it is undefined, or the graph has a "
                 "cycle. Define each value before the ops that read it.",
             )
-        defined = value.source.type
+        defined, value.source.is_read = value.source.type, True
         if type and type is not defined:
             if defined and type != defined:
                 raise self.document.error(
