@@ -9,11 +9,13 @@ from hypothesis import strategies as st
 
 from egraph.targets import Target, Verdict
 from egraph.targets.rows import Row
+from tests.random_graphs import layout_steps, numeric_steps
 from tests.random_graphs.builder import CODES, DTYPES, FLOATS, Builder, data_position
 from tests.random_graphs.numbers import STYLES, random_array
-from tests.random_graphs.steps import STEPS
 
 _COMMON_DTYPES = (*FLOATS[:3] * 4, "i32", "i64", "i8", "bool", *DTYPES)
+_STEPS = (*layout_steps.STEPS, *numeric_steps.STEPS)
+_MOST_STEPS = 16
 _BUILT_IN = ("any", "onnxruntime-cpu", "ascend-910b", "TOSA-1.0+INT+FP+bf16")
 _NAMES = {code: name for name, code in CODES.items()}
 
@@ -98,17 +100,17 @@ def random_gaps(b, model):
     return Gaps(frozenset(lacking), frozenset(pairs), b.one_in(2), b.one_in(2))
 
 
-def grown(draw, steps, most_steps, dtypes=_COMMON_DTYPES):
+def _grown(draw):
     """Hypothesis draws the seed and the length, and shrinks a failure to its shortest prefix.
 
     Left to draw every choice, it spends two examples in three on a graph that it has seen.
     """
-    b = Builder(draw(st.randoms(use_true_random=True)), dtypes)
+    b = Builder(draw(st.randoms(use_true_random=True)), _COMMON_DTYPES)
     b.tensors.append(b.input(b.palette[0], b.shape()))
     if b.one_in(4):
         b.tensors.append(b.random_constant(b.pick(b.palette), b.shape()))
-    for _ in range(draw(st.integers(1, most_steps))):
-        b.pick(steps)(b, b.recent())
+    for _ in range(draw(st.integers(1, _MOST_STEPS))):
+        b.pick(_STEPS)(b, b.recent())
     if not b.nodes:
         b.cast(b.tensors[-1], b.palette[1])
     return b
@@ -116,7 +118,7 @@ def grown(draw, steps, most_steps, dtypes=_COMMON_DTYPES):
 
 @st.composite
 def cases(draw):
-    b = grown(draw, STEPS, 16)
+    b = _grown(draw)
     produced = {name for node in b.nodes for name in node.output}
     extra = [x for x in b.tensors if x.name in produced and b.one_in(10)]
     model = b.model(dict.fromkeys([*b.unread(), *extra]), b.pick([None, None, None, 2, 3, 1]))
