@@ -7,38 +7,55 @@ from egraph.errors import CastoptError, InputError, NoLegalProgramError
 
 if TYPE_CHECKING:
     from egraph.api import optimize, saturate, score
+    from egraph.builder import GraphBuilder
+    from egraph.calibration import calibrate
+    from egraph.experiments import missing_kernels, sweep
     from egraph.result import Result
+    from egraph.soundness import check_rules
     from egraph.space import Space
     from egraph.targets import Target
     from egraph.targets.legality import check
     from egraph.verification import verify
     from extract.costs import ENode
+    from extract.roofline import Roofline
 
 # egglog and onnx take most of a second to import, which `castopt --help` should not pay.
 _HOMES = {
     "ENode": "extract.costs",
+    "GraphBuilder": "egraph.builder",
     "Result": "egraph.result",
+    "Roofline": "extract.roofline",
     "Space": "egraph.space",
     "Target": "egraph.targets",
+    "calibrate": "egraph.calibration",
     "check": "egraph.targets.legality",
+    "check_rules": "egraph.soundness",
+    "missing_kernels": "egraph.experiments",
     "optimize": "egraph.api",
     "saturate": "egraph.api",
     "score": "egraph.api",
+    "sweep": "egraph.experiments",
     "verify": "egraph.verification",
 }
 
 __all__ = [
     "CastoptError",
     "ENode",
+    "GraphBuilder",
     "InputError",
     "NoLegalProgramError",
     "Result",
+    "Roofline",
     "Space",
     "Target",
+    "calibrate",
     "check",
+    "check_rules",
+    "missing_kernels",
     "optimize",
     "saturate",
     "score",
+    "sweep",
     "verify",
 ]
 

@@ -27,7 +27,6 @@ from egraph.targets import Target
 from egraph.targets.legality import survey
 from extract import InfeasibleError, Problem, Solution, producible, solve, to_json
 from extract.costs import CostModel, traffic
-from rules.program import compile_families
 
 Extractor = Callable[[Problem], Solution]
 
@@ -46,6 +45,8 @@ class Space:
         self.program, self.targets, self.options = program, tuple(targets), options
         self._stages = stages
         self._deadline = time.monotonic() + time_limit
+        with stages.timed("saturate"):
+            self._rules = engine.compiled(options.families)
         with stages.timed("analyse"):
             self.sizes = Sizes(program.graphs, options.dims)
             self._viewers = {target: Viewer(target, self.sizes) for target in targets}
@@ -124,7 +125,7 @@ class Space:
 
     def to_egg(self) -> str:
         """A program that egglog runs to this e-graph: the rules, the facts and the schedule."""
-        return engine.as_egg(compile_families(self.options.families), self._run)
+        return engine.as_egg(self._rules, self._run)
 
     def __repr__(self) -> str:
         return (
@@ -139,7 +140,7 @@ class Space:
             answers.add_sinks()
             add_requantizations(lifted)
         with self._stages.timed("saturate"):
-            with engine.session(compile_families(self.options.families)) as session:
+            with engine.session(self._rules) as session:
                 session.saturate(lifted.vocabulary.take_rows, answers.answer, self._deadline)
                 self.terms, self._run = Terms(session.egraph, lifted), session.run
             self.prepared, self.stored = prepared, StoredForms(self.terms)

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from egglog import eq, i64, rule, set_, union
+from egglog import eq, i64, rule, set_, subsume, union
 
 from rules import facts
 from rules.facts import model_operands, model_value
 from rules.language import (
+    IDENTITY,
     Operands,
     Rule,
     Tensor,
@@ -54,6 +55,14 @@ def plans(
         yield rule(eq(ys).to(cons(x, xs).planned(plan)), step, name=f"plan-{name}").then(
             union(ys).with_(cons(head, xs.planned(rest)))
         )
+
+
+def identities(x: Tensor, y: Tensor) -> Iterator[Rule]:
+    # Permutations that cancel leave this behind, and no other rule should ever see it.
+    idle = x.transpose(IDENTITY)
+    yield rule(eq(y).to(idle), name="drop-identity-transpose").then(
+        union(y).with_(x), subsume(idle)
+    )
 
 
 def analysis(x: Tensor, y: Tensor, xs: Operands, a: i64, d: i64, held: i64) -> Iterator[Rule]:

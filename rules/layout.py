@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from egglog import eq, i64, ne, rule, set_, union
+from egglog import eq, i64, rule, set_, union
 
 from rules import facts, questions
-from rules.language import IDENTITY, Operands, Rule, Tensor, apply, cons, equality, operands, shape
+from rules.language import Operands, Rule, Tensor, apply, cons, equality, operands, shape
 
 
 def layout(
@@ -42,7 +42,6 @@ def layout(
 
     yield equality("drop-identity-reshape", x.reshape(t), x, eq(t).to(shape(x)))
     yield equality("merge-reshapes", x.reshape(s).reshape(t), x.reshape(t))
-    yield equality("drop-identity-transpose", x.transpose(IDENTITY), x)
 
     twice = x.transpose(p).transpose(q)
     yield rule(twice, name="ask-composed").then(questions.ask_composed(p, q))
@@ -105,19 +104,16 @@ def layout(
         questions.fused(s, p, t, q, u, r, v),
     )
 
-    # A matrix has one permutation besides the identity.
-    swaps = ne(p).to(i64(IDENTITY))
+    # A matrix has only one transpose.
     yield equality(
         "absorb-first-transpose",
         apply(op, d, cons(x.transpose(p), xs)),
         apply(other, d, cons(x, xs)),
-        swaps,
         facts.flips_first(op, other),
     )
     yield equality(
         "absorb-second-transpose",
         apply(op, d, operands(y, x.transpose(p), rest=xs)),
         apply(other, d, operands(y, x, rest=xs)),
-        swaps,
         facts.flips_second(op, other),
     )

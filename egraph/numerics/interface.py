@@ -13,6 +13,7 @@ from egraph.numerics.values import ValueSet
 def keep_values(graphs: Sequence[Graph], names: Collection[str]) -> list[Graph]:
     """Mark every value with one of these names as kept."""
     known = {value.name for graph in walk(graphs) for value in _values(graph)}
+    names = [_unsigiled(name, known) for name in names]
     for name in names:
         if name not in known:
             raise InputError(
@@ -85,6 +86,7 @@ def input_ranges(graph: Graph, ranges: Mapping[str, tuple[float, float]]) -> dic
 
 
 def _matching(option: str, pattern: str, values: Sequence[Value], what: str) -> list[Value]:
+    pattern = _unsigiled(pattern, {value.name for value in values})
     # A name may hold brackets or stars, so an exact match comes first.
     found = [value for value in values if value.name == pattern]
     found = found or [value for value in values if fnmatchcase(value.name, pattern)]
@@ -92,6 +94,11 @@ def _matching(option: str, pattern: str, values: Sequence[Value], what: str) -> 
         hint = did_you_mean(pattern, (value.name for value in values))
         raise InputError(f"{option} {pattern!r} names no {what} of the model.{hint}")
     return found
+
+
+def _unsigiled(name: str, known: Collection[str]) -> str:
+    """MLIR writes `%` before a name, and so may the user."""
+    return name if name in known else name.removeprefix("%")
 
 
 def _values(graph: Graph) -> list[Value]:

@@ -12,9 +12,9 @@ from egraph.targets.menu import Menu, cast_signature
 #: What may stand in for a dtype, the least harmful first. A float never becomes an integer.
 _STAND_INS = {
     DType.F64: (DType.F32, DType.F16, DType.BF16),
-    DType.F32: (DType.F16, DType.BF16),
-    DType.F16: (DType.BF16,),
-    DType.BF16: (DType.F16,),
+    DType.F32: (DType.F64, DType.F16, DType.BF16),
+    DType.F16: (DType.F64, DType.BF16),
+    DType.BF16: (DType.F64, DType.F16),
     DType.U64: (DType.I64, DType.U32, DType.I32),
     DType.I64: (DType.I48, DType.I32, DType.F64, DType.F32),
     DType.I48: (DType.I32,),

@@ -120,15 +120,13 @@ def _float_variants(
         and "variant" not in node.attributes
     )
     if is_lacking or rounds_correctly:
-        for wide in (DType.F32, DType.F64):
+        # Any other narrow op means its f32 form, which f64 would not match to the bit.
+        for wide in (DType.F32, DType.F64) if rounds_correctly else (DType.F32,):
             if wide in dtypes and (signature := widened(node, wide))[:2] != node.signature[:2]:
                 is_exact = rounds_correctly and _needs_no_rounding(node, signature, sets)
                 yield Variant(signature, Fidelity.SAME if is_exact else Fidelity.WIDER)
-    if is_lacking and Trait.CONTRACTION in op.kind.traits and result.dtype in HALF_FLOATS:
-        accumulates_apart = op.data_variable and not node.data_positions()
-        if accumulates_apart and op.kind.name not in _SCALED:
-            wide_result = _assign(node, node.signature, {op.data_variable: DType.F32})
-            yield Variant(wide_result, Fidelity.WIDER)
+    if op.kind.name == "matmul" and op.data_variable and not node.data_positions():
+        yield from _mixed_products(node, sets, dtypes, is_lacking)
     if rounds_correctly and result.dtype in (DType.F32, DType.F64):
         floats = {
             name: values for name, values in _variables(node).items() if values[0].dtype.is_float
@@ -138,6 +136,20 @@ def _float_variants(
             if narrow.is_float and 16 <= narrow.bits < result.dtype.bits and op.data_variable:
                 signature = _assign(node, node.signature, dict.fromkeys(floats, narrow))
                 yield Variant(signature, Fidelity.NARROWER)
+
+
+def _mixed_products(
+    node: Node, sets: Mapping[Value, ValueSet], dtypes: Sequence[DType], is_lacking: bool
+) -> Iterator[Variant]:
+    """A product of half floats is exact in f32, so half operands with an f32 result sum alike."""
+    op, own = node.op, node.signature
+    if node.result.dtype in HALF_FLOATS and is_lacking:
+        yield Variant(_assign(node, own, {op.data_variable: DType.F32}), Fidelity.WIDER)
+    elif {*own.operands, *own.results} - {None} == {DType.F32}:
+        variables = {op.operand_variable(position) for position in range(len(own.operands))}
+        for half in _holders(node.reads(), sets, dtypes):
+            if half in HALF_FLOATS:
+                yield Variant(_assign(node, own, dict.fromkeys(variables, half)), Fidelity.SAME)
 
 
 def _needs_no_rounding(node: Node, wide: Signature, sets: Mapping[Value, ValueSet]) -> bool:
@@ -166,7 +178,9 @@ def _options(
         return ()
     if name != node.op.data_variable:
         is_number = kind.role not in (Role.ARITHMETIC, Role.FIXED) or kind.name in _NUMBERS_ONLY
-        is_index = own.is_integer and is_number
+        # A constant index costs nothing to read, and runtimes look for it as exporters write it.
+        is_free = is_lacking or not all(value.load for value in values)
+        is_index = own.is_integer and is_number and is_free
         return [(dtype, Fidelity.SAME) for dtype in holders if is_index and dtype.is_integer]
     if kind.role in (Role.LAYOUT, Role.SHAPE):
         return [(dtype, Fidelity.SAME) for dtype in holders]
@@ -187,8 +201,10 @@ def _selection_options(
     bounds = [node.attributes.get(name) for name in ("low", "high")]
     if bounds != [None, None]:
         # A bound is spelled in the op's dtype, which may be what rounds it.
-        is_held = ValueSet.of_numbers(bound for bound in bounds if bound is not None).fits(own)
-        return [(d, Fidelity.SAME if is_held else Fidelity.WIDER) for d in _wider(own, dtypes)]
+        spelled = ValueSet.of_numbers(bound for bound in bounds if bound is not None)
+        if not spelled.fits(own):
+            return [(dtype, Fidelity.WIDER) for dtype in _wider(own, dtypes)]
+        holders = [dtype for dtype in holders if spelled.fits(dtype)]
     if node.op.kind.name.startswith("reduce_"):
         # Over no elements the result is a limit of the dtype, and no other dtype has that one.
         operand = node.reads()[0]
@@ -216,7 +232,7 @@ def _integer_options(
         if dtype.is_integer and dtype is not own:
             if dtype in holders:
                 yield dtype, Fidelity.SAME if never_wraps else Fidelity.WIDER
-            elif is_modular and dtype.bits >= own.bits and is_lacking:
+            elif is_modular and dtype.bits >= own.bits:
                 yield dtype, Fidelity.WIDER
             elif is_modular and dtype.bits < own.bits and node.data_positions():
                 yield dtype, Fidelity.NARROWER

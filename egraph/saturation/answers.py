@@ -8,7 +8,6 @@ from egraph.saturation.geometry import Permutation, invert, is_reshape_target, p
 from egraph.saturation.lift import Lifted
 from egraph.saturation.permuting import Arrangement, Permuted, permuted, reduced_first
 from egraph.saturation.vocabulary import KEEP, Operator, Step, converts_per_tensor
-from rules.language import IDENTITY
 
 _Answers = Iterator[tuple[str, tuple[int, ...]]]
 
@@ -28,14 +27,11 @@ class Answers:
             self._vocabulary.rows[name].append((*question, *columns))
 
     def composed(self, first: int, second: int) -> _Answers:
-        if IDENTITY not in (first, second):
-            both = permute(self._permutations[first], self._permutations[second])
-            yield "composed", (self._vocabulary.permutation(both),)
+        both = permute(self._permutations[first], self._permutations[second])
+        yield "composed", (self._vocabulary.permutation(both),)
 
     def permuted_shape(self, number: int, permutation: int) -> _Answers:
         shape, axes = self._shapes.items[number], self._permutations[permutation]
-        if permutation == IDENTITY:
-            return
         known = (None,) * len(axes) if shape is None or len(shape) != len(axes) else shape
         result = permute(known, axes)
         yield "permuted_shape", (self._shapes.number(result),)
@@ -58,7 +54,7 @@ class Answers:
     def transpose_first(self, source: int, target: int, permutation: int) -> _Answers:
         before, after = self._shapes.items[source], self._shapes.items[target]
         axes = self._permutations[permutation]
-        if before is None or after is None or not axes or geometry.keeps_order(after, axes):
+        if before is None or after is None or geometry.keeps_order(after, axes):
             return
         if (early := geometry.transpose_first(before, after, axes)) is not None:
             final = self._shapes.number(permute(after, axes))
@@ -67,7 +63,7 @@ class Answers:
     def fused(self, source: int, first: int, target: int, second: int) -> _Answers:
         before, after = self._shapes.items[source], self._shapes.items[target]
         early, late = self._permutations[first], self._permutations[second]
-        if before is None or after is None or len(before) != len(early) or not (early and late):
+        if before is None or after is None or len(before) != len(early):
             return
         if geometry.keeps_order(before, early) or geometry.keeps_order(after, late):
             return
@@ -116,9 +112,7 @@ class Answers:
 
     def _permute(self, prototype: Node, axes: Permutation) -> Permuted | None:
         if (prototype, axes) not in self._permuted:
-            found = (
-                permuted(prototype, axes, may_reorder_sums=self._may_reorder_sums) if axes else None
-            )
+            found = permuted(prototype, axes, may_reorder_sums=self._may_reorder_sums)
             self._permuted[prototype, axes] = found
         return self._permuted[prototype, axes]
 

@@ -16,8 +16,9 @@ from egraph.numerics.values import ValueSet
 from egraph.targets import Verdict
 from egraph.targets.menu import Menu
 
-_HALF_BITS = 16
-_HALF = ValueSet.on_grid(0, (1 << _HALF_BITS) - 1)
+#: An i32 is `upper * _RADIX + lower`, where a float holds each part.
+_RADIX = 1 << 16
+_PART = ValueSet.on_grid(-_RADIX, _RADIX)
 
 
 class Decomposer:
@@ -48,6 +49,19 @@ class Decomposer:
                 self._compare_with_zero(node, operand)
         elif kind.role is Role.LAYOUT and node.result.dtype is DType.I32 and self._can_split(node):
             self._move_halves(node)
+        elif kind.name == "clamp" and node.result.dtype.is_integer:
+            self._bound_twice(node)
+
+    def _bound_twice(self, node: Node) -> None:
+        """On integers, with no NaN to think of, a clamp is a maximum and then a minimum."""
+        operand, dtype = node.reads()[0], node.result.dtype
+        bounds = [node.attributes[name] for name in ("low", "high") if name in node.attributes]
+        if len(bounds) < 2 or operand.shape is None or not self._has("maximum", "minimum"):
+            return
+        if ValueSet.of_numbers(bounds).fits(dtype):
+            low, high = (self._constant(np.array(bound), dtype, operand) for bound in bounds)
+            raised = self._add("maximum", [operand, low], in_dtype(operand, dtype), node)
+            self._add("minimum", [raised, high], node.result, node)
 
     def _select_one_or_zero(self, node: Node, truth: Value) -> None:
         dtype = node.result.dtype
@@ -71,7 +85,7 @@ class Decomposer:
         values = [*node.reads(), node.result]
         if any(value.shape is None for value in values) or not node.data_positions():
             return False
-        kinds = ("shift_left", "shift_right", "add")
+        kinds = ("div", "mul", "add", "sub")
         if not self._has(*kinds):
             return False
         signature = Signature((DType.I32, DType.I32), (DType.I32,))
@@ -82,38 +96,38 @@ class Decomposer:
         return runs and not self._sets[node.result].fits(DType.F32)
 
     def _move_halves(self, node: Node) -> None:
-        """Move the upper and lower 16 bits apart, as a float holds each, and join them after."""
+        """Move the upper and lower halves apart, and join them after."""
         data, result = node.data_positions(), node.result
-        moved = []
-        for side in range(2):
+        upper, lower = self._halves[result] = (
+            in_dtype(result, DType.I32),
+            in_dtype(result, DType.I32),
+        )
+        for side, moved in enumerate((upper, lower)):
             operands = [
                 self._split(value, node)[side] if value and position in data else value
                 for position, value in enumerate(node.operands)
             ]
-            moved.append(in_dtype(result, DType.I32))
-            self._sets[moved[side]] = _HALF
-            self._nodes.append(version_of(node, operands, [moved[side]]))
-        self._halves[result] = moved[0], moved[1]
-        self._add("add", [self._shifted("shift_left", moved[0], node), moved[1]], result, node)
+            self._sets[moved] = _PART
+            self._nodes.append(version_of(node, operands, [moved]))
+        self._add("add", [self._by_radix("mul", upper, node), lower], result, node)
 
     def _split(self, value: Value, node: Node) -> tuple[Value, Value]:
+        """By division, as only some formats can shift a signed integer without its sign."""
         if value not in self._halves:
             if value.load:
-                bits = value.load().view(np.uint32)
-                upper, lower = (
-                    self._constant(half, DType.I32, value)
-                    for half in np.divmod(bits, 1 << _HALF_BITS)
-                )
+                halves = np.divmod(value.load(), _RADIX)
+                upper, lower = (self._constant(half, DType.I32, value) for half in halves)
             else:
-                upper = self._shifted("shift_right", value, node)
-                lower = self._shifted("shift_right", self._shifted("shift_left", value, node), node)
-            self._sets[upper] = self._sets[lower] = _HALF
+                upper = self._by_radix("div", value, node)
+                whole = self._by_radix("mul", upper, node)
+                lower = self._add("sub", [value, whole], in_dtype(value, DType.I32), node)
+                self._sets[lower] = _PART
             self._halves[value] = upper, lower
         return self._halves[value]
 
-    def _shifted(self, kind: str, value: Value, node: Node) -> Value:
-        amount = self._constant(np.array(_HALF_BITS), DType.I32, value)
-        return self._add(kind, [value, amount], in_dtype(value, DType.I32), node)
+    def _by_radix(self, kind: str, value: Value, node: Node) -> Value:
+        radix = self._constant(np.array(_RADIX), DType.I32, value)
+        return self._add(kind, [value, radix], in_dtype(value, DType.I32), node)
 
     def _has(self, *kinds: str) -> bool:
         return all(map(self._program.op, kinds))

@@ -11,13 +11,16 @@ from typing import Any
 
 from egglog import bindings
 
+from egraph.errors import InputError
 from egraph.saturation.vocabulary import Rows
-from rules.program import RuleProgram
+from rules import Family
+from rules.program import RuleProgram, compile_families
 
 #: The improving rules stop after this many rounds,
 MAX_ROUNDS = 96
 #: or once there are this many e-nodes for each value of the model, and this many more.
 NODES_PER_VALUE, SPARE_NODES = 40, 5000
+_LEGALIZING_ALLOWANCE = 4
 
 _TERMS = ("Leaf", "Cast", "Transpose", "Reshape", "Apply")
 _EVERY_ROW = 1 << 40
@@ -59,9 +62,11 @@ class Session:
         facts = take_rows()
         node_limit = NODES_PER_VALUE * len(facts["value_row"]) + SPARE_NODES
         self._load(facts)
-        self._step("(run loading)")
-        while self._step("(run groundwork)", "(run legalizing)"):
-            pass
+        self._step("(run loading)", "(run groundwork)")
+        # Ours end by themselves. Without `chains` they would not, so even they have a limit.
+        while self._step("(run legalizing)", "(run groundwork)"):
+            if _node_count(self._sizes()) > _LEGALIZING_ALLOWANCE * node_limit:
+                break
         while True:
             changed = self._step("(run improving)", "(run groundwork)", "(run legalizing)")
             self.run.rounds += 1
@@ -71,7 +76,7 @@ class Session:
                 return
             spent = {
                 "round limit": self.run.rounds >= MAX_ROUNDS,
-                "node limit": sum(sizes.get(table, 0) for table in _TERMS) > node_limit,
+                "node limit": _node_count(sizes) > node_limit,
                 "time limit": time.monotonic() > deadline,
             }
             if any(spent.values()):
@@ -88,7 +93,8 @@ class Session:
         report = self._execute(command)[0].report
         times = report.search_and_apply_time_per_rule
         for name, matches in report.num_matches_per_rule.items():
-            if stats := self.run.rules.get(name):
+            if matches and name not in self._rules.groundwork_names:
+                stats = self.run.rules.setdefault(name, RuleStats())
                 stats.matches += matches
                 stats.seconds += times[name].total_seconds()
         return bool(report.updated)
@@ -124,6 +130,17 @@ class Session:
                 for question in sorted(asked - answered):
                     answer(table, question)
                 answered |= asked
+
+
+def _node_count(sizes: Mapping[str, int]) -> int:
+    return sum(sizes.get(table, 0) for table in _TERMS)
+
+
+def compiled(families: tuple[Family, ...]) -> RuleProgram:
+    try:
+        return compile_families(families)
+    except bindings.EggSmolError as error:
+        raise InputError(f"egglog rejects a rule: {error.context}") from None
 
 
 _idle = threading.local()

@@ -45,7 +45,9 @@ class Lifted:
         self.program, self.graphs, self.sets, self.menu = program, graphs, sets, menu
         self.vocabulary = Vocabulary()
         self.op_facts = OpFacts(self.vocabulary, program.cast_mode)
-        self.offers = Offers(menu, sets)
+        cast = program.op("cast")
+        assert cast
+        self.offers = Offers(menu, sets, cast)
         #: The first value of each number, and the number of each value.
         self.values: list[Value] = []
         self.numbers: dict[Value, int] = {}
@@ -65,8 +67,6 @@ class Lifted:
         for scope, graph in enumerate(walk(graphs)):
             self._add_graph(graph, scope)
 
-        cast = program.op("cast")
-        assert cast
         dtypes = {d for d in self._dtypes.union(v.dtype for v in self.values) if d.is_numeric}
         self.op_facts.begin(
             add_cast_facts(self._rows, dtypes, self._conversions, cast, menu, program.cast_mode)

@@ -1,83 +1,90 @@
 """Which of an op's exact variants are worth a place in the e-graph."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
-from egraph.ir import NUMERIC, DType, Node, Role, Trait, Value
+from egraph.ir import NUMERIC, DType, Node, Op, Role, Signature, Value
 from egraph.numerics.values import ValueSet
 from egraph.numerics.variants import Fidelity, Variant, variants
-from egraph.targets.menu import Menu
+from egraph.targets.menu import Menu, cast_signature
 
 
 class Offers:
     """An illegal op is offered every legal variant, and a legal one those that may save a cast."""
 
-    def __init__(self, menu: Menu, sets: Mapping[Value, ValueSet]) -> None:
-        self._menu, self._sets = menu, sets
+    def __init__(self, menu: Menu, sets: Mapping[Value, ValueSet], cast: Op) -> None:
+        self._menu, self._sets, self._cast = menu, sets, cast
         self._known: dict[Hashable, list[Variant]] = {}
-        #: The floats in which some op is illegal.
-        self._troubled = {
-            dtype
-            for node, signature in menu.lacking.items()
-            if node.op.kind.role is not Role.CAST
-            for dtype in (*signature.operands, *signature.results)
-            if dtype and dtype.is_float
-        }
-        cast_ends = {
+        self._cast_ends = {
             dtype
             for node, signature in menu.signatures.items()
             if node.op.kind.role is Role.CAST
             for dtype in (signature.operands[0], signature.results[0])
         }
-        in_play = cast_ends | (self._troubled | {DType.F32} if self._troubled else set())
-        self._in_play = [dtype for dtype in NUMERIC if dtype in in_play]
+        illegal = {self._key(node): node for node in menu.lacking}
+        legal_forms = {key: self._legal(node, NUMERIC) for key, node in illegal.items()}
+        # f64 is never the cheaper of two floats that both serve, and would double the e-graph.
+        wants_f64 = DType.F64 in self._cast_ends or not all(
+            self._f32_serves(illegal[key], forms) for key, forms in legal_forms.items() if forms
+        )
+        #: For each dtype in which some op is illegal, those that such ops run in instead.
+        self._substitutes: dict[DType | None, set[DType | None]] = {}
+        for key, node in illegal.items():
+            own = _dtypes(node.signature)
+            self._known[key] = [
+                variant
+                for variant in legal_forms[key]
+                if wants_f64 or DType.F64 in own or DType.F64 not in _dtypes(variant.signature)
+            ]
+            for variant in self._known[key]:
+                for old, new in zip(own, _dtypes(variant.signature), strict=True):
+                    if old is not new:
+                        self._substitutes.setdefault(old, set()).add(new)
 
     def of(self, node: Node) -> list[Variant]:
-        is_lacking = node in self._menu.lacking
-        if not (is_lacking or self._in_play):
+        if not (self._cast_ends or self._substitutes):
             return []
-        sets, values = self._sets, (*node.operands, *node.results)
-        key = (
-            node.op,
-            self._menu.signatures[node],
-            tuple([sets.get(value) for value in values if value]),
-            # All else that a proof reads.
-            (node.attributes and tuple(map(node.attributes.get, ("variant", "low", "high"))))
-            or None,
-            node.op.kind.name.startswith("reduce_") and node.reads()[0].shape,
-        )
+        key = self._key(node)
         if key not in self._known:
-            self._known[key] = self._select(node, is_lacking)
+            substitutes = (self._substitutes.get(d, ()) for d in _dtypes(node.signature))
+            in_play = self._cast_ends.union(*substitutes)
+            self._known[key] = [
+                variant
+                for variant in self._legal(node, [dtype for dtype in NUMERIC if dtype in in_play])
+                if variant.fidelity is not Fidelity.WIDER or node.result.dtype in self._substitutes
+            ]
         return self._known[key]
 
-    def _select(self, node: Node, is_lacking: bool) -> list[Variant]:
-        dtypes = NUMERIC if is_lacking else self._in_play
-        legal = [
-            variant
-            for variant in variants(node, self._sets, dtypes, is_lacking=is_lacking)
-            if self._menu.any_permits(node.op, variant.signature)
-        ]
-        if not is_lacking:
-            is_troubled = node.result.dtype in self._troubled
-            return [v for v in legal if is_troubled or v.fidelity is not Fidelity.WIDER]
-
-        # The meaning of a narrow op is its f32 form, and f64 is never the cheaper of the two.
-        own = node.signature
-        modest = [
-            v for v in legal if DType.F64 not in {*v.signature[0], *v.signature[1]} - {*own[0]}
-        ]
-        serves_all = all(
-            any(
-                variant.fidelity is not Fidelity.NARROWER
-                and self._menu.permits(target, node.op, variant.signature)
-                and DType.F32 in (*variant.signature[0], *variant.signature[1])
-                for variant in modest
-            )
-            for target in self._menu.targets
-        )
-        bits_are_fixed = (
-            node.op.kind.role is not Role.ARITHMETIC
-            or Trait.CORRECTLY_ROUNDED in node.op.kind.traits
-        )
+    def _key(self, node: Node) -> Hashable:
+        """All that the proofs of a node's variants read."""
+        sets, attributes = self._sets, node.attributes
         return (
-            modest if serves_all and not (bits_are_fixed and DType.F64 in self._in_play) else legal
+            node.op,
+            self._menu.signatures[node],
+            tuple([(sets.get(v), not v.load) for v in (*node.operands, *node.results) if v]),
+            tuple(map(attributes.get, ("variant", "low", "high"))) if attributes else None,
+            node.op.kind.name.startswith("reduce_") and node.reads()[0].shape,
         )
+
+    def _legal(self, node: Node, dtypes: Sequence[DType]) -> list[Variant]:
+        found = variants(node, self._sets, dtypes, is_lacking=node in self._menu.lacking)
+        return [variant for variant in found if self._menu.any_permits(node.op, variant.signature)]
+
+    def _f32_serves(self, node: Node, forms: Sequence[Variant]) -> bool:
+        """Whether the node has a form without f64 that every target runs, casts and all."""
+        menu, own = self._menu, _dtypes(node.signature)
+
+        def serves(signature: Signature) -> bool:
+            dtypes = _dtypes(signature)
+            changes = [(a, b) for a, b in zip(own, dtypes, strict=True) if a and b and a is not b]
+            casts = [cast_signature(*pair) for a, b in changes for pair in ((a, b), (b, a))]
+            return (
+                DType.F64 not in dtypes
+                and menu.all_permit(node.op, signature)
+                and all(menu.all_permit(self._cast, cast) for cast in casts)
+            )
+
+        return any(v.fidelity is not Fidelity.NARROWER and serves(v.signature) for v in forms)
+
+
+def _dtypes(signature: Signature) -> tuple[DType | None, ...]:
+    return (*signature.operands, *signature.results)

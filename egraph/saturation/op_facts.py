@@ -47,7 +47,8 @@ class OpFacts:
         rows, (node, index) = self._vocabulary.rows, operator
         kind, result = node.op.kind, node.results[index]
         assert result
-        rows["op_kind"].append((op, KIND_NUMBERS[kind.name]))
+        if "variant" not in node.attributes:
+            rows["op_kind"].append((op, KIND_NUMBERS[kind.name]))
         if converts_per_tensor(node):
             rows["per_tensor"].append((op,))
         else:

@@ -85,12 +85,13 @@ def with_lossy_steps(prepared: Prepared, culprits: Collection[Node]) -> Prepared
 
 
 def lift(prepared: Prepared) -> Lifted:
-    targets = prepared.menu.targets
+    program, graphs, menu = prepared.program, prepared.graphs, prepared.menu
+    targets = menu.targets
     read_by_lacking = {
         value
         for node in prepared.menu.lacking
         for value in node.operands
-        if value and value.dtype.is_integer
+        if value and value.load and value.dtype.is_integer
     }
 
     def is_worth_reading(constant: Value) -> bool:
@@ -99,8 +100,10 @@ def lift(prepared: Prepared) -> Lifted:
 
     sets = analyse(prepared.graphs, prepared.ranges, is_worth_reading)
     if prepared.menu.lacking:
-        prepared = prepared.rewritten(Decomposer(prepared.program, prepared.menu, sets).rewrite)
-    return Lifted(prepared.program, prepared.graphs, sets, prepared.menu)
+        graphs = rewrite_graphs(graphs, Decomposer(program, menu, sets).rewrite)
+        if list(graphs) != list(prepared.graphs):
+            menu = Menu(targets, graphs, earlier=menu)
+    return Lifted(program, graphs, sets, menu)
 
 
 def _fold(prepared: Prepared) -> Prepared:

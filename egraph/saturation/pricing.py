@@ -139,6 +139,8 @@ def price_terms(
     node_costs = [0.0] * len(usable)
     for term in terms.terms:
         prototype, cost = term.prototype, 0.0
+        if term.eclass in term.children:
+            continue
         if prototype is not None:
             key = (prototype, view_ids[term.eclass], *[view_ids[child] for child in term.children])
             if term.eclass in terms.bundles:

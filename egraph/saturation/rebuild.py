@@ -186,8 +186,13 @@ class _GraphBuilder:
             value = None if eclass is None else self._model_value(eclass, written)
             if value is None and typed:
                 # Nothing reads it, but it may as well keep its name.
-                is_spare = written and self._terms.class_of(written) not in self._choice
-                if written and is_spare and origin and list(origin.operands) == operands:
+                is_spare = written and is_bundle and written.dtype is typed[0]
+                if (
+                    is_spare
+                    and origin
+                    and list(origin.operands) == operands
+                    and self._is_unused(written)
+                ):
                     value = written
                 else:
                     like = written or operands[0]
@@ -198,6 +203,9 @@ class _GraphBuilder:
         elif results[0]:
             self._values[term.eclass] = results[0]
         return results
+
+    def _is_unused(self, value: Value | None) -> bool:
+        return value is not None and self._terms.class_of(value) not in self._choice
 
     def _model_value(self, eclass: int, written: Value | None) -> Value | None:
         """The model's own value for a class: an output first, as that must keep its name."""

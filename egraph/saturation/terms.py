@@ -95,12 +95,10 @@ class Terms:
         for table in ("Cast", "Reshape", "Transpose"):
             prototypes: dict[int, Node] = {}
             for (operand, column), tensor in rows(table):
-                eclass, child = classes[tensor], classes[operand]
-                if eclass != child:
-                    key = number(column)
-                    if key not in prototypes:
-                        prototypes[key] = self.move(table.lower(), key)
-                    terms.append(Term(eclass, (child,), prototypes[key]))
+                key = number(column)
+                if key not in prototypes:
+                    prototypes[key] = self.move(table.lower(), key)
+                terms.append(Term(classes[tensor], (classes[operand],), prototypes[key]))
 
     def _add_result(self, eclass: int, bundle: int, prototype: Node, index: int) -> None:
         """A result that no rule has reached has the dtype of any that shares its variable."""

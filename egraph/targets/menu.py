@@ -9,11 +9,14 @@ from egraph.targets import Target, Verdict
 class Menu:
     """What a target cannot judge is allowed only as the model has it, or if it just moves data."""
 
-    def __init__(self, targets: Sequence[Target], graphs: Iterable[Graph]) -> None:
+    def __init__(
+        self, targets: Sequence[Target], graphs: Iterable[Graph], earlier: "Menu | None" = None
+    ) -> None:
+        """`earlier` is the menu of the model itself, if castopt has added nodes to `graphs`."""
         self.targets = targets
         self.signatures = {node: node.signature for graph in walk(graphs) for node in graph.nodes}
         uses = {(node.op, signature) for node, signature in self.signatures.items()}
-        self._written = {_use(op, signature) for op, signature in uses}
+        self._written: set[object] = earlier._written if earlier else {_use(*use) for use in uses}
         self._lacking = {
             use for use in uses if any(target.judge(*use) is Verdict.ILLEGAL for target in targets)
         }
