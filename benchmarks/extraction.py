@@ -48,6 +48,7 @@ def run_textbook(problem: extract.Problem, time_limit: float) -> Run:
     costs = np.array([*problem.node_cost, *[0] * 2 * classes], dtype=float)
     rows = BinaryProgram([])
     members: list[list[int]] = [[] for _ in range(classes)]
+    readers: list[list[int]] = [[] for _ in range(classes)]
     upper = np.r_[np.isfinite(costs[:level]), np.full(classes, classes)]
     for node, owner in enumerate(problem.node_class):
         members[owner].append(node)
@@ -55,13 +56,19 @@ def run_textbook(problem: extract.Problem, time_limit: float) -> Run:
             upper[node] = 0
             continue
         for child in set(problem.node_children[node]):
+            readers[child].append(node)
             rows.add_row([active + child], [node])
+            # A chosen node's class lies above each child. For any other node, the row is slack.
             rows.add_row([level + owner], [level + child, node], lower=-classes)
             rows.weights[-1] = -classes - 1
     for owner, nodes in enumerate(members):
         rows.add_row(nodes, [active + owner], upper=0)
     for root in problem.roots:
         rows.add_row([active + root], lower=1)
+    if costs.min() < 0:
+        # Otherwise it would collect the negative cost of nodes that no root reaches.
+        for owner in sorted(set(range(classes)).difference(problem.roots)):
+            rows.add_row(readers[owner], [active + owner])
     highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
     highs.silent()
     highs.setOptionValue("time_limit", time_limit)

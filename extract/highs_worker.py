@@ -3,10 +3,12 @@
 import os
 import pickle
 import sys
+from collections.abc import Callable
+from functools import partial
 from math import inf
 from queue import SimpleQueue
 from threading import Thread
-from typing import Any
+from typing import Any, BinaryIO
 
 import highspy
 import numpy as np
@@ -23,8 +25,11 @@ _OPTIONS: dict[str, Any] = {
 def main() -> None:
     requests: SimpleQueue[dict[str, Any]] = SimpleQueue()
     Thread(target=_listen, args=(requests,), daemon=True).start()
-    while True:
-        _solve(**requests.get())
+    with os.fdopen(os.dup(1), "wb") as reports:
+        # Whatever native code prints must not land among the reports.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        while True:
+            _solve(partial(_report, reports), **requests.get())
 
 
 def _listen(requests: SimpleQueue[dict[str, Any]]) -> None:
@@ -36,13 +41,14 @@ def _listen(requests: SimpleQueue[dict[str, Any]]) -> None:
         os._exit(0)
 
 
-def _report(bound: float, values: Any = None, *, final: bool = False) -> None:
+def _report(reports: BinaryIO, bound: float, values: Any = None, *, final: bool = False) -> None:
     ones = None if values is None else np.flatnonzero(np.asarray(values) > 0.5).tolist()
-    pickle.dump((bound, ones, final), sys.stdout.buffer)
-    sys.stdout.buffer.flush()
+    pickle.dump((bound, ones, final), reports)
+    reports.flush()
 
 
 def _solve(
+    report: Callable[..., None],
     costs: list[float],
     starts: list[int],
     columns: list[int],
@@ -67,15 +73,15 @@ def _solve(
         nonlocal bound
         if event.data_out.mip_dual_bound > bound:
             bound = event.data_out.mip_dual_bound
-            _report(bound)
+            report(bound)
 
     highs.cbMipInterrupt += report_bound
-    highs.cbMipImprovingSolution += lambda event: _report(bound, event.data_out.mip_solution)
+    highs.cbMipImprovingSolution += lambda event: report(bound, event.data_out.mip_solution)
     highs.run()
     if highs.getModelStatus() == highspy.HighsModelStatus.kOptimal:
-        _report(highs.getInfo().mip_dual_bound, highs.getSolution().col_value, final=True)
+        report(highs.getInfo().mip_dual_bound, highs.getSolution().col_value, final=True)
     else:
-        _report(-inf, final=True)
+        report(-inf, final=True)
 
 
 if __name__ == "__main__":

@@ -35,9 +35,8 @@ class Reduction:
         """The original's solution, from one of the smaller problem."""
         nodes = self._free + [n for node in solution.choice.values() for n in self._origins[node]]
         choice = {self._original.node_class[node]: node for node in nodes}
-        return solution_of(
-            self._original, choice, inf if solution.optimal else solution.lower_bound
-        )
+        bound = inf if solution.optimal else solution.lower_bound
+        return solution_of(self._original, choice, bound)
 
     def _round(self) -> None:
         graph = Graph(self.problem)
@@ -54,25 +53,22 @@ class Reduction:
             dominance = Dominance(graph, term, self._deadline)
             roots.update(dominance.required())
             dropped |= dominance.needless()
-        # A root is made anyway, so an edge to it matters only where it could close a cycle.
-        family_of = graph.family_of
-        children = [
-            [
-                c
-                for c in row
-                if c not in free and (c not in roots or family_of[c] == family_of[owner])
-            ]
-            for owner, row in zip(problem.node_class, problem.node_children, strict=True)
-        ]
+        family_of, settled = graph.family_of, free | roots
+
+        def matters(owner: int, child: int) -> bool:
+            # A root is made anyway, so an edge to it matters only where it could close a cycle.
+            return child not in (free if family_of[child] == family_of[owner] else settled)
+
+        rows = zip(problem.node_class, problem.node_children, strict=True)
+        children = [[child for child in row if matters(owner, child)] for owner, row in rows]
         kept = [[node for node in nodes if node not in dropped] for nodes in graph.nodes]
         self._rebuild(kept, children, sorted(roots - free))
 
     def _settle_free_classes(self, term: Choice) -> set[int]:
+        costs, children = self.problem.node_cost, self.problem.node_children
         free: set[int] = set()
         for member, node in term.items():
-            if not self.problem.node_cost[node] and free.issuperset(
-                self.problem.node_children[node]
-            ):
+            if not costs[node] and free.issuperset(children[node]):
                 free.add(member)
                 self._free += self._origins[node]
         return free
