@@ -237,6 +237,12 @@ def _around_the_unit_range(dtype: DType) -> ValueSet:
     return whole.within(-2, 2).including(whole.specials & Special.NAN)
 
 
+def _sizes(node: Node, operands: Operands, dtype: DType) -> ValueSet:
+    sizes = [extents.count(node, (axis,)) for axis in node.attributes.get("axes", ())]
+    known = [size for size in sizes if size is not None]
+    return ValueSet.of_numbers(known) if sizes and known == sizes else extents.sizes(node)
+
+
 def _from_shape(function: Callable[[Node], ValueSet | None]) -> Transfer:
     return lambda node, operands, dtype: function(node)
 
@@ -258,7 +264,7 @@ _ROWS: list[tuple[Transfer, str]] = [
     (_first, "top_k"),
     (_from_shape(extents.positions), "argmax argmin"),
     (_from_shape(extents.coordinates), "nonzero"),
-    (_from_shape(extents.sizes), "shape"),
+    (_sizes, "shape"),
     (_from_shape(extents.element_count), "size"),
     (_range, "range"),
     (_sum, "reduce_sum cumsum"),
@@ -272,12 +278,15 @@ _SECOND_RESULTS: dict[str, Transfer] = {
     "top_k": _from_shape(extents.coordinates),
     "max_pool": _from_shape(extents.pooled_positions),
 }
+#: A variant of one of these picks otherwise among the same sizes or positions.
+_ANY_VARIANT = {"shape", "argmax", "argmin"}
 
 
 def transfer_for(node: Node, position: int) -> Transfer | None:
     """The function for one result of the node, or None if nothing can be inferred about it."""
     op, kind = node.op, node.op.kind.name
-    if node.attributes.get("variant") or not (node.operands or kind in ("fill", "eye")):
+    departs = node.attributes.get("variant") and kind not in _ANY_VARIANT
+    if departs or not (node.operands or kind in ("fill", "eye")):
         return None
     if position and not (
         op.kind.role is Role.LAYOUT and op.result_variable(position) == op.data_variable

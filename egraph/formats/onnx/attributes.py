@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from egraph.formats.onnx.reading import Reading
-from egraph.formats.onnx.table import ROWS
+from egraph.formats.onnx.table import DTYPE_ATTRIBUTES, ROWS
 from egraph.ir import DType
 from egraph.ir.dtypes import ONNX_CAST, ONNX_SATURATING_CAST
 
@@ -246,4 +246,13 @@ def _gelu(node: Reading) -> None:
 
 @_reads("Shape")
 def _shape(node: Reading) -> None:
-    node.is_variant_if(node.get("start") or node.get("end") is not None)
+    start, end = node.get("start"), node.get("end")
+    if start or end is not None:
+        node.is_variant_if(True)
+        if node.rank is not None:
+            node.lift(axes=tuple(range(node.rank)[start:end]))
+
+
+@_reads(*(name for name in DTYPE_ATTRIBUTES if ROWS[name].kind == "random"))
+def _random(node: Reading) -> None:
+    node.lift("dtype")

@@ -132,7 +132,8 @@ def _type_of(x: Any, value: Value) -> TypeProto:
 
 def _run(model: ModelProto, feeds: dict[str, Any], node: Node) -> Sequence[Any]:
     session = None
-    if not _is_exotic(node, feeds):
+    # The runtime aborts the process on a distribution without width.
+    if not node.op.name.startswith("Random") and not _is_exotic(node, feeds):
         serialized = model.SerializeToString()
         # A session keeps its constants, and the state of its random numbers.
         is_reusable = len(serialized) < 4 * LARGE_BYTES and node.op.kind.role is not Role.RANDOM

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,6 +60,12 @@ class OnnxProgram(Program):
         self._opsets = {"": _FALLBACK_OPSET} | read_opsets(model.opset_import)
         self._opset = self._opsets[""]
         self.graphs = read_graphs(model, weights)
+        inputs = {value.name: value for value in self.graphs[0].inputs}
+        self.defaults = {
+            inputs[tensor.name]: partial(weights.load, tensor)
+            for tensor in model.graph.initializer
+            if tensor.name in inputs
+        }
 
     def op(self, kind: str) -> Op | None:
         if kind not in NEW_OPS:

@@ -92,7 +92,7 @@ _STANDARD = {
     "gemm": "Gemm",
     "conv": "Conv ConvTranspose~",
     "fused_contraction": """Attention LinearAttention GRU LSTM RNN DeformConv CausalConvWithState
-        GroupedMatMul""",
+        GroupedMatMul QLinearMatMul""",
     "range": "Range",
     "resize": "Resize Upsample",
     "quantize": "QuantizeLinear",
@@ -108,8 +108,8 @@ _STANDARD = {
     "logical_not": "Not",
     "shift_left": "BitShift",
     "fixed_kernel": """BitCast Pack Unpack DequantizePacked ConvInteger MatMulInteger QLinearConv
-        QLinearMatMul DynamicQuantizeLinear NonMaxSuppression ImageDecoder RegexFullMatch
-        StringConcat StringNormalizer StringSplit TfIdfVectorizer""",
+        DynamicQuantizeLinear NonMaxSuppression ImageDecoder RegexFullMatch StringConcat
+        StringNormalizer StringSplit TfIdfVectorizer""",
     "random": """Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform
         RandomUniformLike""",
 }
@@ -160,7 +160,7 @@ NEW_OPS = {
     ROWS[name].kind: name
     for name in (
         *("Cast", "Identity", "Reshape", "Transpose", "Where", "Equal", "Less", "Greater"),
-        *("Not", "And", "Or", "Xor", "Add", "Sub", "Mul", "Max", "Min"),
+        *("Not", "And", "Or", "Xor", "Add", "Sub", "Mul", "Div", "Max", "Min"),
     )
 }
 
