@@ -69,8 +69,11 @@ def opaque(node: fx.Node) -> Call:
     return Call(node, make_op(op_name(node.target), KINDS["opaque"]), operands)
 
 
-def understand(node: fx.Node) -> Call:
-    """The meaning of a call whose type promotion is explicit."""
+def understand(node: fx.Node, *, with_attributes: bool = True) -> Call:
+    """The meaning of a call whose type promotion is explicit.
+
+    Without attributes, it can change its dtypes and nothing else.
+    """
     row = row_of(node)
     arguments = named_arguments(node)
     if row is None or _is_unruly(node, row, arguments):
@@ -87,7 +90,9 @@ def understand(node: fx.Node) -> Call:
         return opaque(node)
 
     operands = [operand for slot in slots for operand in _operands(slot, arguments, kind, data)]
-    attributes, spelled = read_attributes(node, kind.name, data.dim())
+    attributes, spelled = (
+        read_attributes(node, kind.name, data.dim()) if with_attributes else ({}, ())
+    )
     listed = [operand.argument for operand in operands if operand.given is not None]
     rest = with_arguments(node, dict.fromkeys([*listed, *spelled]))
     operands += [Operand("", read) for read in nodes_in(rest)]
@@ -215,8 +220,8 @@ def _element(number: Any, dtype: torch.dtype, *, must_be_exact: bool) -> torch.T
 
 
 def _is_variant(kind: Kind, dtype: DType, arguments: dict[str, Any]) -> bool:
-    # A symbolic size is no tensor, and PyTorch's sign of NaN is 0.
-    if kind.role is Role.SHAPE or (kind.name in ("sign", "floor_div") and dtype.is_float):
+    # A symbolic size is no tensor, and PyTorch has its own results for NaN and signs for zero.
+    if kind.role is Role.SHAPE or (kind.name in ("sign", "mod", "floor_div") and dtype.is_float):
         return True
     if kind.name in ("reduce_max", "reduce_min") and isinstance(arguments.get("dim"), int):
         return True

@@ -26,6 +26,8 @@ _SYMBOLS = {torch.SymInt: 1, torch.SymFloat: 1.0, torch.SymBool: True}
 def promote(graph: fx.Graph, cast: Any) -> None:
     """Give each call's data operands the dtype that it computes in, by calls to `cast`."""
     for node in list(graph.nodes):
+        if node.target is torch.ops.aten.prelu.default:
+            _broadcast_slopes(node)
         row = row_of(node)
         if not row or not row.promotes or not dtype_of(val(node)).is_numeric:
             continue
@@ -55,6 +57,16 @@ def round_result(node: fx.Node, cast: Any) -> None:
     for reader in readers:
         reader.replace_input_with(node, narrowed)
     swap_names(node, narrowed)
+
+
+def _broadcast_slopes(node: fx.Node) -> None:
+    """`prelu` lays its slopes along axis 1, where the catalogue's operands broadcast."""
+    data, slopes = named_arguments(node).values()
+    rank = val(data).dim()
+    shape = [-1 if axis == 1 else 1 for axis in range(rank)]
+    with node.graph.inserting_before(node):
+        aligned = add_call(node, torch.ops.aten.view.default, slopes, shape)
+    node.target, node.args, node.kwargs = torch.ops.aten._prelu_kernel.default, (data, aligned), {}
 
 
 def _narrows(operand: torch.Tensor, result: torch.Tensor) -> bool:

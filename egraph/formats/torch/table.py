@@ -94,7 +94,7 @@ _OTHERS = {
     "self src": "rearrange:slice_scatter,select_scatter",
     "self index: src": "scatter:scatter.src scatter_add",
     "self index: source": "scatter:index_copy scatter_add:index_add",
-    "self weight": "prelu",
+    "self weight": "prelu:_prelu_kernel",
     "self other": "matmul",
     "self mat2": "matmul:mm.default,bmm.default",
     "input weight bias": """

@@ -53,8 +53,18 @@ class Writer(Builder):
             if dtypes.get(source, dtype_of(val(source))) is not dtype_of(val(source)):
                 with faking(self._mode):
                     _set_val(node, val(source).to(TORCH_DTYPES[dtypes[source]]))
-        for value in (*graph.inputs, *(n.result for n in graph.nodes if n.op is STATE)):
-            self._nodes[value] = inputs[value.source]
+        self._nodes |= {
+            value: inputs[value.source] for value in graph.inputs if value.source in inputs
+        }
+        for node in graph.nodes:
+            if node.op is STATE:
+                self._nodes[node.result] = inputs[node.source]
+                # A value that must keep its name has turned out to be the parameter itself.
+                if node.result in graph.kept and node.result.source is not node.source:
+                    clone = self._helper(
+                        node.source, self._dialect.targets["identity"], inputs[node.source]
+                    )
+                    clone.name, self._nodes[node.result] = self._value_name(node.result), clone
         return inputs
 
     def _write_outputs(self, outputs: Sequence[Value]) -> None:
@@ -76,6 +86,8 @@ class Writer(Builder):
                     final = self._copy_like(val(old), node, old)
                 if final is not node and node.name == old.name and node.op != "placeholder":
                     swap_names(node, final)
+                elif final is not node:
+                    final.name = self._name(old.name, is_own=True)
                 finished[old] = final
         output.args = (_filled(source.args[0], [finished[old] for old in originals]),)
         if "val" in output.meta:

@@ -1,0 +1,165 @@
+"""A pass for ExecuTorch's Arm backend, in the place of its `InsertDataLayoutCastsPass`.
+
+Both run layout ops in a dtype that the TOSA profile has. This one never changes a value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, ClassVar
+
+from executorch.backends.arm._passes import ArmPass, InsertDataLayoutCastsPass
+from executorch.backends.arm._passes.arm_pass_manager import register_pass_insertions_before
+from executorch.backends.arm.tosa.mapping import TosaSpecialDtype
+from executorch.backends.arm.tosa.specification import get_context_spec
+from executorch.backends.transforms.utils import create_constant_placeholder
+from executorch.exir.dialects._ops import ops
+from executorch.exir.pass_base import ExportPass, PassResult
+from torch import fx
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+
+import egraph
+from egraph import targets
+from egraph.errors import InputError
+from egraph.files import PathLike
+from egraph.formats.torch import eager
+from egraph.formats.torch.calls import val
+from egraph.formats.torch.meaning import CAST, Call, opaque, understand
+from egraph.formats.torch.reader import Reader
+from egraph.formats.torch.spelling import Dialect
+from egraph.formats.torch.table import row_of
+from egraph.formats.torch.tensors import fake_mode_of
+from egraph.formats.torch.writer import Writer
+from egraph.ir import Graph, Node, Op, Program
+from egraph.ir.dtypes import TOSA_CAST
+from egraph.targets import Target, Verdict
+
+if TYPE_CHECKING:
+    from egraph.ir.graph import Array
+
+_KINDS = {"cast", "concat", "pad", "reshape", "reverse", "slice", "tile", "transpose"}
+_KEEP_EVERY_ELEMENT = (
+    ops.edge.aten.view_copy.default,
+    ops.edge.aten.permute_copy.default,
+    ops.edge.aten.repeat.default,
+)
+
+
+def enable() -> None:
+    """Run `LayoutCastsPass` in every Arm pipeline that starts after this call."""
+    register_pass_insertions_before(InsertDataLayoutCastsPass, [LayoutCastsPass()])
+
+
+class LayoutCastsPass(ArmPass):
+    """Legalizes the layout ops of a graph for the active TOSA specification."""
+
+    _passes_required_after: ClassVar[set[type[ExportPass]]] = set()
+
+    def __init__(self, exported_program: ExportedProgram | None = None) -> None:
+        super().__init__()
+        #: Takes the new constants. The pass manager sets it for as long as the pass runs.
+        self.exported_program = exported_program
+
+    def call(self, graph_module: fx.GraphModule) -> PassResult:
+        # The partitioner has already ruled on the dtypes of inputs and outputs.
+        target = replace(targets.load(str(get_context_spec())), storable=None)
+        partition = _Partition(graph_module, self.exported_program, target)
+        nodes = partition.graphs[0].nodes
+        if all(target.judge(node.op, node.signature) is not Verdict.ILLEGAL for node in nodes):
+            return PassResult(graph_module, False)
+        return PassResult(egraph.optimize(partition, target, ranges=partition.ranges).model, True)
+
+
+class _LayoutReader(Reader):
+    """Understands layout ops and casts alone, and lets only their dtypes change.
+
+    Other passes have placed each permute with care, and have left quantization parameters in
+    `meta` that a node must keep.
+    """
+
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self._target = target
+
+    def meaning(self, node: fx.Node) -> Call:
+        row = row_of(node)
+        if row is None or row.kind.name not in _KINDS or TosaSpecialDtype.meta_key() in node.meta:
+            return opaque(node)
+        call = understand(node, with_attributes=False)
+        if call.op is CAST:
+            return replace(call, attributes={"mode": TOSA_CAST})
+        return replace(call, fingerprint=node.name)
+
+    def bodies(self, node: fx.Node) -> list[Graph]:
+        # Each goes through the pipeline by itself.
+        return []
+
+    def _node(self, node: fx.Node) -> Node:
+        read = super()._node(node)
+        is_legal = self._target.judge(read.op, read.signature) is Verdict.LEGAL
+        is_quantized = bool(node.meta.get("input_qparams") or node.meta.get("output_qparams"))
+        # A cast that the profile lacks is for the partitioner to refuse, or a later pass to lower.
+        if (is_legal and is_quantized) or (read.op is CAST and not is_legal):
+            call = opaque(node)
+            operands = [self._operand(operand.given) for operand in call.operands]
+            return Node(call.op, operands, read.results, name=node.name, source=call)
+        return read
+
+
+def _index_ranges(module: fx.GraphModule) -> dict[str, tuple[int, int]]:
+    """The bounds of each tensor whose every element becomes an index of a gather, by its name.
+
+    TOSA defines no gather with an index outside its table.
+    """
+    ranges = {}
+    for gather in module.graph.nodes:
+        if gather.target == ops.backend.tosa.GATHER.default:
+            table, indices = gather.args
+            while indices.target in _KEEP_EVERY_ELEMENT:
+                indices = indices.args[0]
+            if isinstance(rows := val(table).shape[1], int):
+                ranges[indices.name] = 0, rows - 1
+    return ranges
+
+
+class _Partition(Program):
+    """A graph on its way through the Arm pipeline, where calls mean what they lower to."""
+
+    cast_mode = TOSA_CAST
+
+    def __init__(self, module: fx.GraphModule, owner: ExportedProgram | None, target: Target):
+        self.label = "the partition"
+        self.ranges = _index_ranges(module)
+        graph = _LayoutReader(target).read(module)
+        # Only inputs can have a range, and to the layout ops an opaque result is as good as one.
+        indices = [node.result for node in graph.nodes if node.result.name in self.ranges]
+        self.graphs = [replace(graph, inputs=[*graph.inputs, *indices])]
+        self._module = module
+        self._owner = owner
+        calls = Dialect.of("EDGE", module.graph).targets | {
+            "div": ops.backend.tosa.INTDIV.default,
+            "shift_right": ops.backend.tosa.LOGICAL_RIGHT_SHIFT.default,
+        }
+        self._dialect = Dialect(calls, has_strides=False)
+
+    def op(self, kind: str) -> Op | None:
+        return self._dialect.op(kind)
+
+    def build(self, graphs: Sequence[Graph]) -> fx.GraphModule:
+        writer = Writer(self._dialect, fake_mode_of(self._module.graph), graphs[0])
+        graph = writer.graph
+        for draft, data in writer.constants.items():
+            with graph.inserting_before(next(iter(graph.nodes))):
+                kind = InputKind.CONSTANT_TENSOR
+                final = create_constant_placeholder(self._owner, graph, f"{draft}_", kind, data)
+            draft.replace_all_uses_with(final)
+            graph.erase_node(draft)
+        return writer.module(self._module)
+
+    def save(self, graphs: Sequence[Graph], path: PathLike) -> None:
+        raise InputError(f"{path}: a partition has no file format. ExecuTorch saves the whole.")
+
+    def evaluate(self, node: Node, operands: Sequence[Array | None]) -> Sequence[Array | None]:
+        return eager.evaluate(self._dialect, node, operands)
