@@ -56,7 +56,12 @@ class Worker:
             [sys.executable, "-P", Path(__file__).with_name("highs_worker.py")],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env={
+                **os.environ,
+                "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+                # NumPy would start threads that nothing here uses.
+                "OPENBLAS_NUM_THREADS": "1",
+            },
             # Ctrl-C is the parent's to handle.
             start_new_session=True,
         )

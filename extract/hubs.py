@@ -79,7 +79,9 @@ class _Search:
             return None
         queue: list[tuple[float, int, _Box, list[int]]] = []
         boxes, bounds = [self.whole], 0
-        while bounds + len(boxes) <= MAX_BOUNDS:
+        # HiGHS is quick on a small problem, so that one gets fewer tries.
+        allowed = min(MAX_BOUNDS, len(self.total.sizes) // 10)
+        while bounds + len(boxes) <= allowed:
             for box in boxes:
                 bounds += 1
                 with suppress(InfeasibleError):
