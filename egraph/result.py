@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from egraph.cost_models import CostSpec
 from egraph.files import PathLike
 from egraph.ir import Graph
+from egraph.report.explanations import Explanation, explain
 from egraph.report.summary import Summary, summarize
 from egraph.stages import Stages
 from egraph.targets import Target
@@ -71,6 +72,21 @@ class Result:
     def summary(self) -> Summary:
         """The figures before and after, the proof, and every assumption that was used."""
         return summarize(self)
+
+    def explain(self) -> list[Explanation]:
+        """Each cast that stays, with the reason why, the costliest first."""
+        return explain(self)
+
+    def report(self, path: PathLike) -> None:
+        """Write the summary and the costliest casts as one HTML page, whole or not at all."""
+        from egraph.report.page import write_page
+
+        write_page(self, path)
+
+    def _repr_html_(self) -> str:
+        from egraph.report.page import notebook_html
+
+        return notebook_html(self)
 
     def __repr__(self) -> str:
         return str(self.summary())

@@ -20,6 +20,7 @@ from egraph.cli.options import (
     parse_ranges,
 )
 from egraph.cli.output import show
+from egraph.errors import InputError
 from egraph.files import check_writable
 from egraph.ir import DType
 from egraph.stages import DEFAULT_TIME_LIMIT
@@ -52,9 +53,15 @@ def command(
         float, typer.Option(metavar="SECONDS", help="When to settle for the best found.")
     ] = DEFAULT_TIME_LIMIT,
     as_json: JsonOption = False,
+    report: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.html", help="Also write a page that says why each cast stays."),
+    ] = None,
 ) -> None:
     """Write the cheapest program that the target can run."""
     check_writable(output)
+    if report:
+        _check_report(report, output)
     with _progress() as progress:
         result = egraph.optimize(
             model,
@@ -71,9 +78,21 @@ def command(
             time_limit=time_limit,
             progress=progress,
         )
+        if report:
+            # First, as it reads constants from the input, which the output may replace.
+            result.report(report)
         result.save(output)
         summary = result.summary()
-    show(json.dumps(summary.to_json(), indent=2) if as_json else f"{summary}\nWrote {output}.")
+    written = f"{output} and {report}" if report else output
+    show(json.dumps(summary.to_json(), indent=2) if as_json else f"{summary}\nWrote {written}.")
+
+
+def _check_report(report: Path, output: Path) -> None:
+    from egraph.report.page import check_page_path
+
+    if report.resolve() == output.resolve():
+        raise InputError(f"{report}: --report and --output name the same file. Give each its own.")
+    check_page_path(report)
 
 
 @contextmanager
