@@ -17,7 +17,7 @@ from egraph.saturation import blame, engine
 from egraph.saturation.answers import Answers
 from egraph.saturation.origins import Origins
 from egraph.saturation.prepare import Prepared, lift, prepare, with_lossy_steps
-from egraph.saturation.pricing import Pricer, Viewer, price_terms
+from egraph.saturation.pricing import Pricer, Viewer, favouring_the_model, price_terms
 from egraph.saturation.quantized import add_requantizations
 from egraph.saturation.rebuild import Rebuilder
 from egraph.saturation.stored import StoredForms
@@ -96,6 +96,7 @@ class Space:
             usable, problem = price_terms(self.terms, self.stored, chosen, viewer, price)
             if lines := blame.unstorable_ends(self.prepared.graphs[0], chosen):
                 raise self._refusal(chosen, lines)
+            problem = favouring_the_model(problem, self.terms)
             try:
                 solution = extractor(problem) if extractor else solve(problem, time_limit)
             except InfeasibleError:

@@ -7,8 +7,9 @@ from functools import lru_cache
 from typing import get_type_hints
 
 from egglog import EGraph, ruleset, var
+from egglog.declarations import RuleDecl, UnionDecl
 
-from rules import LEGALIZING, Family, groundwork
+from rules import FAMILIES, LEGALIZING, Family, groundwork
 from rules.language import Rule
 
 # egglog's Python layer resolves declarations lazily, in state that threads share.
@@ -17,7 +18,7 @@ _compiling = threading.RLock()
 
 @dataclass(frozen=True, eq=False)
 class RuleProgram:
-    #: Declares the rulesets `loading`, `groundwork`, `legalizing` and `improving`.
+    #: Declares the rulesets `loading`, `tidying`, `groundwork`, `legalizing` and `improving`.
     text: str
     #: The tables of facts that some rule reads or writes.
     tables: frozenset[str]
@@ -34,19 +35,32 @@ def rules_of(family: Family) -> list[Rule]:
         return list(family(**{name: var(name, sort) for name, sort in sorts.items()}))
 
 
+def equates(rule: Rule) -> bool:
+    """Whether the rule makes terms equal, and does not just derive facts about them."""
+    if not isinstance(rule.decl, RuleDecl):
+        return True
+    return any(isinstance(action, UnionDecl) for action in rule.decl.head)
+
+
 @lru_cache(16)
 def compile_families(families: tuple[Family, ...]) -> RuleProgram:
-    phases: dict[str, list[Family]] = {
-        "loading": [groundwork.loading],
-        "groundwork": [groundwork.plans, groundwork.identities, groundwork.analysis],
-        "legalizing": [family for family in families if family in LEGALIZING.values()],
-        "improving": [family for family in families if family not in LEGALIZING.values()],
-    }
     with _compiling:
+        phases: dict[str, list[Rule]] = {
+            "loading": rules_of(groundwork.loading),
+            "tidying": rules_of(groundwork.identities),
+            "groundwork": [*rules_of(groundwork.plans), *rules_of(groundwork.analysis)],
+            "legalizing": [],
+            "improving": [],
+        }
+        for family in families:
+            phase = "legalizing" if family in LEGALIZING.values() else "improving"
+            for rule in rules_of(family):
+                # Groundwork runs to its end with no budget, so it takes no rule of a user's.
+                is_fact = family in FAMILIES.values() and not equates(rule)
+                phases["groundwork" if is_fact else phase].append(rule)
         egraph = EGraph(save_egglog_string=True)
         try:
-            for phase, members in phases.items():
-                rules = [rule for family in members for rule in rules_of(family)]
+            for phase, rules in phases.items():
                 egraph.run(ruleset(*rules, name=phase))
             text = egraph.as_egglog_string
         finally:
@@ -57,5 +71,5 @@ def compile_families(families: tuple[Family, ...]) -> RuleProgram:
         text,
         frozenset(re.findall(r"^\(relation (\S+)", text, flags=re.MULTILINE)),
         tuple(re.findall(r':ruleset (?:legalizing|improving) :name "(.*?)"', text)),
-        frozenset(re.findall(r':ruleset (?:loading|groundwork) :name "(.*?)"', text)),
+        frozenset(re.findall(r':ruleset (?:loading|tidying|groundwork) :name "(.*?)"', text)),
     )

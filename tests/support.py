@@ -1,9 +1,11 @@
 """Graphs as one line of text, going in and coming out."""
 
 import ast
+import ctypes
 
 import numpy as np
 import onnx
+import onnxruntime
 
 import egraph
 from egraph import targets
@@ -70,10 +72,10 @@ def count(result, kind):
     return sum(node.op.kind.name == kind for graph in walk(result.graphs) for node in graph.nodes)
 
 
-def custom_target(folder, *rows, **flags):
+def custom_target(folder, *rows, extends="any", **flags):
     """A target that runs everything but what its rows say, each as the lines of a `[[row]]`."""
     path = folder / "custom.toml"
-    lines = ['version = 1\nname = "custom"\nextends = "any"']
+    lines = [f'version = 1\nname = "custom"\nextends = "{extends}"']
     lines += [f"{flag} = {str(value).lower()}" for flag, value in flags.items()]
     path.write_text("\n".join([*lines, *(f"[[row]]\n{row}" for row in rows)]))
     return targets.load(path)
@@ -81,11 +83,6 @@ def custom_target(folder, *rows, **flags):
 
 def run_on_runtime(model, feeds):
     """ONNX Runtime's outputs, with bf16 in and out, which NumPy callers cannot otherwise pass."""
-    import ctypes
-
-    import ml_dtypes
-    import onnxruntime
-
     session = onnxruntime.InferenceSession(model.SerializeToString())
     values = {
         name: onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(

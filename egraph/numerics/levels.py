@@ -32,7 +32,7 @@ class Numerics(StrEnum):
             return Numerics(text.strip().lower().replace("_", "-"))
         except ValueError:
             raise InputError(
-                f"unknown numerics level {text!r}.{did_you_mean(text, Numerics)} "
+                f"unknown numerics level {text!r}.{did_you_mean(text, map(str, Numerics))} "
                 f"The levels are {', '.join(Numerics)}."
             ) from None
 

@@ -176,13 +176,14 @@ def _options(
     holders = _holders(values, sets, dtypes)
     if len(node.results) > 1 and not any(value in node.operands for value in values):
         return ()
-    if name != node.op.data_variable:
+    if name != node.op.data_variable and kind.name != "eye":
         is_number = kind.role not in (Role.ARITHMETIC, Role.FIXED) or kind.name in _NUMBERS_ONLY
         # A constant index costs nothing to read, and runtimes look for it as exporters write it.
         is_free = is_lacking or not all(value.load for value in values)
         is_index = own.is_integer and is_number and is_free
         return [(dtype, Fidelity.SAME) for dtype in holders if is_index and dtype.is_integer]
-    if kind.role in (Role.LAYOUT, Role.SHAPE):
+    # `eye` reads only its operand's shape.
+    if kind.role in (Role.LAYOUT, Role.SHAPE) or kind.name == "eye":
         return [(dtype, Fidelity.SAME) for dtype in holders]
     if kind.role is Role.FIXED:
         # A shift by the width or more has no defined result, so a wider one loses nothing.

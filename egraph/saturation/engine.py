@@ -62,13 +62,13 @@ class Session:
         facts = take_rows()
         node_limit = NODES_PER_VALUE * len(facts["value_row"]) + SPARE_NODES
         self._load(facts)
-        self._step("(run loading)", "(run groundwork)")
+        self._step("loading")
         # Ours end by themselves. Without `chains` they would not, so even they have a limit.
-        while self._step("(run legalizing)", "(run groundwork)"):
+        while self._step("legalizing"):
             if _node_count(self._sizes()) > _LEGALIZING_ALLOWANCE * node_limit:
                 break
         while True:
-            changed = self._step("(run improving)", "(run groundwork)", "(run legalizing)")
+            changed = self._step("improving", "legalizing")
             self.run.rounds += 1
             sizes = self._sizes()
             self._ask(sizes, answer)
@@ -81,14 +81,15 @@ class Session:
             }
             if any(spent.values()):
                 self.run.stop_reason = next(name for name, is_spent in spent.items() if is_spent)
-                self._step("(saturate (run groundwork))")
                 return
 
     def _execute(self, text: str) -> list[Any]:
         return self.egraph.run_program(*self.egraph.parse_program(text))
 
-    def _step(self, *schedule: str) -> bool:
-        command = f"(run-schedule {' '.join(schedule)})"
+    def _step(self, *rulesets: str) -> bool:
+        # A half-done operand list would look like a new one, and be rewritten all over again.
+        runs = (f"(run {name}) (run tidying) (saturate (run groundwork))" for name in rulesets)
+        command = f"(run-schedule {' '.join(runs)})"
         self.run.script.append(command)
         report = self._execute(command)[0].report
         times = report.search_and_apply_time_per_rule

@@ -1,6 +1,7 @@
 """Costs: of a whole program, and of each e-node as an extraction problem."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from math import fsum, inf, isnan, prod
 from numbers import Real
 
@@ -8,6 +9,7 @@ from egraph.errors import InputError
 from egraph.ir import DType, Graph, Node, Op, Role, Shape, Trait, Value, walk
 from egraph.ir.sizes import Sizes
 from egraph.numerics.folding import may_fold
+from egraph.numerics.grid import quantum_of
 from egraph.saturation.stored import StoredForms
 from egraph.saturation.terms import Term, Terms
 from egraph.targets import Target
@@ -161,3 +163,15 @@ def price_terms(
         list(dict.fromkeys(map(terms.class_of, terms.lifted.roots))),
     )
     return usable, problem
+
+
+def favouring_the_model(problem: Problem, terms: Terms) -> Problem:
+    """The same problem, in which a tie goes to the program with the fewest new tensors.
+
+    All the surcharges together are less than the step between any two true costs.
+    """
+    step = min((2.0 ** quantum_of(cost) for cost in set(problem.node_cost) if cost), default=0.0)
+    surcharge, known = step / 2 ** (problem.class_count.bit_length() + 1), terms.model_class_count
+    pairs = zip(problem.node_class, problem.node_cost, strict=True)
+    costs = [cost + surcharge if eclass >= known else cost for eclass, cost in pairs]
+    return replace(problem, node_cost=costs)

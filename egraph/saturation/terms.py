@@ -73,6 +73,8 @@ class Terms:
         by_value = sorted((number(value), tensor) for (value,), tensor in rows("Value"))
         classes: dict[Any, int] = {}
         self._value_classes = [classes.setdefault(tensor, len(classes)) for _, tensor in by_value]
+        #: The classes that hold a value of the model come first.
+        self.model_class_count = len(classes)
         typed = [(classes.setdefault(t, len(classes)), number(d)) for (t,), d in rows("dtype")]
         self.dtypes = [DTYPES[dtype] for _, dtype in sorted(typed)]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from egglog.declarations import RuleDecl, UnionDecl
+from egglog.declarations import RuleDecl
 
 from egraph import formats
 from egraph.api import saturate
@@ -13,7 +13,7 @@ from egraph.soundness.agreement import find_disagreement
 from egraph.soundness.samples import sample_models
 from rules import FAMILIES, Family
 from rules.language import Rule
-from rules.program import rules_of
+from rules.program import equates, rules_of
 
 #: Between them these lack kernels and casts of every sort, so that every rule has work to do.
 _TARGETS = ("any", "onnxruntime-cpu", "TOSA-1.0+INT+FP")
@@ -64,9 +64,9 @@ def check_rules(
         each
         for member in dict.fromkeys([*FAMILIES.values(), family])
         for each in rules_of(member)
-        if not _equates(each)
+        if not equates(each)
     ]
-    return [_check(each, supporting, programs, seed) for each in rules_of(family) if _equates(each)]
+    return [_check(each, supporting, programs, seed) for each in rules_of(family) if equates(each)]
 
 
 def _check(
@@ -87,10 +87,3 @@ def _check(
 
 def _name(rule: Rule) -> str | None:
     return rule.decl.name if isinstance(rule.decl, RuleDecl) else None
-
-
-def _equates(checked: Rule) -> bool:
-    declaration = checked.decl
-    if not isinstance(declaration, RuleDecl):
-        return True
-    return any(isinstance(action, UnionDecl) for action in declaration.head)

@@ -52,7 +52,7 @@ def _inputs(graph: GraphBuilder) -> Callable[..., Tensor]:
 
 
 def _cast_chains(graph: GraphBuilder) -> Iterator[Tensor]:
-    for source in (*_SOURCES, "f8e5m2"):
+    for source in (*_SOURCES, "bool", "f8e5m2"):
         x = graph.input(source, source, [256])
         firsts = [x.cast(middle) for middle in _DTYPES]
         yield from firsts
@@ -136,7 +136,7 @@ def _quantizations(graph: GraphBuilder) -> Iterator[Tensor]:
     for move in (_MOVES[0], _MOVES[2], _MOVES[4], _MOVES[5]):
         yield quantize(move(fresh("f32")))
     yield by_channel(fresh("i8").transpose(1, 2, 0))
-    yield by_channel(fresh("i8", [2, 8, 4]).reshape(*_SHAPE))
+    yield by_channel(fresh("i8", [4, 4, 4]).reshape(2, 4, 8))
     yield by_channel(fresh("i8").op("Gather", [1, 0, 3, 2], axis=1))
     yield by_channel(fresh("i8")).op("Gather", [1, 0, 3, 2], axis=1)
     yield quantize(dequantize(fresh("i8")))

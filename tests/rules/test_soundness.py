@@ -6,9 +6,9 @@ import pytest
 from egglog import RewriteOrRule
 
 import egraph
-from egraph.lang import Tensor, apply, eq, equality, fits, i64, is_kind, operands, rewrite
+from egraph.lang import Tensor, apply, equality, i64, is_kind, operands, rewrite
 from rules import FAMILIES
-from rules.program import rules_of
+from rules.program import equates, rules_of
 
 #: Guards, by rule and position, that only keep the e-graph small. Each rule holds without them.
 PRUNING = {"merge-casts": [1], "share-cast": [2], "route-cast": [2]}
@@ -24,7 +24,7 @@ def test_each_rule_fires_and_has_no_counterexample(family):
 def guards():
     for family in FAMILIES.values():
         for rule in rules_of(family):
-            if any(type(action).__name__ == "UnionDecl" for action in rule.decl.head):
+            if equates(rule):
                 for position in range(1, len(rule.decl.body)):
                     yield pytest.param(rule, position, id=f"{rule.decl.name}-{position}")
 
