@@ -1,6 +1,8 @@
 """castopt: the cheapest legal dtypes, casts and layouts for a tensor graph."""
 
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from egraph.errors import CastoptError, InputError, NoLegalProgramError
@@ -63,7 +65,19 @@ __all__ = [
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    _refuse_shadowed_packages()
     return getattr(import_module(_HOMES[name]), name)
+
+
+def _refuse_shadowed_packages() -> None:
+    """`rules` and `extract` are common names, and Python looks in the script's folder first."""
+    for package in ("rules", "extract"):
+        spec = find_spec(package)
+        if spec and spec.origin and Path(spec.origin).parent != Path(__file__).parents[1] / package:
+            raise CastoptError(
+                f"{spec.origin} hides castopt's own package {package!r}. Rename it, "
+                "or keep its folder off the import path, as `python -P` does."
+            )
 
 
 def __dir__() -> list[str]:

@@ -83,7 +83,7 @@ class Legality:
         if self.illegal:
             lines += ["", f"Illegal: {_ops(self.illegal)}."]
             for group, line in zip(self.illegal, _op_lines(self.illegal), strict=True):
-                lines += [line, f"{'':9}{self._acceptance(group)}"]
+                lines += [line, f"{'':9}{self.target.alternatives(group.op, group.signature)}"]
         if self.unstorable:
             lines += ["", "Of a dtype that the target cannot hold:"]
             lines += _columns([(g, g.role, g.dtype.label) for g in self.unstorable])
@@ -114,17 +114,6 @@ class Legality:
             return f"{name} rules out nothing in this model of {ops}."
         return f"{name} runs this model of {ops} as it is."
 
-    def _acceptance(self, group: OpGroup) -> str:
-        accepted = self.target.accepted(group.op)
-        if group.op.kind.name == "cast":
-            accepted = [
-                form for form in accepted if form.split()[0] == str(group.signature.operands[0])
-            ]
-            return f"accepted: {accepted[0]}" if accepted else "no cast from this dtype is accepted"
-        has_opsets = group.op.dialect == "onnx" and any(row.since for row in self.target.rows)
-        opset = f" at opset {group.op.version}" if has_opsets else ""
-        return f"accepted{opset}: {', '.join(accepted) or 'no dtype'}"
-
 
 def check(model: object, target: PathLike | Target) -> Legality:
     """Judge every op of a model: a path, an ONNX model or an `ExportedProgram`."""
@@ -146,10 +135,10 @@ def survey(graphs: Sequence[Graph], target: Target) -> Legality:
         if verdict is Verdict.LEGAL:
             continue
         group = OpGroup(op, signature, len(nodes), tuple(map(_name, nodes[:_EXAMPLES])))
-        if verdict is Verdict.UNCHECKED:
-            unchecked.append(group)
+        if target.runtime_widens(op, signature):
+            widened.append(group)
         else:
-            (widened if target.runtime_widens(op, signature) else illegal).append(group)
+            (unchecked if verdict is Verdict.UNCHECKED else illegal).append(group)
     count = sum(map(len, uses.values()))
     return Legality(target, count, illegal, widened, unchecked, _unstorable(graphs, target))
 

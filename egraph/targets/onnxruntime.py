@@ -31,9 +31,9 @@ def target() -> Target:
     rows = [
         Row("allow", (f"onnx.{name}",), (text,), tuple(variables.items()), "", "", since, until)
         for name, history in kernels.items()
-        for since, until, text, variables in history
+        for since, until, text, variables in history or ()
     ]
-    lacking = [name for name, history in kernels.items() if not history and name not in _BUILT_IN]
+    lacking = [name for name, history in kernels.items() if history == [] and name not in _BUILT_IN]
     rows.append(Row("allow", tuple(f"onnx.{name}" for name in _BUILT_IN)))
     rows.append(Row("deny", tuple(f"onnx.{name}" for name in lacking)))
     spelled = {text for row in rows for _, text in row.variables}

@@ -41,7 +41,11 @@ class Target:
         """Whether the target runs `op` in these dtypes. Slots that are None match anything."""
         verdict = self._verdicts.get((op, signature))
         if verdict is None:
-            verdict = self._verdicts[op, signature] = self._decide(op, signature)[0]
+            verdict = self._decide(op, signature)[0]
+            # castopt never retypes these, so they are left to the runtime's own casts.
+            if op.kind.role in (Role.FIXED, Role.OPAQUE) and self.runtime_widens(op, signature):
+                verdict = Verdict.UNCHECKED
+            self._verdicts[op, signature] = verdict
         return verdict
 
     def stores(self, dtype: DType) -> bool:
@@ -59,7 +63,7 @@ class Target:
             tuple(DType.F32 if dtype in self.widens else dtype for dtype in side)
             for side in signature[:2]
         )
-        return self.judge(op, Signature(operands, results)) is Verdict.LEGAL
+        return self._decide(op, Signature(operands, results))[0] is Verdict.LEGAL
 
     def accepted(self, op: Op) -> list[str]:
         """What the target runs `op` in: dtypes, or whole signatures where the dtypes are mixed."""
@@ -67,6 +71,24 @@ class Target:
         if op.kind.role is Role.CAST:
             return [text for source in dtypes for text in self._casts_from(op, source, dtypes)]
         return list(dict.fromkeys(text for dtype in dtypes for text in self._forms(op, dtype)))
+
+    def alternatives(self, op: Op, signature: Signature) -> str:
+        """A sentence on what the target has in the place of an illegal use of `op`."""
+        if op.kind.role is Role.CAST:
+            source = signature.operands[0]
+            accepted = [form for form in self.accepted(op) if form.startswith(f"{source} ")]
+            if not accepted:
+                return f"The target has no cast from {source}."
+        else:
+            accepted = self.accepted(op) or self.accepted(replace(op, allowed={}))
+        if accepted:
+            return f"The target accepts: {', '.join(accepted)}."
+        rows = [row for row, is_own in self._rows_for(op) if is_own and row.allows]
+        if earlier := [row.until for row in rows if row.until and row.until < op.version]:
+            return f"The target has it up to opset {max(earlier)}, not at opset {op.version}."
+        if later := [row.since for row in rows if row.since and row.since > op.version]:
+            return f"The target has it from opset {min(later)}, not at opset {op.version}."
+        return "The target has no such op."
 
     def with_kernel(self, op: str | Op, dtypes: str | DType | Signature) -> Target:
         """This target with one more kernel, for a kind (`"add"`) or an op (`"onnx.Add"`).

@@ -1,12 +1,11 @@
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import onnx.parser
 import pytest
 
 from egraph.targets.legality import check
+from tests.robustness.command import castopt
 
 MODELS = Path(__file__).parents[2] / "examples" / "models"
 
@@ -47,16 +46,10 @@ def test_values_that_the_target_cannot_hold_are_listed():
     ]
 
 
-def castopt(*arguments, then=""):
-    script = f"from egraph.cli import main\ntry: main()\nfinally: {then or 'pass'}"
-    command = [sys.executable, "-c", script, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
-
-
 @pytest.mark.parametrize(
     ("model", "target", "code", "text"),
     [
-        ("bert_bf16.onnx", "onnxruntime-cpu", 1, "accepted at opset 20: "),
+        ("bert_bf16.onnx", "onnxruntime-cpu", 1, "The target accepts: "),
         ("gpt2_fp16.onnx", "onnxruntime-cpu", 0, "The runtime inserts casts of its own"),
         ("gpt2_fp16.onnx", "ANY", 0, "as it is"),
         ("gpt2_fp16.onnx", "ethos", 2, "unknown target 'ethos'"),
@@ -75,13 +68,6 @@ def test_check_prints_json():
     largest = report["illegal"][0]
     assert (largest["op"], largest["results"]) == ("Add", ["bf16"])
     assert "f32" in largest["accepted"]
-
-
-def test_targets_lists_without_heavy_imports():
-    heavy = "{'onnx', 'onnxruntime', 'egglog', 'numpy'} & {*__import__('sys').modules}"
-    done = castopt("targets", then=f"print({heavy})")
-    assert "ascend-950" in done.stdout
-    assert done.stdout.endswith("set()\n")
 
 
 def test_targets_prints_a_file_that_check_takes(tmp_path):

@@ -76,6 +76,26 @@ def test_the_runtime_widens_f16_but_not_bf16():
     assert not widens(op("onnx.Identity", "identity", version=18), signature("f16 -> f16"))
 
 
+def test_an_op_that_only_the_runtime_can_widen_is_left_to_it():
+    fixed = op("onnx.Erf", "fixed_kernel", version=18)
+    assert verdict(load(ORT), fixed, "f16 -> f16") == "unchecked"
+    assert verdict(load(ORT), fixed, "bf16 -> bf16") == "illegal"
+
+
+@pytest.mark.parametrize(
+    ("use", "dtypes", "sentence"),
+    [
+        (ops.ONNX_SOFTMAX, "bf16 -> bf16", "accepts: f32, f64."),
+        (ops.ONNX_CAST, "f4e2m1 -> f32", "has no cast from f4e2m1."),
+        (op("onnx.Upsample", "resize", version=13), "f32 -> f32", "up to opset 9, not at opset 13"),
+        (op("onnx.Mish", "float_function", version=17), "f32 -> f32", "from opset 18, not at"),
+        (op("onnx.ImageDecoder", "fixed_kernel", version=20), "u8 -> u8", "has no such op."),
+    ],
+)
+def test_a_refusal_says_what_the_target_has_instead(use, dtypes, sentence):
+    assert sentence in load(ORT).alternatives(use, signature(dtypes))
+
+
 def test_accepted_names_dtypes_and_mixed_signatures():
     assert load(FP).accepted(ops.ONNX_LESS) == ["f16", "f32"]
     assert load(FP).accepted(op("tosa.matmul", "matmul", "A A -> T")) == ["f16 -> f16|f32", "f32"]

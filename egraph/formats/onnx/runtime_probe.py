@@ -48,13 +48,19 @@ class Probe:
         histories = sorted(self._schemas.items())
         return {
             "version": onnxruntime.__version__,
-            "kernels": {name: list(self._rows(name)) for name, _ in histories},
+            "kernels": {name: self._verdict(name) for name, _ in histories},
             "contrib_schemas": {
                 name: [_contrib_schema(schema) for schema in history]
                 for name, history in histories
                 if not onnx.defs.has(history[0].name, history[0].domain)
             },
         }
+
+    def _verdict(self, name: str) -> list[Kernel] | None:
+        """A body that depends on a node's shapes may expand for a real node, if for no probe."""
+        rows = list(self._rows(name))
+        standard: Any = onnx.defs.has(name) and onnx.defs.get_schema(name)
+        return None if not rows and standard and standard.has_context_dependent_function else rows
 
     def _rows(self, name: str) -> Iterator[Kernel]:
         history = self._schemas[name]

@@ -34,8 +34,8 @@ Kernel = tuple[int, int | None, str, Variables]
 
 class Table(TypedDict):
     version: str
-    #: Every op that the runtime knows, even if it has no kernel.
-    kernels: dict[str, list[Kernel]]
+    #: Every op that the runtime knows, even if it has no kernel. None if it cannot be judged.
+    kernels: dict[str, list[Kernel] | None]
     #: The first opset and the operand and result variables, oldest first.
     contrib_schemas: dict[str, list[tuple[int, list[str], list[str], Variables]]]
 

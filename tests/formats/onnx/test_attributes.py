@@ -6,6 +6,7 @@ from egraph.formats.onnx.runtime_table import contrib_schema
 from egraph.formats.onnx.table import ROWS
 from egraph.ir import KINDS, DType
 from egraph.ir.dtypes import ONNX_CAST, ONNX_SATURATING_CAST
+from egraph.numerics.analysis import infer
 from tests.formats.onnx.graphs import last_node, model_of
 
 CONSTANTS = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] last = {-1}, int64[1] far = {-9},
@@ -77,7 +78,7 @@ def node_of(call, opset=21):
         (21, 'BitShift<direction="RIGHT">(u, u)', "shift_right", {}),
         (21, 'Gelu<approximate="tanh">(x)', "gelu", VARIANT),
         (21, "IsInf<detect_negative=0>(x)", "is_inf", VARIANT),
-        (21, "Shape<start=1>(x)", "shape", VARIANT),
+        (21, "Shape<start=1>(x)", "shape", VARIANT | {"axes": (1, 2)}),
         (21, "Cast<to=10>(x)", "cast", {"mode": ONNX_CAST}),
         (21, "Cast<to=17>(x)", "cast", {"mode": ONNX_SATURATING_CAST}),
         (21, "Cast<to=17, saturate=0>(x)", "cast", {"mode": ONNX_CAST}),
@@ -156,3 +157,30 @@ def test_new_nodes_use_the_ops_that_were_read():
 def test_pads_axes_stay_i64():
     op = node_of("y = Pad(x, pair, s, i)").op
     assert op.allowed[op.operand_variable(3)] == {DType.I64}
+
+
+@pytest.mark.parametrize("kind", ["add", "sub", "mul", "div", "maximum", "minimum"])
+def test_new_nodes_can_do_arithmetic(kind):
+    assert read(model_of("(float x) => (float y) { y = Neg(x) }")).op(kind).kind is KINDS[kind]
+
+
+def test_a_random_op_draws_alike_in_every_dtype():
+    half, single, shifted = (
+        node_of(f"y = RandomNormalLike<{attributes}>(x)").fingerprint
+        for attributes in ("dtype=10", "dtype=1", "dtype=1, mean=2.0")
+    )
+    assert half == single != shifted
+
+
+@pytest.mark.parametrize(
+    ("call", "low", "high"),
+    [
+        ("Shape<start=1>(x)", 3, 7),
+        ("Shape<start=-2, end=-1>(x)", 3, 3),
+        ("Shape<end=2>(x)", 0, 2**63 - 1),
+        ("ArgMax<axis=2, select_last_index=1>(x)", 0, 6),
+    ],
+)
+def test_sizes_and_positions_are_bounded_in_every_variant(call, low, high):
+    (values,) = infer(last_node(f"(float[n,3,7] x) => (y) {{ y = {call} }}"), {})
+    assert (values.low, values.high) == (low, high)

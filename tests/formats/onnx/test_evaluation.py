@@ -54,3 +54,11 @@ def test_an_unknown_op_says_that_it_cannot_be_run(capfd):
     with pytest.raises(NotEvaluableError, match=r"local\.Unknown could not be run"):
         evaluated(model_of("(float16[3] x) => (float16[3] y) { y = local.Unknown(x) }"), H)
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    "call", ["RandomNormalLike<mean=2.0, scale=0.0>(x)", "RandomUniformLike<low=2.0, high=2.0>(x)"]
+)
+def test_a_distribution_without_width_gives_its_one_value(call):
+    (y,) = evaluated(model_of(f"(float16[3] x) => (float16[3] y) {{ y = {call} }}"), H)
+    assert y.tolist() == [2, 2, 2]

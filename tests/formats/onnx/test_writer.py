@@ -66,7 +66,10 @@ def test_a_constant_that_is_no_longer_read_is_dropped():
 
 def test_an_initializer_that_is_an_input_is_no_constant():
     text = ADD.replace("float[2] x", "float[2] x, float[2] w")
-    assert [v.load for v in read(model_of(text)).graphs[0].inputs] == [None, None]
+    program = read(model_of(text))
+    x, w = program.graphs[0].inputs
+    assert (x.load, w.load, [*program.defaults]) == (None, None, [w])
+    assert program.defaults[w]().shape == (2,)
     assert checked(rebuilt(model_of(text))) == model_of(text)
 
 
