@@ -22,6 +22,8 @@ _KERNELS = kernels.KERNELS | windows.KERNELS
 
 
 def evaluate(node: Node, operands: Sequence[Array | None], program: Program) -> list[Array]:
+    if literal := node.attributes.get("literal"):
+        return [literal()]
     values = [value for value in (*node.operands, *node.results) if value]
     arrays = [array for array in operands if array is not None]
     try:

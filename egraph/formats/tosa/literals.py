@@ -166,7 +166,7 @@ def spell_dense(array: Array, dtype: DType) -> str:
     if (patterns == patterns.flat[0]).all():
         return f"dense<{spell_numbers(array.flat[:1], dtype)[0]}>"
     if takes_hex(dtype, array.shape):
-        return f'dense<"0x{array.tobytes().hex().upper()}">'
+        return f'dense<"0x{array.tobytes().hex()}">'
     items = spell_numbers(array, dtype)
     for size in reversed(array.shape):
         items = [f"[{', '.join(items[i : i + size])}]" for i in range(0, len(items), size)]
@@ -175,4 +175,4 @@ def spell_dense(array: Array, dtype: DType) -> str:
 
 def spell_blob(array: Array) -> str:
     alignment = array.itemsize.to_bytes(_ALIGNMENT_DIGITS // 2, "little")
-    return f'"0x{alignment.hex()}{array.tobytes().hex().upper()}"'
+    return f'"0x{alignment.hex()}{array.tobytes().hex()}"'

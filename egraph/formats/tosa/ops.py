@@ -145,6 +145,9 @@ def _usual_dtypes(kind: str, variable: str) -> frozenset[DType]:
         return _INDICES
     if kind in ("floor", "ceil"):
         return _FLOATS
+    if kind == "neg":
+        # In these it saturates, where the catalogue's negation wraps.
+        return _NUMBERS - {DType.I8, DType.I16}
     return _NUMBERS | {DType.BOOL} if KINDS[kind].role in (Role.LAYOUT, Role.FIXED) else _NUMBERS
 
 

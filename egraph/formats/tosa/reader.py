@@ -123,7 +123,9 @@ class Reader:
             if not value.source.is_read:
                 value.load, origin = None, Origin(literal.operation, (), {})
                 op = unknown_op(literal.operation.name)
-                origin.node = Node(op, (), [value], {}, value.name, value.name, origin)
+                origin.node = Node(
+                    op, (), [value], {"literal": literal}, value.name, value.name, origin
+                )
                 yield origin.node
 
     def _define(self, block: Block, name: str, type: Type | None, position: int) -> Value:

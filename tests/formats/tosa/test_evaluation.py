@@ -159,3 +159,8 @@ def test_an_index_out_of_range_is_undefined(index):
     program = read(function("%x: i8[1,2,1], %i: i32[1,1]", "%y = gather %x, %i -> i8[1,1,1]", "%y"))
     with pytest.raises(NotEvaluableError, match="gather"):
         evaluate_graph(program.graphs[0], [np.int8([[[1], [2]]]), np.int32([[index]])], [], program)
+
+
+def test_a_constant_that_nothing_reads_does_not_stop_a_run():
+    program = read(function("%x: i32[1]", "%c = const 1 -> i8[1]", "%y = abs %x -> i32[1]", "%y"))
+    assert evaluate_graph(program.graphs[0], [np.int32([-3])], [], program)[0].tolist() == [3]

@@ -334,3 +334,9 @@ def test_an_illegal_constant_that_nothing_reads_is_dropped(optimized):
     text = function("%x: f32[1]", "%c = const 1.0 -> f64[1]", "%y = abs %x -> f32[1]", "%y")
     assert not egraph.check(read(text), FP).ok
     assert count(optimized(text, FP), "const") == 0
+
+
+def test_a_negation_is_not_narrowed_to_where_it_saturates(optimized):
+    lines = "%z = const 0 -> i32[1]", "%n = negate %x, %z, %z -> i32[2]", "%y = cast %n -> i8[2]"
+    output = optimized(function("%x: i32[2]", *lines, "%y"), INT)
+    assert run(output, [[-128, 300]])[0].tolist() == [-128, -44]
