@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from egraph import targets as target_files
@@ -96,11 +97,13 @@ class Space:
             usable, problem = price_terms(self.terms, self.stored, chosen, viewer, price)
             if lines := blame.unstorable_ends(self.prepared.graphs[0], chosen):
                 raise self._refusal(chosen, lines)
-            problem = favouring_the_model(problem, self.terms)
+            problem, surcharge = favouring_the_model(problem, self.terms)
             try:
                 solution = extractor(problem) if extractor else solve(problem, time_limit)
             except InfeasibleError:
                 raise self._refusal(chosen) from None
+            if not solution.optimal:
+                solution = replace(solution, lower_bound=solution.lower_bound - surcharge)
         with stages.timed("rebuild"):
             choice = {eclass: usable[node] for eclass, node in solution.choice.items()}
             rebuilder = Rebuilder(self.terms, self._origins, self.stored, choice, chosen)

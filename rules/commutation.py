@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from egglog import eq, function, i64, i64Like, rule, set_
+from egglog import Unit, eq, function, i64, i64Like, rule, set_, union
 
 from rules import facts
 from rules.language import (
@@ -20,13 +20,29 @@ from rules.language import (
 )
 
 
+@function(egg_fn="moved_from")
+def moved_from(y: Tensor, op: i64Like, x: Tensor, rest: Operands) -> Unit:
+    """Every element of `y` is one of `x`, which is the op's first operand."""
+
+
+@function(egg_fn="concatenated")
+def concatenated(xs: Operands) -> Unit:
+    """All of these operands are data of one layout op."""
+
+
 @function(egg_fn="unrounded", merge=lambda old, _: old)
 def unrounded(xs: Operands, source: i64Like, conversion: i64Like) -> Operands:
     """A list in `source` that gives `xs` when each operand is rounded by the conversion."""
 
 
+@function(egg_fn="rounded_head")
+def rounded_head(xs: Operands, x: Tensor, source: i64Like, c: i64Like, rest: Operands) -> Unit:
+    """The first of these concatenated operands is `x`, rounded by the conversion."""
+
+
 def commutation(
     x: Tensor,
+    y: Tensor,
     xs: Operands,
     ys: Operands,
     zs: Operands,
@@ -47,25 +63,30 @@ def commutation(
         facts.cast_plan(op, d, c, k),
     )
 
+    # Small steps keep egglog from joining every list with every cast.
     from_source = eq(source).to(dtype(x))
-    yield equality(
-        "cast-after-layout",
-        apply(op, d, cons(x.cast(c), xs)),
-        apply(op, source, cons(x, xs)).cast(c),
-        from_source,
-        facts.moves_first(op),
+    yield rule(eq(y).to(apply(op, d, cons(x, xs))), facts.moves_first(op), name="find-moves").then(
+        moved_from(y, op, x, xs)
+    )
+    yield rule(moved_from(y, op, x.cast(c), xs), from_source, name="cast-after-layout").then(
+        union(y).with_(apply(op, source, cons(x, xs)).cast(c))
     )
 
+    yield rule(apply(op, d, xs), facts.moves_all(op), name="find-concat").then(concatenated(xs))
+    yield rule(concatenated(cons(x, xs)), name="find-concat-tail").then(concatenated(xs))
     # Casts that keep every value are left to `carry`: they would make the list ambiguous.
-    rounds = (from_source, eq(holders(x) >> c & 1).to(i64(0)))
-    yield rule(eq(xs).to(operands(x.cast(c))), *rounds, name="find-last-rounding").then(
-        set_(unrounded(xs, source, c)).to(cons(x, nil()))
+    yield rule(
+        concatenated(xs),
+        eq(xs).to(cons(x.cast(c), ys)),
+        from_source,
+        eq(holders(x) >> c & 1).to(i64(0)),
+        name="find-rounding",
+    ).then(rounded_head(xs, x, source, c, ys))
+    yield rule(rounded_head(xs, x, source, c, nil()), name="unround-last").then(
+        set_(unrounded(xs, source, c)).to(operands(x))
     )
     yield rule(
-        eq(xs).to(cons(x.cast(c), ys)),
-        *rounds,
-        eq(zs).to(unrounded(ys, source, c)),
-        name="find-roundings",
+        rounded_head(xs, x, source, c, ys), eq(zs).to(unrounded(ys, source, c)), name="unround-more"
     ).then(set_(unrounded(xs, source, c)).to(cons(x, zs)))
     yield equality(
         "cast-after-concat",

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from egglog import eq, i64, rule, set_, union
+from egglog import eq, i64, ne, rule, set_, union
 
 from rules import facts, questions
-from rules.language import Operands, Rule, Tensor, apply, cons, equality, operands, shape
+from rules.language import IDENTITY, Operands, Rule, Tensor, apply, cons, equality, operands, shape
 
 
 def layout(
@@ -45,7 +45,14 @@ def layout(
 
     twice = x.transpose(p).transpose(q)
     yield rule(twice, name="ask-composed").then(questions.ask_composed(p, q))
-    yield equality("merge-transposes", twice, x.transpose(r), questions.composed(p, q, r))
+    yield equality("cancel-transposes", twice, x, questions.composed(p, q, IDENTITY))
+    yield equality(
+        "merge-transposes",
+        twice,
+        x.transpose(r),
+        questions.composed(p, q, r),
+        ne(r).to(i64(IDENTITY)),
+    )
 
     # Moving an axis of size 1 leaves every element where it was.
     yield equality(

@@ -18,7 +18,7 @@ _compiling = threading.RLock()
 
 @dataclass(frozen=True, eq=False)
 class RuleProgram:
-    #: Declares the rulesets `loading`, `tidying`, `groundwork`, `legalizing` and `improving`.
+    #: Declares the rulesets `loading`, `tidying`, `groundwork`, `legalizing` and `everything`.
     text: str
     #: The tables of facts that some rule reads or writes.
     tables: frozenset[str]
@@ -67,6 +67,7 @@ def compile_families(families: tuple[Family, ...]) -> RuleProgram:
             del egraph  # Only this thread can free it.
     # A ruleset's name gains that of this module.
     text = re.sub(r"^\(run-schedule .*\n", "", text.replace(f"{__name__}.", ""), flags=re.MULTILINE)
+    text += "(unstable-combined-ruleset everything legalizing improving)\n"
     return RuleProgram(
         text,
         frozenset(re.findall(r"^\(relation (\S+)", text, flags=re.MULTILINE)),

@@ -6,19 +6,16 @@ A rounding goes for every op that computes on the value, seen through layout ops
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import StrEnum
-from math import prod
 
 from egraph.errors import InputError, did_you_mean
 from egraph.ir import DType, Graph, Node, Program, Role, Signature, Trait, Value
 from egraph.ir.edit import between_casts, in_dtype, new_cast, readers_of, with_live_nodes
-from egraph.ir.partition import Partition
 from egraph.ir.sizes import Sizes
+from egraph.numerics.islands import Islands
 from egraph.numerics.variants import HALF_FLOATS, widened
 from egraph.targets.menu import Menu
 
 _COMPUTING = (Role.ARITHMETIC, Role.SELECTION, Role.COMPARISON)
-#: Bytes an element, for a cast between f32 and a half float, and for reading or writing the wider.
-_CAST_BYTES, _EXTRA_BYTES = 6, 2
 
 
 class Numerics(StrEnum):
@@ -54,7 +51,16 @@ class RoundingDropper:
 
     def rewrite(self, sizes: Sizes) -> tuple[Graph, int]:
         """The new graph, and how many roundings it has lost."""
-        self._runs_wide |= self._swept_along(sizes)
+        flexible = [
+            node
+            for node in self._wide
+            if node not in self._moving
+            and node not in self._runs_wide
+            and Trait.CONTRACTION not in node.op.kind.traits
+        ]
+        wide_casts = set(filter(self._may_go, self._graph.nodes))
+        islands = Islands(self._graph, flexible, self._moving, self._runs_wide, wide_casts)
+        self._runs_wide |= islands.cheaper_wide(sizes)
         droppable = self._droppable()
         unrounded: dict[Value, Value] = {}
         nodes: list[Node] = []
@@ -119,71 +125,6 @@ class RoundingDropper:
             )
         return droppable
 
-    def _swept_along(self, sizes: Sizes) -> set[Node]:
-        """The legal ops among wide ones that would move fewer bytes wide than between casts."""
-        webs: Partition[Value] = Partition()
-        for node in self._moving:
-            webs.join(_halves([*node.operands, *node.results]))
-        flexible = [
-            node
-            for node in self._wide
-            if node not in self._moving
-            and node not in self._runs_wide
-            and Trait.CONTRACTION not in node.op.kind.traits
-        ]
-        islands: Partition[Value] = Partition()
-        for node in flexible:
-            islands.join(map(webs.find, _halves([*node.operands, *node.results])))
-
-        # For each web, whether the other ops that write it, and that read it, are wide.
-        writers: dict[Value, set[bool]] = {}
-        readers: dict[Value, set[bool]] = {}
-        beside_lacking: set[Value] = set()
-        undecided = {*flexible, *self._moving}
-        for node in self._graph.nodes:
-            role = node.op.kind.role
-            if node in undecided or role is Role.SHAPE:
-                continue
-            is_wide = node in self._runs_wide
-            for web in map(webs.find, _halves(node.results)):
-                writers.setdefault(web, set()).add(is_wide or self._may_go(node))
-            for web in map(webs.find, _halves(node.reads())):
-                readers.setdefault(web, set()).add(is_wide or role is Role.CAST)
-            if is_wide:
-                touched = _halves([*node.operands, *node.results])
-                beside_lacking.update(islands.find(webs.find(value)) for value in touched)
-        for ends, values in ((writers, self._graph.inputs), (readers, self._graph.outputs)):
-            for web in map(webs.find, _halves(values)):
-                ends.setdefault(web, set()).add(False)
-
-        savings: dict[Value, int] = {}
-        counted: set[Value] = set()
-        island_of = {}
-        for node in flexible:
-            for value in _halves([*node.operands, *node.results]):
-                web, elements = webs.find(value), prod(sizes.of(value.shape))
-                island = island_of[node] = islands.find(web)
-                saved = -_EXTRA_BYTES
-                if web not in counted:
-                    counted.add(web)
-                    saved += _CAST_BYTES * _casts_saved(
-                        writers.get(web, set()), readers.get(web, set())
-                    )
-                savings[island] = savings.get(island, 0) + saved * elements
-        return {
-            node
-            for node, island in island_of.items()
-            if island in beside_lacking and savings[island] > 0
-        }
-
 
 def _halves(values: Sequence[Value | None]) -> list[Value]:
     return [value for value in values if value and value.dtype in HALF_FLOATS]
-
-
-def _casts_saved(writers: set[bool], readers: set[bool]) -> int:
-    """How many casts a web loses if the undecided ops on it run wide. True stands for wide."""
-    if_narrow = (True in writers) + (True in readers)
-    rounds = False in readers and (True in writers or False not in writers)
-    if_wide = rounds + (rounds or False in writers)
-    return if_narrow - if_wide

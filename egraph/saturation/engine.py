@@ -68,7 +68,7 @@ class Session:
             if _node_count(self._sizes()) > _LEGALIZING_ALLOWANCE * node_limit:
                 break
         while True:
-            changed = self._step("improving", "legalizing")
+            changed = self._step("everything")
             self.run.rounds += 1
             sizes = self._sizes()
             self._ask(sizes, answer)
@@ -86,10 +86,9 @@ class Session:
     def _execute(self, text: str) -> list[Any]:
         return self.egraph.run_program(*self.egraph.parse_program(text))
 
-    def _step(self, *rulesets: str) -> bool:
+    def _step(self, ruleset: str) -> bool:
         # A half-done operand list would look like a new one, and be rewritten all over again.
-        runs = (f"(run {name}) (run tidying) (saturate (run groundwork))" for name in rulesets)
-        command = f"(run-schedule {' '.join(runs)})"
+        command = f"(run-schedule (run {ruleset}) (run tidying) (saturate (run groundwork)))"
         self.run.script.append(command)
         report = self._execute(command)[0].report
         times = report.search_and_apply_time_per_rule

@@ -165,13 +165,13 @@ def price_terms(
     return usable, problem
 
 
-def favouring_the_model(problem: Problem, terms: Terms) -> Problem:
+def favouring_the_model(problem: Problem, terms: Terms) -> tuple[Problem, float]:
     """The same problem, in which a tie goes to the program with the fewest new tensors.
 
-    All the surcharges together are less than the step between any two true costs.
+    Also gives a bound on all the surcharges together, which is below any difference of true costs.
     """
     step = min((2.0 ** quantum_of(cost) for cost in set(problem.node_cost) if cost), default=0.0)
     surcharge, known = step / 2 ** (problem.class_count.bit_length() + 1), terms.model_class_count
     pairs = zip(problem.node_class, problem.node_cost, strict=True)
     costs = [cost + surcharge if eclass >= known else cost for eclass, cost in pairs]
-    return replace(problem, node_cost=costs)
+    return replace(problem, node_cost=costs), step / 2

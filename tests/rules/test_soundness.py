@@ -11,7 +11,7 @@ from rules import FAMILIES
 from rules.program import equates, rules_of
 
 #: Guards, by rule and position, that only keep the e-graph small. Each rule holds without them.
-PRUNING = {"merge-casts": [1], "share-cast": [2], "route-cast": [2]}
+PRUNING = {"merge-casts": [1], "share-cast": [2], "route-cast": [2], "merge-transposes": [2]}
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -35,11 +35,11 @@ def test_each_guard_is_needed(rule, position):
     unguarded = RewriteOrRule(rule.__egg_decls__, replace(rule.decl, body=body))
     try:
         (check,) = egraph.check_rules(lambda: [unguarded])
-    except egraph.InputError as error:
-        # The guard was a table that gives the rule a variable.
-        assert "egglog rejects" in str(error)
-    else:
-        assert (check.counterexample is None) == (position in PRUNING.get(rule.decl.name, ()))
+        is_needed = check.counterexample is not None
+    except egraph.InputError:
+        # The guard was a table that gives the rule a variable, so egglog rejects the rule.
+        is_needed = True
+    assert is_needed != (position in PRUNING.get(rule.decl.name, ()))
 
 
 def test_finds_the_value_that_an_unsound_rule_changes():

@@ -1,0 +1,101 @@
+"""Legal half-float ops among wide ones, and whether they would move fewer bytes wide as well."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from math import prod
+
+from egraph.ir import Graph, Node, Role, Value
+from egraph.ir.partition import Partition
+from egraph.ir.sizes import Sizes
+from egraph.numerics.variants import HALF_FLOATS
+
+#: Bytes an element, for a cast between f32 and a half float, and for reading or writing the wider.
+_CAST_BYTES, _EXTRA_BYTES = 6, 2
+
+
+class Islands:
+    """A web is the half floats that layout ops join. Flexible ops that share a web are an island,
+    and all of an island runs wide or none of it does."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        flexible: Sequence[Node],
+        moving: Collection[Node],
+        wide: Collection[Node],
+        wide_casts: Collection[Node],
+    ) -> None:
+        self._flexible = flexible
+        self._webs: Partition[Value] = Partition()
+        for node in moving:
+            self._webs.join(_run_time_halves([*node.operands, *node.results]))
+        self._islands: Partition[Value] = Partition()
+        for node in flexible:
+            self._islands.join(self._webs_of([*node.operands, *node.results]))
+
+        # For each web, whether the other ops that write it, and that read it, are wide.
+        self._writers: dict[Value, set[bool]] = defaultdict(set)
+        self._readers: dict[Value, set[bool]] = defaultdict(set)
+        self._note(graph.inputs, graph.outputs, writes_wide=False, reads_wide=False)
+        self._beside_wide: set[Value] = set()
+        undecided = {*flexible, *moving}
+        for node in graph.nodes:
+            role, is_wide = node.op.kind.role, node in wide
+            if node not in undecided and role is not Role.SHAPE:
+                self._note(
+                    node.results,
+                    node.reads(),
+                    writes_wide=is_wide or node in wide_casts,
+                    reads_wide=is_wide or role is Role.CAST,
+                )
+            if is_wide:
+                webs = self._webs_of([*node.operands, *node.results])
+                self._beside_wide.update(map(self._islands.find, webs))
+
+    def cheaper_wide(self, sizes: Sizes) -> set[Node]:
+        savings: Counter[Value] = Counter()
+        counted: set[Value] = set()
+        island_of = {}
+        for node in self._flexible:
+            values = [v for v in (*node.operands, *node.results) if v and v.dtype in HALF_FLOATS]
+            for web in self._webs_of(values)[:1]:
+                island_of[node] = self._islands.find(web)
+            for value in values if node in island_of else ():
+                web, saved = self._webs.find(value), -_EXTRA_BYTES
+                if not value.load and web not in counted:
+                    counted.add(web)
+                    saved += _CAST_BYTES * _casts_saved(self._writers[web], self._readers[web])
+                savings[island_of[node]] += saved * prod(sizes.of(value.shape))
+        return {
+            node
+            for node, island in island_of.items()
+            if island in self._beside_wide and savings[island] > 0
+        }
+
+    def _webs_of(self, values: Iterable[Value | None]) -> list[Value]:
+        return [self._webs.find(value) for value in _run_time_halves(values)]
+
+    def _note(
+        self,
+        written: Iterable[Value | None],
+        read: Iterable[Value | None],
+        *,
+        writes_wide: bool,
+        reads_wide: bool,
+    ) -> None:
+        for web in self._webs_of(written):
+            self._writers[web].add(writes_wide)
+        for web in self._webs_of(read):
+            self._readers[web].add(reads_wide)
+
+
+def _run_time_halves(values: Iterable[Value | None]) -> list[Value]:
+    return [value for value in values if value and value.dtype in HALF_FLOATS and not value.load]
+
+
+def _casts_saved(writers: set[bool], readers: set[bool]) -> int:
+    """How many casts a web loses if the flexible ops on it run wide. True stands for wide."""
+    if_narrow = (True in writers) + (True in readers)
+    rounds = False in readers and (True in writers or False not in writers)
+    if_wide = rounds + (rounds or False in writers)
+    return if_narrow - if_wide
