@@ -57,22 +57,26 @@ def model_of(
     return model, feeds
 
 
-def fastest_run(
-    model: ModelProto, feeds: Mapping[str, Array], threads: int, *, optimized: bool
-) -> float:
-    """In seconds. Noise only ever adds time, so the least of several runs is the best estimate."""
+def session_of(model: ModelProto, threads: int, *, optimized: bool) -> onnxruntime.InferenceSession:
     options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
     options.graph_optimization_level = (
         levels.ORT_ENABLE_ALL if optimized else levels.ORT_DISABLE_ALL
     )
     options.intra_op_num_threads = threads
     options.log_severity_level = _NO_LOGS
-    session = onnxruntime.InferenceSession(
+    return onnxruntime.InferenceSession(
         model.SerializeToString(),
         options,
         ["CPUExecutionProvider"],
         disabled_optimizers=["CommonSubexpressionElimination"],
     )
+
+
+def fastest_run(
+    model: ModelProto, feeds: Mapping[str, Array], threads: int, *, optimized: bool
+) -> float:
+    """In seconds. Noise only ever adds time, so the least of several runs is the best estimate."""
+    session = session_of(model, threads, optimized=optimized)
     binding = session.io_binding()
     for name, array in feeds.items():
         binding.bind_input(name, "cpu", 0, _code(array), array.shape, array.ctypes.data)
