@@ -79,8 +79,8 @@ ROWS = {
 _NEW = {
     ROWS[name].kind: name
     for names in (
-        "cast identity reshape transpose select equal greater greater_equal logical_not",
-        "logical_and logical_or add sub mul maximum minimum logical_left_shift logical_right_shift",
+        "cast identity reshape transpose select equal greater logical_not",
+        "add sub mul intdiv maximum minimum",
     )
     for name in names.split()
 }

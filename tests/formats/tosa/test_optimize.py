@@ -340,3 +340,10 @@ def test_a_negation_is_not_narrowed_to_where_it_saturates(optimized):
     lines = "%z = const 0 -> i32[1]", "%n = negate %x, %z, %z -> i32[2]", "%y = cast %n -> i8[2]"
     output = optimized(function("%x: i32[2]", *lines, "%y"), INT)
     assert run(output, [[-128, 300]])[0].tolist() == [-128, -44]
+
+
+@pytest.mark.parametrize(("dtype", "target"), [("i16", FP), ("i32", INT)])
+def test_an_integer_clamp_that_the_profile_lacks(optimized, dtype, target):
+    bounds = f"{{min_val = -3 : {dtype}, max_val = 2049 : {dtype}}}"
+    text = function(f"%x: {dtype}[3]", f"%y = clamp %x {bounds} -> {dtype}[3]", "%y")
+    assert run(optimized(text, target), [[-32768, 0, 32767]])[0].tolist() == [-3, 0, 2049]
