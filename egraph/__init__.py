@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from egraph.builder import GraphBuilder
     from egraph.calibration import calibrate
     from egraph.experiments import missing_kernels, sweep
+    from egraph.report.explanations import Explanation
     from egraph.result import Result
     from egraph.soundness import check_rules
     from egraph.space import Space
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 # egglog and onnx take most of a second to import, which `castopt --help` should not pay.
 _HOMES = {
     "ENode": "extract.costs",
+    "Explanation": "egraph.report.explanations",
     "GraphBuilder": "egraph.builder",
     "Result": "egraph.result",
     "Roofline": "extract.roofline",
@@ -43,6 +45,7 @@ _HOMES = {
 __all__ = [
     "CastoptError",
     "ENode",
+    "Explanation",
     "GraphBuilder",
     "InputError",
     "NoLegalProgramError",

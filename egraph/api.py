@@ -91,18 +91,34 @@ def optimize(
     cost: CostSpec = "traffic",
     time_limit: float = DEFAULT_TIME_LIMIT,
     extractor: Extractor | None = None,
+    report: PathLike | None = None,
     **options: Unpack[SaturateOptions],
 ) -> Result:
     """The cheapest program that `target` can run and that computes what `model` does.
 
-    `cost` is `traffic`, `casts` or a function of an `ENode`. The other options are those of
-    `saturate`. Raises `NoLegalProgramError` if there is no such program.
+    `cost` is `traffic`, `casts`, `roofline`, a TOML table or a function of an `ENode`. `report` is
+    a path for an HTML page about the result. The other options are those of `saturate`. Raises
+    `NoLegalProgramError` if there is no such program.
+
+    >>> from egraph import GraphBuilder
+    >>> graph = GraphBuilder()
+    >>> model = graph.build(y=graph.input("x", "bf16", [4]).op("Exp"))
+    >>> [node.op_type for node in optimize(model, "onnxruntime-cpu").model.graph.node]
+    ['Cast', 'Exp', 'Cast']
     """
+    if report:
+        # The template library is slow to import.
+        from egraph.report.page import check_page_path
+
+        check_page_path(report)
     model_of_cost, start = cost_model(cost), time.monotonic()
     reserved = checked_time_limit(time_limit) * _EXTRACTION_SHARE
     space = saturate(model, [target], numerics, time_limit=time_limit - reserved, **options)
     left = max(start + time_limit - time.monotonic(), reserved)
-    return space.extract(model_of_cost, time_limit=left, extractor=extractor)
+    result = space.extract(model_of_cost, time_limit=left, extractor=extractor)
+    if report:
+        result.report(report)
+    return result
 
 
 def score(

@@ -60,8 +60,8 @@ def command(
 ) -> None:
     """Write the cheapest program that the target can run."""
     check_writable(output)
-    if report:
-        _check_report(report, output)
+    if report and report.resolve() == output.resolve():
+        raise InputError(f"{report}: --report and --output name the same file. Give each its own.")
     with _progress() as progress:
         result = egraph.optimize(
             model,
@@ -76,23 +76,13 @@ def command(
                 "--io-dtype", "GLOB=DTYPE, as in 'past*=f32'", io_dtype, DType.parse
             ),
             time_limit=time_limit,
+            report=report,
             progress=progress,
         )
-        if report:
-            # First, as it reads constants from the input, which the output may replace.
-            result.report(report)
         result.save(output)
         summary = result.summary()
     written = f"{output} and {report}" if report else output
     show(json.dumps(summary.to_json(), indent=2) if as_json else f"{summary}\nWrote {written}.")
-
-
-def _check_report(report: Path, output: Path) -> None:
-    from egraph.report.page import check_page_path
-
-    if report.resolve() == output.resolve():
-        raise InputError(f"{report}: --report and --output name the same file. Give each its own.")
-    check_page_path(report)
 
 
 @contextmanager
