@@ -119,6 +119,20 @@ def accuracy(programs: Sequence[Measured], name: str, *, rescaled: bool) -> str:
     )
 
 
+def print_accuracy(programs: Sequence[Measured]) -> None:
+    """Small and large programs apart too, as any model can rank those that differ a hundredfold."""
+    groups = {
+        "all": programs,
+        "under 2 ms": [each for each in programs if each.microseconds < 2000],
+        "2 ms or more": [each for each in programs if each.microseconds >= 2000],
+    }
+    print("\n| Programs | Model | Median error | Mean | Worst | Spearman | Rivals in order |")
+    print("|---|---|--:|--:|--:|--:|--:|")
+    for label, group in groups.items():
+        for name in ("table", "traffic") if len(group) > 1 else ():
+            print(f"| {len(group)}, {label}", accuracy(group, name, rescaled=name == "traffic"))
+
+
 def reuse_ratio(model: Model) -> float:
     """The CPU time of one saturation and ten extractions, over that of ten whole runs."""
     costs = [partial(_dearer_casts, factor) for factor in range(1, EXTRACTIONS + 1)]
@@ -145,12 +159,7 @@ def report(selections: list[str], table: CostModel, scratch: Path) -> None:
             programs.append(each)
             figures = (each.microseconds, each.costs["table"], each.costs["traffic"])
             print(f"| {each.case} | {each.program} |", *(f"{x:,.0f} |" for x in figures))
-    print(
-        f"\n| {len(programs)} programs | Median error | Mean | Worst | Spearman | Rivals in order |"
-    )
-    print("|---|--:|--:|--:|--:|--:|")
-    for name, rescaled in (("table", False), ("table", True), ("traffic", True)):
-        print(accuracy(programs, name, rescaled=rescaled))
+    print_accuracy(programs)
     print(f"\nOne saturation and {EXTRACTIONS} extractions, as a share of as many whole runs:")
     for model in (model for model in models if model.path.stat().st_size < LARGEST_REPEATED):
         print(f"- {model.name}: {reuse_ratio(model):.0%}")

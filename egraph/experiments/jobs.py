@@ -6,7 +6,7 @@ import pickle
 import pkgutil
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future
+from concurrent.futures import BrokenExecutor, Executor, Future, wait
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, TypeVar, get_type_hints
@@ -61,8 +61,7 @@ def _finish(jobs: Sequence[Callable[[], Any]], executor: Executor) -> list[Futur
     try:
         for job in jobs:
             futures.append(_submit(job, executor))
-        for future in futures:
-            future.exception()
+        wait(futures)
     except BaseException:
         for future in futures:
             future.cancel()
@@ -74,8 +73,10 @@ def _finish_locally(jobs: Sequence[Callable[[], Any]]) -> list[Future[Any]]:
     # loky starts fresh interpreters, and unlike `multiprocessing` does not rerun the main script.
     pool = loky.ProcessPoolExecutor(max(min(loky.cpu_count(), len(jobs)), 1))
     try:
-        futures = _finish(jobs, pool)
+        futures = [_submit(job, pool) for job in jobs]
+        wait(futures)
     except BaseException:
+        # Cancelling futures first would make loky fail before it kills its workers.
         pool.shutdown(kill_workers=True)
         raise
     pool.shutdown()

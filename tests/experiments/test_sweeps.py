@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -151,3 +152,22 @@ def test_a_script_needs_no_main_guard(tmp_path):
         [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True
     )
     assert (run.stdout.split(), run.stderr) == (["started", "ok"], "")
+
+
+STUCK = f"""
+import signal, time, egraph
+signal.signal(signal.SIGINT, signal.default_int_handler)
+egraph.sweep([{str(RESNET)!r}] * 8, costs=lambda _: print("busy", flush=True) or time.sleep(600))
+"""
+
+
+def test_ctrl_c_ends_the_workers():
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    environment = os.environ | {"LOKY_MAX_CPU_COUNT": "1"}
+    with subprocess.Popen([sys.executable, "-c", STUCK], env=environment, **pipes) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        # A worker that lived on would hold the pipes open.
+        _, errors = process.communicate(timeout=120)
+    assert errors.count(b"Traceback") == 1
+    assert errors.rstrip().endswith(b"KeyboardInterrupt")
