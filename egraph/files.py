@@ -3,8 +3,10 @@
 import os
 import secrets
 import shutil
+import stat
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,11 +17,36 @@ PathLike = str | os.PathLike[str]
 
 def check_writable(path: PathLike) -> None:
     """Refuse a path that can never be written, before any work is done."""
-    final = Path(path).resolve()
-    if final.exists() and not final.is_file():
-        raise InputError(f"{path}: cannot write here: it is not a regular file.")
-    if not final.parent.is_dir():
-        raise InputError(f"{path}: cannot write here: there is no folder {final.parent}.")
+    final = Path(os.path.realpath(path))
+    with _blaming(path):
+        if not final.parent.is_dir():
+            raise OSError(f"there is no folder {final.parent}")
+        with suppress(FileNotFoundError):
+            if not stat.S_ISREG(final.stat().st_mode):
+                raise OSError("it is not a regular file")
+        if not os.access(final.parent, os.W_OK):
+            raise OSError(f"the folder {final.parent} is read-only")
+
+
+@contextmanager
+def draft_in(folder: Path) -> Iterator[Path]:
+    """A fresh name for a file, which is removed unless the block has renamed it."""
+    draft = folder / f".castopt-{secrets.token_hex(6)}.tmp"
+    # It also runs at exit, which a signal can bring about before the block unwinds.
+    remove = weakref.finalize(draft_in, draft.unlink, missing_ok=True)
+    try:
+        yield draft
+    finally:
+        remove()
+
+
+@contextmanager
+def synced(path: Path) -> Iterator[BinaryIO]:
+    """Open a new file that is on the disk when the block ends."""
+    with path.open("xb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
 
 
 @contextmanager
@@ -27,16 +54,17 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """Open a draft that takes the place of `path` only if the block ends without an error."""
     check_writable(path)
     final = Path(path).resolve()
-    draft = final.with_name(f".castopt-{secrets.token_hex(6)}.tmp")
-    try:
-        with draft.open("xb") as file:
+    with _blaming(path), draft_in(final.parent) as draft:
+        with synced(draft) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
         if final.exists():
             shutil.copymode(final, draft)
         draft.replace(final)
+
+
+@contextmanager
+def _blaming(path: PathLike) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(f"{path}: cannot write here: {error.strerror or error}.") from error
-    finally:
-        draft.unlink(missing_ok=True)

@@ -2,11 +2,13 @@
 
 import io
 import sys
+from typing import NoReturn
 
 import typer
 
 from egraph.cli import calibrate, check, extract, lower_casts, optimize, targets, verify
 from egraph.cli.output import tell
+from egraph.cli.signals import stopping_promptly
 from egraph.errors import CastoptError
 
 app = typer.Typer(
@@ -30,7 +32,17 @@ def main() -> None:
         # A name from a model may have letters that the terminal lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="castopt")
+        with stopping_promptly():
+            app(prog_name="castopt")
     except CastoptError as error:
-        tell(f"castopt: {error}")
-        sys.exit(error.exit_code)
+        _fail(str(error), error.exit_code)
+    except MemoryError:
+        _fail("out of memory. Free some, or use a larger machine.")
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        _fail(f"{place}{error.strerror or error}.")
+
+
+def _fail(message: str, exit_code: int = CastoptError.exit_code) -> NoReturn:
+    tell(f"castopt: {message}")
+    sys.exit(exit_code)

@@ -2,13 +2,25 @@
 
 import re
 import sys
+from contextlib import suppress
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+from egraph.errors import InputError
+
+#: Control characters other than a newline, and those that reverse the direction of text.
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def show(text: str) -> None:
     """Print a command's result."""
-    print(_escaped(text))
+    try:
+        print(_escaped(text), flush=True)
+    except OSError as error:
+        # Or Python would try again as it exits, and fail in its own words.
+        with suppress(OSError):
+            sys.stdout.close()
+        if isinstance(error, BrokenPipeError):
+            sys.exit(1)
+        raise InputError(f"cannot write to standard output: {error.strerror}.") from error
 
 
 def tell(text: str) -> None:

@@ -1,6 +1,7 @@
 """Model formats. Each is a package whose `program.read` gives a `Program`, imported when needed."""
 
 import os
+import stat
 from importlib import import_module
 from pathlib import Path
 
@@ -26,9 +27,12 @@ def read(model: object) -> Program:
 
 
 def _format_of_file(path: Path) -> str:
-    if path.is_dir():
-        raise InputError(f"{path}: this is a folder. Name the model file inside it.")
     try:
+        if path.is_dir():
+            raise InputError(f"{path}: this is a folder. Name the model file inside it.")
+        # A pipe could block for ever, and cannot be read twice.
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise InputError(f"{path}: this is not a regular file. Save the model to one.")
         with path.open("rb") as file:
             start = file.read(len(_LFS_POINTER))
     except OSError as error:

@@ -46,7 +46,7 @@ def assert_refused(done, *phrases):
     assert done.stderr.startswith("castopt: ")
     assert done.stderr.count("\n") == 1, done.stderr
     for phrase in phrases:
-        assert phrase in done.stderr
+        assert phrase in done.stderr, done.stderr
 
 
 def contents(folder):

@@ -12,14 +12,14 @@ from egraph.formats.onnx.propagation import refresh_stand_ins
 from egraph.formats.onnx.protos import body_attributes, read_type
 from egraph.formats.onnx.staleness import doubtful_values
 from egraph.formats.onnx.weights import Weights
-from egraph.ir import Dim, DType, Graph, Node, Value, walk
+from egraph.ir import Dim, DType, Graph, Node, Shape, Value, walk
 
 Inference = Callable[[ModelProto], ModelProto]
 
 # Symbolic inference is fifty times slower than ONNX's, and a few unknown sizes cost little.
 _TOLERATED_GAPS, _TOLERATED_SHARE = 4, 0.05
 # What the two kinds of inference call a size that they do not know.
-_MADE_UP_NAME = re.compile(r"(unk__|_d)\d+")
+_MADE_UP_NAME = re.compile(r"\b(unk__|_d)\d+\b")
 
 # Where it gives up is of no concern to the user.
 logging.getLogger("onnx_shape_inference").addHandler(logging.NullHandler())
@@ -31,9 +31,12 @@ def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
     if any(value.shape is not None for value in values):
         for value in doubtful_values(graph, values, header, weights):
             value.shape = None
+    declared = {dim for value in graph.inputs for dim in value.shape or ()}
+    for value in values:
+        # An earlier inference named what it did not know, and this one may know it.
+        value.shape = _without_made_up(value.shape, declared)
     if not any(map(_has_gap, values)):
         return
-    declared = {dim for value in graph.inputs for dim in value.shape or ()}
 
     def fill(whole: Graph, nodes: Sequence[Node], infer: Inference) -> None:
         part = part_of(whole, nodes)
@@ -105,8 +108,13 @@ def _computed_values(graph: Graph) -> Iterator[Value]:
             yield from filter(None, node.results)
 
 
-def _is_made_up(dim: Dim, declared: Container[Dim]) -> bool:
-    return isinstance(dim, str) and dim not in declared and bool(_MADE_UP_NAME.fullmatch(dim))
+def _without_made_up(shape: Shape | None, declared: Container[Dim]) -> Shape | None:
+    made_up = [
+        dim
+        for dim in shape or ()
+        if isinstance(dim, str) and dim not in declared and _MADE_UP_NAME.search(dim)
+    ]
+    return tuple([None if dim in made_up else dim for dim in shape]) if shape and made_up else shape
 
 
 def _adopt(graph: Graph, inferred: GraphProto, declared: Container[Dim]) -> None:
@@ -116,7 +124,7 @@ def _adopt(graph: Graph, inferred: GraphProto, declared: Container[Dim]) -> None
         if value is None or value.load:
             continue
         dtype, shape = read_type(info)
-        shape = shape and tuple([None if _is_made_up(dim, declared) else dim for dim in shape])
+        shape = _without_made_up(shape, declared)
         if value.dtype is DType.OPAQUE:
             value.dtype = dtype
         if value.shape is None:

@@ -1,8 +1,6 @@
 """Model files, and the weights files beside them."""
 
 import hashlib
-import os
-import secrets
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -12,7 +10,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import ModelProto, TensorProto, numpy_helper
 
 from egraph.errors import InputError
-from egraph.files import PathLike, replacing
+from egraph.files import PathLike, draft_in, replacing, synced
 from egraph.formats.onnx import wire
 from egraph.formats.onnx.protos import tensors
 from egraph.formats.onnx.weights import (
@@ -123,17 +121,12 @@ def _raw_data(tensor: TensorProto, weights: Weights) -> bytes:
 
 def _save_weights(moved: Sequence[TensorProto], weights: Weights, folder: Path) -> Path | None:
     """Returns the file, unless it was there before."""
-    draft = folder / f".castopt-{secrets.token_hex(6)}.tmp"
-    try:
-        with draft.open("xb") as file:
+    with draft_in(folder) as draft:
+        with synced(draft) as file:
             digest, extents = _stream(moved, weights, file)
-            file.flush()
-            os.fsync(file.fileno())
         final = folder / f"weights-{digest[:16]}.data"
         is_new = not final.exists()
         draft.replace(final)
-    finally:
-        draft.unlink(missing_ok=True)
     for tensor, (offset, length) in zip(moved, extents, strict=True):
         point_at(tensor, final.name, offset, length)
         tensor.data_location = TensorProto.EXTERNAL

@@ -89,3 +89,10 @@ def test_a_branch_of_unknown_shape_leaves_the_ifs_unknown():
                    else_branch = b () => (q) { q = local.Unknown(x) }>
         u = Neg(t) v = Neg(u) w = Neg(v) z = Neg(w) y = Neg(z) }""")
     assert values["y"].shape is None
+
+
+def test_sizes_that_an_earlier_inference_only_named_are_found():
+    text = """(float[n,8] x) => (float[unk__2,unk__3] y) <float[unk__0,unk__1] t>
+        { t = Neg(x) y = Transpose(t) }"""
+    assert values_of(text)["y"].shape == (8, "n")
+    assert rebuilt(model_of(text)) == model_of(text)
