@@ -116,5 +116,5 @@ def _add_gaps(rows: list[Row]) -> None:
     bounds = {row.tool: row.timing.reported.get("lower_bound") for row in rows}
     for row in rows:
         bound = bounds.get("castopt-relaxed" if row.drops_roundings else "castopt")
-        if bound and row.cost is not None:
+        if bound and row.cost is not None and row.tool != INPUT:
             row.gap = row.cost / bound - 1

@@ -21,9 +21,9 @@ def summary(rows: Sequence[Row]) -> str:
         "Latency of the result": lambda row: _time(row.latency),
     }
     return "\n\n".join(
-        f"{title}:\n\n{_grid(cells)}"
+        f"{title}, {format_name}:\n\n{_grid(cells)}"
         for title, figure in figures.items()
-        for suffix in (".onnx", ".mlir")
+        for suffix, format_name in ((".onnx", "ONNX"), (".mlir", "TOSA"))
         if (
             cells := [
                 (row.model, row.tool, cell)
@@ -106,8 +106,11 @@ def _grid(cells: Iterable[tuple[str, str, str]]) -> str:
 
 
 def _table(lines: Iterable[dict[str, str]]) -> str:
-    filled = [{name: cell for name, cell in line.items() if cell != ABSENT} for line in lines]
-    return tabulate(filled, "keys", "github", missingval=ABSENT, disable_numparse=True)
+    """Leaves out the columns that are empty throughout."""
+    lines = list(lines)
+    used = {name for line in lines for name, cell in line.items() if cell != ABSENT}
+    kept = [{name: cell for name, cell in line.items() if name in used} for line in lines]
+    return tabulate(kept, "keys", "github", missingval=ABSENT, disable_numparse=True)
 
 
 def _format(number: Any, form: str) -> str:

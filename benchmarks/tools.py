@@ -15,7 +15,7 @@ from benchmarks.corpus import Model
 from benchmarks.oracles.tosa import MLIR_OPT
 from egraph.errors import InputError, did_you_mean
 
-RULE_FAMILIES = ("insertion", "chains", "routes", "commutation", "layout")
+RULE_FAMILIES = ("insertion", "chains", "routes", "commutation", "layout", "quantization")
 MLIR_PIPELINE = [
     "--canonicalize",
     "--cse",
