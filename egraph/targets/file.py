@@ -253,5 +253,7 @@ def _spell(fields: dict[str, Any]) -> str:
 
 
 def _literal(value: object) -> str:
-    # JSON spells strings, numbers, truth values and lists of them as TOML does, but for DEL.
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    # JSON spells these values as TOML does, but for DEL and surrogate pairs. Text in ASCII stays
+    # UTF-8 when a shell of any locale redirects it to a file.
+    text = json.dumps(value, ensure_ascii=False)
+    return re.sub(r"[^ -~]", lambda match: f"\\U{ord(match[0]):08x}", text)

@@ -49,7 +49,7 @@ def test_a_space_outlives_its_thread_and_serves_several():
     with ThreadPoolExecutor(1) as pool:
         space = pool.submit(egraph.saturate, onnx_model(), "onnxruntime-cpu").result()
     with ThreadPoolExecutor(4) as pool:
-        models = list(pool.map(lambda _: space.extract().model, range(8)))
+        models = list(pool.map(lambda shared: shared.extract().model, 8 * [space]))
     assert models == 8 * [egraph.optimize(onnx_model(), "onnxruntime-cpu").model]
     del space
     gc.collect()

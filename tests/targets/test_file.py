@@ -64,6 +64,7 @@ def test_a_printed_target_loads_as_itself(name, written):
 def test_a_derived_target_with_an_odd_name_prints(written):
     base = load(written('version = 1\nname = "a \\"b\\"\\n\\u007f \u00e9"'))
     target = base.with_kernel(ops.TOSA_CONV, signature("i8 _ -> i32", "i32")).with_cast("i8", "f16")
+    assert file.dumps(target).isascii()
     assert load(written(file.dumps(target))) == target
 
 
