@@ -52,7 +52,7 @@ def enable() -> None:
     register_pass_insertions_before(InsertDataLayoutCastsPass, [LayoutCastsPass()])
 
 
-class LayoutCastsPass(ArmPass):
+class LayoutCastsPass(ArmPass):  # type: ignore[misc]
     """Legalizes the layout ops of a graph for the active TOSA specification."""
 
     _passes_required_after: ClassVar[set[type[ExportPass]]] = set()
@@ -138,14 +138,12 @@ class _Partition(Program):
         self.graphs = [replace(graph, inputs=[*graph.inputs, *indices])]
         self._module = module
         self._owner = owner
-        calls = Dialect.of("EDGE", module.graph).targets | {
-            "div": ops.backend.tosa.INTDIV.default,
-            "shift_right": ops.backend.tosa.LOGICAL_RIGHT_SHIFT.default,
-        }
+        calls = Dialect.of("EDGE", module.graph).targets | {"div": ops.backend.tosa.INTDIV.default}
         self._dialect = Dialect(calls, has_strides=False)
 
     def op(self, kind: str) -> Op | None:
-        return self._dialect.op(kind)
+        # Splitting an i32 takes constants, and the body of a branch or a loop can gain none.
+        return None if kind == "div" and self._owner is None else self._dialect.op(kind)
 
     def build(self, graphs: Sequence[Graph]) -> fx.GraphModule:
         writer = Writer(self._dialect, fake_mode_of(self._module.graph), graphs[0])

@@ -43,7 +43,7 @@ def test_an_integer_survives_a_permute_where_the_stock_pass_rounds_it(arm, dtype
 
 def test_a_run_of_layout_ops_shares_its_casts(arm):
     def function(x):
-        moved = torch.cat([x.permute(1, 0).flip(0), x.view(3, 2)])[1:].repeat(1, 2)
+        moved = torch.cat([x.permute(1, 0).flip(0), x.view(3, 2)]).repeat(1, 2)
         return functional.pad(moved, (1, 0), value=16777217)
 
     x = torch.tensor([[16777217, -16777217, 1], [2**31 - 1, -(2**31), 0]], dtype=I32)

@@ -169,12 +169,18 @@ def pin(graph: fx.Graph, *, inputs_may_alias: bool) -> set[fx.Node]:
     visible = [
         node for node in outputs if memory.key(node) in outside or shares[memory.key(node)] > 1
     ]
-    pinned = {node for node in _with_bases(visible) if viewed(node)}
+    pinned = {node for node in _with_bases(visible) if viewed(node) or _may_vanish(node)}
     strided = [node for node in graph.nodes if packet_name(node).startswith(READS_STRIDES)]
     pinned |= _with_bases(read for node in strided for read in node.all_input_nodes)
     if inputs_may_alias and (inputs := graph.find_nodes(op="placeholder")):
         memory.add(inputs[0], inputs)
     return pinned | _pin_writes(graph, memory)
+
+
+def _may_vanish(node: fx.Node) -> bool:
+    """Whether the node is a copy that could give way to a tensor which others read too."""
+    row = row_of(node)
+    return row is not None and row.kind.name in ("cast", "identity")
 
 
 def _with_bases(nodes: Iterable[fx.Node]) -> set[fx.Node]:

@@ -76,7 +76,7 @@ def _transpose(node: fx.Node, arguments: Attributes, rank: int) -> Attributes:
 
 
 def _fill(node: fx.Node, arguments: Attributes) -> Attributes:
-    fill = arguments.get("fill_value", arguments.get("s", int("ones" in packet_name(node))))
+    fill: Any = arguments.get("fill_value", arguments.get("s", int("ones" in packet_name(node))))
     return {} if isinstance(fill, fx.Node) else {"fill": rounded(fill, val(node).dtype).item()}
 
 
@@ -136,7 +136,7 @@ def _reverse(node: fx.Node, arguments: Attributes, rank: int) -> Attributes:
 
 
 def _tile(node: fx.Node, arguments: Attributes, rank: int) -> Attributes:
-    repeats = arguments.get("repeats", arguments.get("dims", ()))
+    repeats: Any = arguments.get("repeats", arguments.get("dims", ()))
     return {"repeats": tuple(repeats)} if len(repeats) == rank else {}
 
 

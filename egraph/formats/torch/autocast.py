@@ -5,7 +5,7 @@ is run on fake tensors with autocast on, and then off with each set of casts tha
 """
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -91,11 +91,11 @@ def _fetch(module: fx.GraphModule, held: Any) -> fx.Node:
     return node
 
 
-class _Kernels(TorchDispatchMode):
+class _Kernels(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Notes each kernel that computes, with the dtypes that it is given."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.calls: list[tuple[Any, list[torch.dtype]]] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -105,9 +105,10 @@ class _Kernels(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-def _trace(node: fx.Node, settings: Settings, operand: Callable[[fx.Node], Any]) -> Any:
+def _trace(node: fx.Node, settings: Settings, casts: Mapping[fx.Node, torch.dtype]) -> Any:
     """The kernels that a call runs and the dtypes of its results, or None if it cannot run."""
-    args, kwargs = fx.map_arg((node.args, node.kwargs), operand)
+    fakes = {read: val(read).to(dtype) for read, dtype in casts.items()}
+    args, kwargs = fx.map_arg((node.args, node.kwargs), lambda read: fakes.get(read, val(read)))
     target: Any = node.target
     with ExitStack() as stack:
         for device, dtype in settings.items():
@@ -142,11 +143,10 @@ def _make_explicit(module: fx.GraphModule, node: fx.Node, settings: Settings) ->
     if not eligible or not _may_convert(overload(node.target)):
         return
     device = val(eligible[0]).device.type
-    expected = _trace(node, settings, val)
+    expected = _trace(node, settings, {})
     if expected and expected[1] == _dtypes(val(node)):
         for casts in _explanations(eligible, settings[device]):
-            fakes = {read: val(read).to(dtype) for read, dtype in casts.items()}
-            if _trace(node, {}, lambda read, fakes=fakes: fakes.get(read, val(read))) == expected:
+            if _trace(node, {}, casts) == expected:
                 _cast_operands(node, casts)
                 return
     _enclose(module, node, device, settings[device])
@@ -183,7 +183,7 @@ def _enclose(module: fx.GraphModule, node: fx.Node, device: str, dtype: torch.dt
 
     with node.graph.inserting_before(node):
         fetch = _fetch(module, fx.GraphModule({}, body))
-        arguments = (device, dtype, True, False, fetch, *operands)
+        arguments: Any = (device, dtype, True, False, fetch, *operands)
         region = node.graph.call_function(wrap_with_autocast, arguments)
     region.meta = origin(node) | {"val": tuple(map(val, outputs))}
     if has_several:

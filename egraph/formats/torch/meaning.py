@@ -261,7 +261,7 @@ def _results(node: fx.Node, kind: Kind) -> tuple[str, ...]:
 
 def _fingerprint(node: fx.Node, listed: list[str], spelled: tuple[str, ...]) -> str:
     rest = {
-        name: fx.map_arg(given, lambda _: ...)
+        name: fx.map_arg(given, lambda _: "operand")
         for name, given in named_arguments(node).items()
         if name not in listed and name not in spelled
     }

@@ -78,11 +78,9 @@ def _common_dtype(node: fx.Node, row: Row, arguments: dict[str, Any]) -> torch.d
     if row.kind.role is not Role.COMPARISON:
         dtype: torch.dtype = val(node).dtype
         return dtype
-    sides = (val(arguments[slot.argument]) for slot in row.slots)
-    left, right = (_SYMBOLS.get(type(side), side) for side in sides)
-    if is_tensor(left) and is_tensor(right) and left.dtype == right.dtype:
-        return torch.result_type(left, True)
-    return torch.result_type(left, right)
+    sides: list[Any] = [val(arguments[slot.argument]) for slot in row.slots]
+    examples: list[Any] = [_SYMBOLS.get(type(side), side) for side in sides]
+    return torch.result_type(*examples)
 
 
 def _is_scaled_by_tensor(node: fx.Node, row: Row, arguments: dict[str, Any]) -> bool:

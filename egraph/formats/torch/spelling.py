@@ -38,7 +38,6 @@ _PLAIN = {
     "sub": "aten.sub.Tensor",
     "mul": "aten.mul.Tensor",
     "div": "aten.div.Tensor_mode",
-    "shift_left": "aten.bitwise_left_shift.Tensor",
 }
 _CORE = _PLAIN | {"reshape": "aten.view.default"}
 _EDGE = _PLAIN | {"reshape": "aten.view_copy.default", "transpose": "aten.permute_copy.default"}

@@ -41,7 +41,9 @@ class Writer(Builder):
         self._numbers: dict[Value, torch.Tensor] = {}
         self._inputs = self._write_inputs(graph)
         for node in graph.nodes:
-            if node.op is not STATE:
+            if node.op is STATE:
+                self._write_state(node, graph.kept)
+            else:
                 self._write_node(node)
         self._write_outputs(graph.outputs)
 
@@ -56,16 +58,14 @@ class Writer(Builder):
         self._nodes |= {
             value: inputs[value.source] for value in graph.inputs if value.source in inputs
         }
-        for node in graph.nodes:
-            if node.op is STATE:
-                self._nodes[node.result] = inputs[node.source]
-                # A value that must keep its name has turned out to be the parameter itself.
-                if node.result in graph.kept and node.result.source is not node.source:
-                    clone = self._helper(
-                        node.source, self._dialect.targets["identity"], inputs[node.source]
-                    )
-                    clone.name, self._nodes[node.result] = self._value_name(node.result), clone
         return inputs
+
+    def _write_state(self, node: Node, kept: Sequence[Value]) -> None:
+        placeholder = self._nodes[node.result] = self._inputs[node.source]
+        # A value that must keep its name has turned out to be the parameter itself.
+        if node.result.source is not node.source and node.result in kept:
+            clone = self._helper(node.source, self._dialect.targets["identity"], placeholder)
+            clone.name, self._nodes[node.result] = self._value_name(node.result), clone
 
     def _write_outputs(self, outputs: Sequence[Value]) -> None:
         source = self._source.output_node()

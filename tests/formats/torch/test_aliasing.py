@@ -117,6 +117,17 @@ def test_outputs_share_memory_only_where_they_did():
     assert not shares_memory(rounded, total)
 
 
+def test_two_views_of_a_copy_keep_that_copy():
+    def function(x):
+        y = round_trip(x).clone()
+        return y.t(), y[1:]
+
+    x = noise(3, 4, dtype=F16)
+    first, second = optimized(function, x).module()(x)
+    assert shares_memory(first, second)
+    assert not shares_memory(first, x)
+
+
 def test_an_output_does_not_become_a_parameter():
     class Model(torch.nn.Module):
         def __init__(self):

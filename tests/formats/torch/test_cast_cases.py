@@ -19,6 +19,7 @@ from tests.formats.torch.programs import (
     casts,
     export,
     optimized,
+    reloaded,
     run,
     target_without,
 )
@@ -102,6 +103,12 @@ def test_an_i16_transpose_runs_in_a_float_that_holds_it():
     x = torch.tensor([[2049, 1], [2, 3]], dtype=I16)
     result = optimized(lambda x: x.t().flip(0), x, target="TOSA-1.0+FP")
     assert run(result, x).tolist() == [[1, 3], [2049, 2]]
+
+
+def test_an_i32_transpose_moves_in_halves_that_floats_hold():
+    x = torch.tensor([[16777217, -1], [-(2**31), 2**31 - 1]], dtype=I32)
+    result = optimized(lambda x: x.t().flip(0), x, target="TOSA-1.0+FP")
+    assert run(reloaded(result), x).tolist() == [[-1, 2**31 - 1], [16777217, -(2**31)]]
 
 
 def test_an_f32_transpose_is_refused_without_floats():

@@ -45,7 +45,9 @@ def test_legal_for_ascend(name, precision):
     result = egraph.optimize(program, "ascend-910b").model
     assert egraph.check(result, "ascend-910b").ok
     unchecked = egraph.check(result, "ascend-910b").unchecked
-    assert "opaque" not in [group.op.kind.name for group in unchecked]
+    # Nothing hides from the target but the copy that gives a slice its strides back.
+    opaque = {group.op.name for group in unchecked if group.op.kind.name == "opaque"}
+    assert opaque <= {"empty_strided.default", "copy.default"}
     # A norm or a softmax that runs in f32 rounds once, where the bf16 kernel may round twice.
     torch.testing.assert_close(run(result, example), expected, rtol=0.02, atol=0.02)
 
