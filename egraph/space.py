@@ -50,6 +50,8 @@ class Space:
             self._rules = engine.compiled(options.families)
         with stages.timed("analyse"):
             self.sizes = Sizes(program.graphs, options.dims)
+            for value in program.graphs[0].inputs:
+                self.sizes.of(value.shape or ())  # So that their names are the first guessed.
             self._viewers = {target: Viewer(target, self.sizes) for target in targets}
             prepared = prepare(program, targets, options, self.sizes)
         self._saturate(prepared)

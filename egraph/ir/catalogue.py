@@ -20,13 +20,15 @@ are never negative, and sequences are tuples.
                          axis
     clamp                low, high, unless they are operands 1 and 2
     fill                 fill
+    shape                axes, if it gives only some of the sizes
     gemm                 transpose_a, transpose_b
     quantize, dequantize axis, if the scale is per channel; operands are x, scale, zero point
     any kind             accumulator: DType
 
 A node whose op departs from the plain meaning of its kind (a NaN-ignoring maximum, a multiply with
 a shift, an add with a factor, a non-zero zero point) has `variant: True`. Its dtypes are chosen
-like any other's, but only its format can evaluate it and nothing is inferred about its values.
+like any other's, but only its format can evaluate it, and nothing is inferred about its values
+unless they are sizes or indices.
 """
 
 from dataclasses import dataclass

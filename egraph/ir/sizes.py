@@ -21,6 +21,7 @@ _OPERATORS: dict[type[ast.operator], Callable[[float, float], float]] = {
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
+    ast.Pow: math.pow,
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "max": max,

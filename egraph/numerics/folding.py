@@ -48,6 +48,8 @@ class ConstantFolder:
         self._producers: dict[Value, Node] = {}
         self._arrays: dict[Value, Array] = {}
         self._folded: dict[Value, Value] = {}
+        #: The names of the folded results on whose last bits runtimes could differ.
+        self.evaluated: list[str] = []
 
     def rewrite(self) -> Graph:
         fed = [node for node in self._graph.nodes if self._admit(node)]
@@ -57,7 +59,7 @@ class ConstantFolder:
         for node in fed:
             if node in self._menu.lacking and not self._runtime_folds:
                 if node.op.kind.name not in MOVES or is_small(node.result):
-                    self._fold_now(node, settled=node.op.kind.role is Role.CAST)
+                    self._fold_illegal(node)
             elif self._is_worth_storing(node, readers):
                 if all(map(is_small, _tensors(node))):
                     self._fold_now(node, settled=True)
@@ -88,12 +90,17 @@ class ConstantFolder:
         freed = [v for v in reads if len(readers[v]) == 1 and v not in self._graph.captures]
         return size <= max(NEGLIGIBLE_BYTES, sum(map(stored_bytes, freed)))
 
-    def _fold_now(self, node: Node, *, settled: bool) -> None:
+    def _fold_illegal(self, node: Node) -> None:
+        if not self._fold_now(node, settled=True) and self._fold_now(node, settled=False):
+            self.evaluated.append(node.result.name)
+
+    def _fold_now(self, node: Node, *, settled: bool) -> bool:
         try:
             self._arrays |= self._evaluate(node, settled=settled)
         except NotEvaluableError:
-            return
+            return False
         self._fold(node)
+        return True
 
     def _fold(self, node: Node) -> None:
         for result in filter(None, node.results):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from egraph.result import Result
 
 _WIDTH = 100
-_NAMES_SHOWN = 3
+_NAMES_SHOWN = 4
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Summary:
                 f"slower than the input. {faster if self.numerics != Numerics.RELAXED else ''}"
             )
         if self.guessed_sizes:
-            sizes = ", ".join(f"{name}={size}" for name, size in self.guessed_sizes.items())
+            sizes = _some([f"{name}={size}" for name, size in self.guessed_sizes.items()], str)
             notes.append(
                 f"Guessed sizes: {sizes}. {self.guessed_share:.0%} of the bytes moved depend on "
                 "them; set them with --dim."
@@ -174,6 +175,11 @@ def _assumptions(result: Result) -> list[str]:
     ]
     if kept := [value.name for graph in walk(result.graphs) for value in graph.kept]:
         assumptions.append(f"name, dtype and rounding must stay for {_some(kept)}")
+    if prepared.evaluated:
+        assumptions.append(
+            f"NumPy's rounding will do for {_some(prepared.evaluated)}, which only constants feed "
+            "and the target cannot compute"
+        )
     if prepared.dropped_roundings:
         count = prepared.dropped_roundings
         assumptions.append(f"{options.numerics} may drop roundings, and dropped {count:,}")
@@ -187,9 +193,9 @@ def _grouped(steps: list[LossyStep]) -> dict[tuple[str, str], list[str]]:
     return groups
 
 
-def _some(names: list[str]) -> str:
+def _some(names: list[str], spell: Callable[[str], str] = repr) -> str:
     more = len(names) - _NAMES_SHOWN
-    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + (f" and {more} more" if more > 0 else "")
+    return ", ".join(map(spell, names[:_NAMES_SHOWN])) + (f" and {more} more" if more > 0 else "")
 
 
 def format_bytes(count: float) -> str:

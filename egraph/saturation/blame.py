@@ -85,13 +85,8 @@ def describe(nodes: Sequence[Node], terms: Terms, target: Target, *, was_lossy: 
 
 
 def _reasons(node: Node, terms: Terms, target: Target) -> list[str]:
-    accepted = target.accepted(node.op)
+    lines = [target.alternatives(node.op, node.signature)]
     operand = next(iter([node.operands[at] for at in node.data_positions()] or node.reads()), None)
-    if node.op.kind.role is Role.CAST and operand:
-        accepted = [text for text in accepted if text.startswith(f"{operand.dtype} ")]
-    lines = [
-        f"The target accepts: {', '.join(accepted)}." if accepted else "The target has no such op."
-    ]
     if operand and operand.dtype.is_numeric and (harm := _harm(node, operand, terms, target)):
         lines.append(harm)
     return lines

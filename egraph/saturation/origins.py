@@ -59,7 +59,8 @@ class Origins:
         if prototype := terms.lifted.prototypes.get(node):
             self._related.setdefault((node.op, node.fingerprint, family), node)
         else:
-            prototype, children = self._move_of(node), children[:1]
+            # A node that reads more than the tensor it moves has no version among the moves.
+            prototype = self._move_of(node) if len(children) == 1 else None
         if node.op.kind.name in ("transpose", "reshape"):
             self._related.setdefault((node.op.kind, family), node)
         dtype = node.result.dtype if len(node.results) == 1 else DType.OPAQUE

@@ -32,6 +32,8 @@ class Prepared:
     #: Each input or output that `--io-dtype` changed, with what it became.
     retyped: dict[Value, Value]
     dropped_roundings: int = 0
+    #: The constants that had to be computed here, though their bits are not fixed.
+    evaluated: list[str] = field(default_factory=list)
     lossy_steps: list[LossyStep] = field(default_factory=list)
 
     def with_graphs(self, graphs: Sequence[Graph]) -> "Prepared":
@@ -107,9 +109,15 @@ def lift(prepared: Prepared) -> Lifted:
 
 
 def _fold(prepared: Prepared) -> Prepared:
-    return prepared.rewritten(
-        lambda graph: ConstantFolder(prepared.program, graph, prepared.menu).rewrite()
-    )
+    evaluated = list(prepared.evaluated)
+
+    def rewrite(graph: Graph) -> Graph:
+        folder = ConstantFolder(prepared.program, graph, prepared.menu)
+        folded = folder.rewrite()
+        evaluated.extend(folder.evaluated)
+        return folded
+
+    return replace(prepared.rewritten(rewrite), evaluated=evaluated)
 
 
 def _widen_random_ops(prepared: Prepared) -> Prepared:

@@ -25,9 +25,13 @@ class Rebuilder:
         #: The model's node behind each chosen op, and the classes of the chosen ops of each node.
         self.versions: dict[int, Node | None] = {}
         self.chosen_for: dict[Node, list[int]] = {}
+        #: The class of each chosen result of an op that has several, by bundle and position.
+        self.taken: dict[tuple[int, int], int] = {}
         for eclass in sorted(choice):
             term = choice[eclass]
-            if term.prototype is not None:
+            if term.prototype is None and term.children:
+                self.taken[term.children[0], term.result] = eclass
+            elif term.prototype is not None:
                 origin = self.versions[eclass] = origins.version(term)
                 if origin and (origin in terms.lifted.prototypes or origins.exact(term)):
                     self.chosen_for.setdefault(origin, []).append(eclass)
@@ -47,22 +51,16 @@ class _GraphBuilder:
         self._values: dict[int, Value] = {}
         self._bundles: dict[int, Sequence[Value | None]] = {}
         self._producers: dict[Value, Node] = {}
+        self._first_readers: dict[int, int] = {}
+        self._must_copy = self._outputs_to_copy() if rebuilder.copies_outputs else set()
+        #: The output or kept value whose name each class must bear.
         self._named: dict[int, Value] = {}
         for value in (*graph.outputs, *graph.kept):
-            self._named.setdefault(self._terms.class_of(value), value)
-        self._taken: dict[tuple[int, int], int] = {
-            (term.children[0], term.result): eclass
-            for eclass, term in (self._choice.items() if self._terms.bundles else ())
-            if term.children and term.prototype is None
-        }
+            if value not in self._must_copy:
+                self._named.setdefault(self._terms.class_of(value), value)
 
     def build(self) -> Graph:
         graph = self._graph
-        must_copy = self._outputs_to_copy()
-        for value in must_copy:
-            if self._named.get(self._terms.class_of(value)) is value:
-                del self._named[self._terms.class_of(value)]
-        self._reserved = set(must_copy)
         for node in graph.nodes:
             if node in self._terms.lifted.pinned:
                 self._emit_pinned(node)
@@ -72,18 +70,16 @@ class _GraphBuilder:
         for value in dict.fromkeys([*graph.kept, *graph.outputs]):
             found = self._read(value)
             may_forward = self._program.outputs_may_forward and value not in graph.kept
-            if found is not value and (value in must_copy or not may_forward):
+            if found is not value and (value in self._must_copy or not may_forward):
                 self._append(new_node(self._program, "identity", [found], value, None))
                 found = value
             finished[value] = found
         return replace(graph, nodes=self._nodes, outputs=[finished[v] for v in graph.outputs])
 
     def _outputs_to_copy(self) -> set[Value]:
-        """The outputs that had memory of their own, and would now share an input's."""
-        if not self._rebuilder.copies_outputs:
-            return set()
+        """The outputs that would now share memory with an input or output that they did not."""
         views = {node.result: node.reads()[0] for node in self._graph.nodes if _is_view(node)}
-        given = set(self._graph.inputs)
+        owners = {self._terms.class_of(value): value for value in self._graph.inputs}
         copied = set()
         for value in self._graph.outputs:
             base = value
@@ -92,7 +88,7 @@ class _GraphBuilder:
             term = self._choice[self._terms.class_of(value)]
             while term.prototype and _is_view(term.prototype):
                 term = self._choice[term.children[0]]
-            if term.leaf in given and base not in given:
+            if owners.setdefault(term.eclass, base) is not base:
                 copied.add(value)
         return copied
 
@@ -114,14 +110,14 @@ class _GraphBuilder:
     def _read(self, value: Value) -> Value:
         eclass = self._terms.class_of(value)
         self._compute(eclass)
-        return self._same_constant(value, eclass) or self._values[eclass]
+        return self._operand(eclass, value)
 
-    def _same_constant(self, value: Value | None, eclass: int) -> Value | None:
+    def _operand(self, eclass: int, written: Value) -> Value:
         """Equal constants share a class, but each reader keeps its own."""
-        if value and value.load and self._choice[eclass].leaf:
-            is_known = value in self._terms.lifted.numbers
-            return value if is_known and self._terms.class_of(value) == eclass else None
-        return None
+        is_constant = written.load and written in self._terms.lifted.numbers
+        if is_constant and self._choice[eclass].leaf and self._terms.class_of(written) == eclass:
+            return written
+        return self._values[eclass]
 
     def _compute(self, root: int) -> None:
         values, bundles = self._values, self._bundles
@@ -135,8 +131,9 @@ class _GraphBuilder:
             missing = [c for c in term.children if c not in values and c not in bundles]
             if missing:
                 stack += reversed(missing)
+                self._first_readers |= dict.fromkeys(missing, eclass)
             elif term.prototype:
-                self._emit(term, term.prototype, stack)
+                self._emit(term, term.prototype)
             elif term.children:
                 result = bundles[term.children[0]][term.result]
                 assert result
@@ -144,34 +141,24 @@ class _GraphBuilder:
             else:
                 values[eclass] = term.leaf or self._rebuilder.stored.value(eclass)
 
-    def _emit(self, term: Term, prototype: Node, readers: Sequence[int]) -> None:
+    def _emit(self, term: Term, prototype: Node) -> None:
         origin = self._rebuilder.versions[term.eclass]
-        is_move = prototype not in self._terms.lifted.vocabulary.scopes
         model = origin or prototype
-        # A move reads one tensor. Whatever else the model's node had is in its attributes.
-        slots = (
-            [prototype.operands[0], *[None] * (len(model.operands) - 1)]
-            if is_move
-            else prototype.operands
-        )
         children = iter(term.children)
-        operands: list[Value | None] = []
-        for slot, written in zip(slots, model.operands, strict=True):
-            child = next(children) if slot else None
-            operands.append(
-                None
-                if child is None
-                else self._same_constant(written, child) or self._values[child]
-            )
+        operands = [
+            self._operand(next(children), written) if written else None
+            for written in model.operands
+        ]
         results = self._results(term, origin, operands)
         if origin is None:
-            serving = self._served(term, operands[0], readers)
+            serving = self._served(term, prototype, self._values[term.children[0]])
             node = replace(prototype, operands=operands, results=results, serves=serving)
         elif (operands, results) == (list(origin.operands), list(origin.results)):
             node = origin
         else:
-            is_as_written = is_move or self._terms.lifted.prototypes.get(origin) is prototype
-            model = origin if is_as_written else replace(origin, attributes=prototype.attributes)
+            # A rule has remapped the axes of any op that no longer has its origin's prototype.
+            is_remapped = self._terms.lifted.prototypes.get(origin, prototype) is not prototype
+            model = replace(origin, attributes=prototype.attributes) if is_remapped else origin
             node = version_of(model, operands, results)
         self._append(node)
 
@@ -181,22 +168,16 @@ class _GraphBuilder:
         is_bundle = term.eclass in self._terms.bundles
         results: list[Value | None] = []
         for index, typed in enumerate(self._terms.results_of(term)):
-            eclass = self._taken.get((term.eclass, index)) if is_bundle else term.eclass
+            eclass = self._rebuilder.taken.get((term.eclass, index)) if is_bundle else term.eclass
             written = origin.results[index] if origin else None
-            value = None if eclass is None else self._model_value(eclass, written)
+            if eclass is not None:
+                value = self._model_value(eclass, written)
+            else:
+                is_as_written = origin and list(origin.operands) == operands
+                value = written if is_as_written and self._is_unused(written) else None
             if value is None and typed:
-                # Nothing reads it, but it may as well keep its name.
-                is_spare = written and is_bundle and written.dtype is typed[0]
-                if (
-                    is_spare
-                    and origin
-                    and list(origin.operands) == operands
-                    and self._is_unused(written)
-                ):
-                    value = written
-                else:
-                    like = written or operands[0]
-                    value = Value(f"{like.name if like else ''}_{typed[0]}", *typed)
+                like = written or operands[0]
+                value = Value(f"{like.name if like else ''}_{typed[0]}", *typed)
             results.append(value)
         if is_bundle:
             self._bundles[term.eclass] = results
@@ -205,6 +186,7 @@ class _GraphBuilder:
         return results
 
     def _is_unused(self, value: Value | None) -> bool:
+        """A result that nothing reads may as well keep its name."""
         return value is not None and self._terms.class_of(value) not in self._choice
 
     def _model_value(self, eclass: int, written: Value | None) -> Value | None:
@@ -214,27 +196,20 @@ class _GraphBuilder:
         own = [
             value
             for value in self._rebuilder.origins.values.get(eclass, ())
-            if not value.load and value not in self._reserved
+            if not value.load and value not in self._must_copy
         ]
         return written if written in own else next(iter(own), None)
 
-    def _served(self, term: Term, operand: Value | None, readers: Sequence[int]) -> object:
-        """A cast down serves the op that ran wide, and any other move its first reader."""
-        assert term.prototype
-        assert operand
-        served = None
-        if term.prototype.op.kind.role is not Role.CAST:
-            served = self._rebuilder.origins.neighbour(term)
+    def _served(self, term: Term, prototype: Node, operand: Value) -> object:
+        """A cast down serves the op that ran wide, and any other cast its first reader."""
+        is_cast = prototype.op.kind.role is Role.CAST
         producer = self._producers.get(operand)
-        if not served and producer and operand.source is None:
-            served = producer
-        if not served:
-            waiting = (
-                eclass
-                for eclass in reversed(readers)
-                if term.eclass in self._choice[eclass].children
-            )
-            served = self._rebuilder.versions.get(next(waiting, -1)) or producer
+        served = (
+            (None if is_cast else self._rebuilder.origins.neighbour(term))
+            or (producer if operand.source is None else None)
+            or self._rebuilder.versions.get(self._first_readers.get(term.eclass, -1))
+            or producer
+        )
         return served and origin_of(served)
 
     def _append(self, node: Node) -> None:

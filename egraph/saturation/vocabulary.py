@@ -76,7 +76,7 @@ class Vocabulary:
         self.operators: Numbering[Operator] = Numbering()
         self._plans: Numbering[tuple[Step, int]] = Numbering((KEEP, 0))
         self._prototypes: dict[Hashable, Node] = {}
-        self.scopes: dict[Node, int] = {}
+        self._scopes: dict[Node, int] = {}
         self.rows["keep_step"].append((0, 0))
 
     def take_rows(self) -> Rows:
@@ -115,12 +115,12 @@ class Vocabulary:
         )
         prototype = self._prototypes.setdefault(key, node)
         if prototype is node:
-            self.scopes[node] = scope
+            self._scopes[node] = scope
         return prototype
 
     def prototype_like(self, node: Node, original: Node) -> Node:
         """The prototype of a node that a rule derives from another prototype."""
-        return self.prototype(node, self.scopes[original])
+        return self.prototype(node, self._scopes[original])
 
 
 def shaped(value: Value, shape: Shape | None) -> Value:

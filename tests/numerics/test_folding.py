@@ -37,6 +37,7 @@ def test_an_illegal_subgraph_of_constants_is_evaluated_and_stored(tmp_path):
     target = custom_target(tmp_path, row, folds_constants=False)
     model = plus_constant([0, 1], "f64", lambda c: c.op("Sin").op("Log").cast("f32"))
     result = egraph.optimize(model, target)
+    assert "NumPy's rounding" in str(result)
     (y,) = run_exactly(result.model, {"x": np.zeros(2, np.float32)})
     assert (len(result.graphs[0].nodes), y.tolist()) == (
         1,

@@ -44,6 +44,12 @@ def holds_its_promises(tally, case):
     if is_legal(case.model, case):
         assert result.cost <= egraph.score(case.model, target=case.target)
 
+    if result.space.prepared.evaluated:
+        # The one stated exception: constants that the target cannot compute have NumPy's last bits.
+        assert "NumPy's rounding" in result.summary().assumptions[0]
+        tally["evaluated"] += 1
+        return
+
     compared = False
     for feeds in case.feeds():
         try:

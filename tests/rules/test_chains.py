@@ -34,6 +34,8 @@ def test_exact_chains_shorten(before, after):
         "i16 | cast f32 | cast i8",
         "i32 | cast u8 | cast i32",
         "f64 | cast f32 | cast f16",
+        # It saturates an infinity.
+        "f8e5m2 | cast f8e5m2",
     ],
 )
 def test_chains_that_change_a_value_stay(chain):

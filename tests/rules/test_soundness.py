@@ -10,8 +10,18 @@ from egraph.lang import Tensor, apply, equality, i64, is_kind, operands, rewrite
 from rules import FAMILIES
 from rules.program import equates, rules_of
 
-#: Guards, by rule and position, that only keep the e-graph small. Each rule holds without them.
-PRUNING = {"merge-casts": [1], "share-cast": [2], "route-cast": [2], "merge-transposes": [2]}
+#: The guards, by rule and position, without which the samples have no counterexample.
+UNWITNESSED = {
+    # These only keep the e-graph small.
+    "merge-casts": [1],
+    "share-cast": [2],
+    "merge-transposes": [2],
+    "route-cast": [1, 2],
+    # Runtimes ignore what the specification says of this cast. `test_chains.py` covers it.
+    "drop-identity-cast": [2],
+    # In ONNX the op itself fixes the dtype of the integers.
+    "cancel-requantization": [3],
+}
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -39,7 +49,7 @@ def test_each_guard_is_needed(rule, position):
     except egraph.InputError:
         # The guard was a table that gives the rule a variable, so egglog rejects the rule.
         is_needed = True
-    assert is_needed != (position in PRUNING.get(rule.decl.name, ()))
+    assert is_needed != (position in UNWITNESSED.get(rule.decl.name, ()))
 
 
 def test_finds_the_value_that_an_unsound_rule_changes():
