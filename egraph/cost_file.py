@@ -1,14 +1,13 @@
 """Cost tables: TOML in, and TOML out. `docs/cost-models.md` describes the format."""
 
 import sys
-import tomllib
 from pathlib import Path
 from typing import Any
 
-from egraph.errors import InputError
+from egraph import toml_tables
 from egraph.files import PathLike, replacing
-from egraph.targets.file import _ROW_HEADER, _spell, _Table, _text
 from egraph.targets.names import row_name
+from egraph.toml_tables import Table
 from extract.cost_table import PRICES, CostRow, CostTable
 
 VERSION = 1
@@ -18,7 +17,7 @@ _ROW_KEYS = ("ops", "dtypes", "to", "min_bytes", *PRICES)
 
 
 def read(path: Path) -> CostTable:
-    top, rows = _tables(path)
+    top, rows = toml_tables.read(path, "cost table", VERSION, _KEYS)
     prices = _prices(top)
     if "per_op" not in prices:
         raise top.error(
@@ -31,35 +30,12 @@ def read(path: Path) -> CostTable:
 def write(table: CostTable, path: PathLike) -> None:
     """Write a file that `read` gives back as `table`, whole or not at all."""
     top = {"version": VERSION, "description": table.description or None, **table.prices}
-    rows = [f"[[row]]\n{_spell(_row_fields(row))}" for row in table.rows]
+    text = toml_tables.dumps(top, map(_row_fields, table.rows))
     with replacing(path) as file:
-        file.write(("\n\n".join([_spell(top), *rows]) + "\n").encode())
+        file.write(f"{text}\n".encode())
 
 
-def _tables(path: Path) -> tuple[_Table, list[_Table]]:
-    text = _text(path)
-    try:
-        document = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid TOML: {error}.") from error
-    lines = text.split("\n")
-    top = _Table(document, path, lines)
-    version = top.get("version", int, f"a number, as in `version = {VERSION}`")
-    if version not in (None, VERSION):
-        raise top.error(
-            "version", f"this castopt reads cost tables of version {VERSION}, not {version}."
-        )
-    top.refuse_other_keys(_KEYS, " Is this a cost table?")
-    if version is None:
-        raise top.error("", f"a cost table starts with `version = {VERSION}`.")
-    rows = top.get("row", list, "tables headed [[row]]") or []
-    if not all(isinstance(row, dict) for row in rows):
-        raise top.error("row", "'row' must be tables headed [[row]].")
-    starts = (at for at, line in enumerate(lines) if _ROW_HEADER.match(line))
-    return top, [_Table(row, path, lines, next(starts, 0)) for row in rows]
-
-
-def _prices(table: _Table) -> dict[str, float]:
+def _prices(table: Table) -> dict[str, float]:
     prices = {}
     for key, price in table.items.items():
         name = key.lower()
@@ -73,7 +49,7 @@ def _prices(table: _Table) -> dict[str, float]:
     return prices
 
 
-def _row(table: _Table) -> CostRow:
+def _row(table: Table) -> CostRow:
     table.refuse_other_keys(_ROW_KEYS, f" A row takes {', '.join(_ROW_KEYS)}.")
     prices = _prices(table)
     if not prices:

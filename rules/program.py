@@ -64,7 +64,8 @@ def compile_families(families: tuple[Family, ...]) -> RuleProgram:
                 egraph.run(ruleset(*rules, name=phase))
             text = egraph.as_egglog_string
         finally:
-            del egraph  # Only this thread can free it.
+            # Only this thread can free the e-graph, and a cycle would leave it to the collector.
+            vars(egraph._state).clear()
     # A ruleset's name gains that of this module.
     text = re.sub(r"^\(run-schedule .*\n", "", text.replace(f"{__name__}.", ""), flags=re.MULTILINE)
     text += "(unstable-combined-ruleset everything legalizing improving)\n"

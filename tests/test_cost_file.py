@@ -80,7 +80,7 @@ ROW = f"{TOP}[[row]]\nops = 'add'\nper_byte = 1\n\n[[row]]\n"
         (TOP + "per_bytes = 1", ":3: unknown key 'per_bytes'. Did you mean 'per_byte'?"),
         (TOP + "PER_OP = 2", "'per_op' is given twice"),
         (TOP + "per_byte = ", "not valid TOML"),
-        (TOP + "row = " + "[" * 5000, "TOML"),
+        (TOP + "row = " + "[" * 5000, "nest too deeply"),
         (TOP + "[row]\nper_op = 1", ":3: 'row' must be tables headed [[row]]"),
         (TOP + "row = [1]", ":3: 'row' must be tables headed [[row]]"),
         ("#" * 5_000_000, "4 MiB at most"),

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 import egraph
-from egraph.cli.optimize import _progress
 from egraph.cli.output import show
+from egraph.cli.progress import spinner
 
 
 def command(
@@ -17,6 +17,6 @@ def command(
     threads: Annotated[int, typer.Option(help="How many threads one op may use.")] = 1,
 ) -> None:
     """Measure ops and casts on ONNX Runtime on this machine, and write a table for --cost."""
-    with _progress() as progress:
+    with spinner() as progress:
         table = egraph.calibrate(output, threads=threads, progress=progress)
     show(f"{table.description}\nWrote {len(table.rows)} rows to {output}.")

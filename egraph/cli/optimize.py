@@ -1,9 +1,6 @@
 """`castopt optimize`."""
 
 import json
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -20,6 +17,7 @@ from egraph.cli.options import (
     parse_ranges,
 )
 from egraph.cli.output import show
+from egraph.cli.progress import spinner
 from egraph.errors import InputError
 from egraph.files import check_writable
 from egraph.ir import DType
@@ -62,7 +60,7 @@ def command(
     check_writable(output)
     if report and report.resolve() == output.resolve():
         raise InputError(f"{report}: --report and --output name the same file. Give each its own.")
-    with _progress() as progress:
+    with spinner() as progress:
         result = egraph.optimize(
             model,
             target,
@@ -83,15 +81,3 @@ def command(
         summary = result.summary()
     written = f"{output} and {report}" if report else output
     show(json.dumps(summary.to_json(), indent=2) if as_json else f"{summary}\nWrote {written}.")
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[str], None] | None]:
-    """A spinner with the name of the stage, at a terminal only."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich.console import Console
-
-    with Console(stderr=True).status("load") as status:
-        yield status.update

@@ -6,6 +6,7 @@ import pytest
 from egraph.errors import InputError
 from egraph.ir import DType
 from egraph.targets import LISTED, file, load
+from egraph.toml_tables import MAX_BYTES
 from tests.targets import ops
 from tests.targets.ops import op, signature, verdict
 
@@ -116,7 +117,7 @@ ROW = 'version = 1\n[[row]]\nallow = ["sub"]\ndtypes = ["f32"]\n\n[[row]]\n'
         ("version = 1\nname = ", "not valid TOML"),
         ("version = 1\nrow = " + "[" * 5000, "nest too deeply"),
         (b"version = 1\nname = '\xe9'", ":2: not UTF-8 text"),
-        (b"#" * (file.MAX_BYTES + 1), "4 MiB at most"),
+        (b"#" * (MAX_BYTES + 1), "4 MiB at most"),
         (ROW + "allow = ['sofmax']", ":7: unknown op or kind 'sofmax'. Did you mean 'softmax'?"),
         (ROW + "allow = ['onnx.Matmull']", "Did you mean 'onnx.MatMul'?"),
         (ROW + "allow = ['onnx.com.microsft.Gelu']", "Did you mean 'onnx.com.microsoft.Gelu'?"),
