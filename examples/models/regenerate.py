@@ -2,8 +2,8 @@
 
     python -m examples.models.regenerate FOLDER [NAME]...
 
-A name is ARCHITECTURE_DTYPE.onnx or .mlir. Needs the `export` extra. Other releases of PyTorch and
-transformers give slightly different graphs.
+A name is ARCHITECTURE_DTYPE.onnx or .mlir. Needs the `export` extra, and torch-mlir for TOSA.
+Other releases of PyTorch and transformers give slightly different graphs.
 """
 
 from pathlib import Path
@@ -43,7 +43,10 @@ ARCHITECTURES = {
         )
     ),
 }
-BUNDLED = ["bert_bf16.onnx", "gpt2_fp16.onnx", "llama_bf16.onnx", "resnet_bf16.onnx"]
+BUNDLED = [
+    *(f"{name}.onnx" for name in ("bert_bf16", "gpt2_fp16", "llama_bf16", "resnet_bf16")),
+    *(f"torchmlir_{name}.mlir" for name in ("gpt2_fp16", "llama_bf16", "mobilenetv2_fp16")),
+]
 
 
 def main(folder: Path, names: Annotated[list[str] | None, typer.Argument()] = None) -> None:

@@ -57,3 +57,10 @@ def test_an_output_that_is_constant_keeps_its_name():
     result = egraph.optimize(graph.build(y=graph.constant([1.5], "f32").cast("bf16") + 1), ORT)
     assert [output.name for output in result.model.graph.output] == ["y"]
     assert run_exactly(result.model, {})[0].tolist() == [2.5]
+
+
+def test_a_large_constant_is_not_stored_through_a_cast_that_may_be_undefined(tmp_path):
+    model = plus_constant(np.full(4096, 1e10), "f32", lambda c: c.cast("i32"))
+    assert (
+        count(egraph.optimize(model, custom_target(tmp_path, folds_constants=False)), "cast") == 1
+    )

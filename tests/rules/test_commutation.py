@@ -67,3 +67,25 @@ def test_all_results_of_a_split_share_one_op():
     parts = graph.ops("Split", wide, results=3, num_outputs=3)
     result = egraph.optimize(graph.build(a=parts[0].cast("f16"), c=parts[2].cast("f16")))
     assert [node.op.name for node in result.graphs[0].nodes] == ["Split"]
+
+
+def test_a_fill_in_an_attribute_is_rounded_with_the_data():
+    # Up to opset 10 a pad's value is an attribute, which a moved cast would leave behind.
+    graph = egraph.GraphBuilder(opset=10)
+    padded = graph.input("x", "f32", [4]).op("Pad", pads=[500, 500], value=0.1)
+    model = graph.build(y=padded.cast("f16").cast("f64"))
+    assert optimized(model) == "x | Pad | cast f16 | cast f64"
+
+
+def test_a_rounding_of_one_operand_does_not_sink_below_a_concat():
+    graph = egraph.GraphBuilder()
+    a, b = graph.input("a", "f32", [64]).cast("f16"), graph.input("b", "f16", [64])
+    model = graph.build(y=a.op("Concat", b, axis=0).op("Slice", [0], [1]))
+    assert egraph.verify(model, egraph.optimize(model).model).passed
+
+
+def test_a_rounded_index_does_not_sink_below_a_gather():
+    graph = egraph.GraphBuilder()
+    table, index = (graph.input(n, "f32", [size]).cast("i32") for n, size in (("t", 99), ("i", 2)))
+    model = graph.build(y=table.op("Gather", index))
+    assert optimized(model) == "(t, i | cast i32) | Gather | cast i32"

@@ -108,3 +108,20 @@ def test_a_weight_is_stored_transposed_unless_the_file_would_grow(readers, trans
     assert count(result, "transpose") == transposes
     assert result.model.ByteSize() < 1.05 * model.ByteSize()
     assert egraph.verify(model, result.model).passed
+
+
+def test_a_transpose_stays_after_a_gather_whose_index_axes_it_parts():
+    graph = egraph.GraphBuilder()
+    rows = graph.input("x", "f32", [4, 4]).op("Gather", graph.constant(np.eye(9, 7), "i64"))
+    together, apart = (graph.build(y=rows.transpose(*p)) for p in ((2, 0, 1), (0, 2, 1)))
+    assert optimized(together) == "x | transpose 1,0 | Gather"
+    assert optimized(apart) == "x | Gather | transpose 0,2,1"
+
+
+def test_a_transpose_does_not_cross_an_op_of_another_meaning():
+    model = pipeline(f"{X} | {THERE} | ArgMax axis=1,select_last_index=1 | {BACK}")
+    assert count(egraph.optimize(model), "transpose") >= 1
+
+
+def test_no_reshape_is_made_with_two_open_sizes():
+    assert optimized("x:f32['n',1,'m'] | transpose 1,0,2") == "x | transpose 1,0,2"

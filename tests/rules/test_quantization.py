@@ -60,3 +60,9 @@ def test_a_pattern_that_the_runtime_fuses_stays_whole(q):
     model = q.graph.build(y=q.down(q.up(a.transpose(1, 0)) + q.up(b.transpose(1, 0))))
     assert not egraph.optimize(model, ORT).changed
     assert count(egraph.optimize(model, "any"), "transpose") == 1
+
+
+def test_a_pad_with_zeros_stays_on_the_floats(q):
+    x = q.graph.input("x", "i8", [64])
+    model = q.graph.build(y=q.up(x).op("Pad", [64, 64]))
+    assert optimized(model) == "x | DequantizeLinear | Pad"
