@@ -79,7 +79,8 @@ class _GraphBuilder:
     def _outputs_to_copy(self) -> set[Value]:
         """The outputs that would now share memory with an input or output that they did not."""
         views = {node.result: node.reads()[0] for node in self._graph.nodes if _is_view(node)}
-        owners = {self._terms.class_of(value): value for value in self._graph.inputs}
+        read = self._terms.lifted.numbers
+        owners = {self._terms.class_of(v): v for v in self._graph.inputs if v in read}
         copied = set()
         for value in self._graph.outputs:
             base = value
