@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 from onnx import GraphProto, ModelProto, shape_inference
@@ -10,6 +11,7 @@ from onnx import GraphProto, ModelProto, shape_inference
 from egraph.formats.onnx.outline import outline, part_of
 from egraph.formats.onnx.propagation import refresh_stand_ins
 from egraph.formats.onnx.protos import body_attributes, read_type
+from egraph.formats.onnx.size_folding import fold_sizes, is_few_integers
 from egraph.formats.onnx.staleness import doubtful_values
 from egraph.formats.onnx.weights import Weights
 from egraph.ir import Dim, DType, Graph, Node, Shape, Value, walk
@@ -41,6 +43,8 @@ def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
     def fill(whole: Graph, nodes: Sequence[Node], infer: Inference) -> None:
         part = part_of(whole, nodes)
         model = outline(part, header, weights)
+        with suppress(Exception):  # The reference lacks some ops, and the sizes then stay unknown.
+            fold_sizes(part, model, header, weights)
         try:
             inferred = infer(model).graph
         # Inference fails in many ways on models that run, and shapes are optional.
@@ -75,6 +79,10 @@ def _has_gap(value: Value) -> bool:
     return value.shape is None or None in value.shape
 
 
+def _may_be_sizes(value: Value) -> bool:
+    return (not value.dtype.is_float and len(value.shape or ()) < 2) or is_few_integers(value)
+
+
 def _nodes_with_gaps(graph: Graph) -> list[Node]:
     """The nodes whose results lack a size, and those that compute the sizes that they read."""
     nodes: list[Node] = []
@@ -82,7 +90,7 @@ def _nodes_with_gaps(graph: Graph) -> list[Node]:
     for node in reversed(graph.nodes):
         if node.bodies or any(v and (v in sizes or _has_gap(v)) for v in node.results):
             nodes.append(node)
-            sizes.update(v for v in node.reads() if not v.dtype.is_float and len(v.shape or ()) < 2)
+            sizes.update(filter(_may_be_sizes, node.reads()))
     return nodes[::-1]
 
 

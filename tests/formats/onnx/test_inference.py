@@ -96,3 +96,13 @@ def test_sizes_that_an_earlier_inference_only_named_are_found():
         { t = Neg(x) y = Transpose(t) }"""
     assert values_of(text)["y"].shape == (8, "n")
     assert rebuilt(model_of(text)) == model_of(text)
+
+
+def test_sizes_are_followed_through_a_pad_as_torchscript_spells_it():
+    values = values_of("""(float[2,5] x) => (y) <int64[2] last = {1, 2}, int64[1] two = {2},
+        int64[2] rows = {-1, 2}, int64[1] back = {-1}, int64[1] far = {-99}, int64[1] zero = {0}> {
+        rest = ConstantOfShape<value=int64[1] {0}>(two) all = Concat<axis=0>(last, rest)
+        pairs = Reshape(all, rows) turned = Slice(pairs, back, far, zero, back)
+        sides = Transpose(turned) pads = Reshape(sides, back) p = Pad(x, pads)
+        a = Neg(p) b = Neg(a) c = Neg(b) d = Neg(c) y = Neg(d) }""")
+    assert values["y"].shape == (2, 8)
