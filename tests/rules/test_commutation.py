@@ -84,8 +84,8 @@ def test_a_rounding_of_one_operand_does_not_sink_below_a_concat():
     assert egraph.verify(model, egraph.optimize(model).model).passed
 
 
-def test_a_rounded_index_does_not_sink_below_a_gather():
+def test_a_wrapped_index_does_not_sink_below_a_gather():
     graph = egraph.GraphBuilder()
-    table, index = (graph.input(n, "f32", [size]).cast("i32") for n, size in (("t", 99), ("i", 2)))
+    table, index = (graph.input(n, "i64", [size]).cast("i32") for n, size in (("t", 99), ("i", 2)))
     model = graph.build(y=table.op("Gather", index))
     assert optimized(model) == "(t, i | cast i32) | Gather | cast i32"
