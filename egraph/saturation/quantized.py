@@ -31,7 +31,8 @@ def fused_nodes(graph: Graph) -> set[Node]:
     if not conversions:
         return set()
     readers = readers_of(graph)
-    producers = {value: node for node in graph.nodes for value in node.results}
+    # A value's first producer is the model's. Any later one is only another way to compute it.
+    producers = {value: node for node in reversed(graph.nodes) for value in node.results}
     fused = set()
     for node in conversions:
         if node.op.kind.name == "dequantize":
@@ -47,7 +48,7 @@ def _computes(node: Node) -> bool:
     kind = node.op.kind
     # Operands with different scales make a concat or a select more than a move.
     only_moves = kind.role in (Role.LAYOUT, Role.SHAPE) and len(node.data_positions()) <= 1
-    return not only_moves and kind.name not in _CONVERSIONS
+    return node.source is not None and not only_moves and kind.name not in _CONVERSIONS
 
 
 def add_requantizations(lifted: Lifted) -> None:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import egraph
-from tests.support import ORT, count, optimized
+from tests.support import ORT, count, custom_target, optimized
 
 
 class Quantized:
@@ -66,3 +66,10 @@ def test_a_pad_with_zeros_stays_on_the_floats(q):
     x = q.graph.input("x", "i8", [64])
     model = q.graph.build(y=q.up(x).op("Pad", [64, 64]))
     assert optimized(model) == "x | DequantizeLinear | Pad"
+
+
+def test_a_decomposed_cast_before_a_quantize_is_computed_once(q, tmp_path):
+    target = custom_target(tmp_path, 'deny = ["cast"]\nsignatures = ["bool -> f32"]', extends=ORT)
+    number = q.graph.input("x", "bool", [4]).cast("f32")
+    result = egraph.optimize(q.graph.build(y=number, z=q.down(number)), target)
+    assert [node.output[0] for node in result.model.graph.node] == ["y", "z"]
