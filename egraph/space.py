@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from math import inf
 
 from egraph import targets as target_files
 from egraph.cost_models import CostSpec, cost_model
@@ -27,7 +28,7 @@ from egraph.stages import DEFAULT_TIME_LIMIT, Stages, checked_time_limit
 from egraph.targets import Target
 from egraph.targets.legality import survey
 from extract import InfeasibleError, Problem, Solution, producible, solve, to_json
-from extract.costs import CostModel, traffic
+from extract.costs import traffic
 
 Extractor = Callable[[Problem], Solution]
 
@@ -56,7 +57,7 @@ class Space:
             prepared = prepare(program, targets, options, self.sizes)
         self._saturate(prepared)
         while options.allow_lossy:
-            culprits = [node for target in targets for node in self._culprits(target)]
+            culprits = [(node, target) for target in targets for node in self._culprits(target)]
             prepared = with_lossy_steps(self.prepared, culprits)
             if prepared is self.prepared:
                 break
@@ -94,11 +95,11 @@ class Space:
         """
         chosen, stages = self._target(target), self._stages.branch()
         time_limit, model = checked_time_limit(time_limit), cost_model(cost)
-        viewer, price = self._viewers[chosen], Pricer(model)
+        price = Pricer(model)
         with stages.timed("extract"):
-            usable, problem = price_terms(self.terms, self.stored, chosen, viewer, price)
             if lines := blame.unstorable_ends(self.prepared.graphs[0], chosen):
                 raise self._refusal(chosen, lines)
+            usable, problem = self._priced(chosen, price)
             problem, surcharge = favouring_the_model(problem, self.terms)
             try:
                 solution = extractor(problem) if extractor else solve(problem, time_limit)
@@ -110,12 +111,16 @@ class Space:
             choice = {eclass: usable[node] for eclass, node in solution.choice.items()}
             rebuilder = Rebuilder(self.terms, self._origins, self.stored, choice, chosen)
             graphs = rebuilder.graphs(self.terms.lifted.graphs)
-            legality = survey(graphs, chosen)
-            if legality.illegal or legality.widened or legality.unstorable:
+            total = self._cost(graphs, chosen, price)
+            if total == inf:
+                # Pinned ops and the copies under outputs are not in the problem.
+                solution = replace(solution, lower_bound=-inf, optimal=False)
+            if not self.prepared.retyped:
+                before = self._cost(self.program.graphs, chosen, price)
+                if before <= total:
+                    graphs, total = list(self.program.graphs), before
+            if total == inf:
                 raise self._refusal(chosen)
-            total = price.total(viewer.nodes(graphs))
-            if self._input_is_as_good(chosen, price, total):
-                graphs, total = list(self.program.graphs), self._cost_of_input(chosen, price)
         return Result(self, chosen, model, graphs, total, solution, stages)
 
     def score(self, graphs: Sequence[Graph], target: Target, cost: CostSpec) -> float:
@@ -126,7 +131,7 @@ class Space:
 
     def to_json(self, cost: CostSpec = "traffic", target: PathLike | Target | None = None) -> str:
         """The e-nodes that the target can run, with their costs, as egraph-serialize JSON."""
-        usable, problem = self._priced(self._target(target), cost_model(cost))
+        usable, problem = self._priced(self._target(target), Pricer(cost_model(cost)))
         return to_json(problem, [self._label(term) for term in usable])
 
     def to_egg(self) -> str:
@@ -169,29 +174,28 @@ class Space:
             )
         return wanted
 
-    def _priced(self, target: Target, model: CostModel) -> tuple[list[Term], Problem]:
-        return price_terms(self.terms, self.stored, target, self._viewers[target], Pricer(model))
+    def _priced(self, target: Target, price: Pricer) -> tuple[list[Term], Problem]:
+        return price_terms(self.terms, self.stored, target, self._viewers[target], price)
 
     def _culprits(self, target: Target) -> list[Node]:
-        reachable = producible(self._priced(target, traffic)[1])
+        reachable = producible(self._priced(target, Pricer(traffic))[1])
         return blame.culprits(self.prepared.graphs, self.terms, target, reachable)
 
     def _refusal(self, target: Target, lines: Sequence[str] = ()) -> NoLegalProgramError:
         if not lines and (culprits := self._culprits(target)):
             lines = blame.describe(culprits, self.terms, target, was_lossy=self.options.allow_lossy)
+        lines = lines or blame.unstorable_constants(self.prepared.graphs, target)
         reasons = "\n".join(lines) or "  The rules and the cost model leave no way to some output."
         return NoLegalProgramError(
             f"{self.program.label}: {target.name} has no legal program for it.\n{reasons}"
         )
 
-    def _input_is_as_good(self, target: Target, price: Pricer, cost: float) -> bool:
-        if self.prepared.retyped:
-            return False
-        legality = survey(self.program.graphs, target)
-        return legality.ok and not legality.widened and self._cost_of_input(target, price) <= cost
-
-    def _cost_of_input(self, target: Target, price: Pricer) -> float:
-        return price.total(self._viewers[target].nodes(self.program.graphs))
+    def _cost(self, graphs: Sequence[Graph], target: Target, price: Pricer) -> float:
+        """Infinite for a program that the target cannot run as it is."""
+        legality = survey(graphs, target)
+        if legality.ok and not legality.widened:
+            return price.total(self._viewers[target].nodes(graphs))
+        return inf
 
     def _label(self, term: Term) -> str:
         dtype = self.terms.dtypes[term.eclass]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from math import prod
 
-from egraph.ir import Graph, Node, NotEvaluableError, Program, Role, Trait, Value
+from egraph.ir import DType, Graph, Node, NotEvaluableError, Program, Role, Trait, Value
 from egraph.ir.edit import has_effects, new_node, readers_of, with_live_nodes
 from egraph.ir.graph import Array
 from egraph.numerics.evaluator import evaluate_node
@@ -57,7 +57,7 @@ class ConstantFolder:
             return self._graph
         readers = readers_of(self._graph)
         for node in fed:
-            if node in self._menu.lacking and not self._runtime_folds:
+            if node in self._menu.lacking and not self._is_left_to_runtime(node):
                 if node.op.kind.name not in MOVES or is_small(node.result):
                     self._fold_illegal(node)
             elif self._is_worth_storing(node, readers):
@@ -76,6 +76,11 @@ class ConstantFolder:
             return False
         self._producers.update(dict.fromkeys(results, node))
         return True
+
+    def _is_left_to_runtime(self, node: Node) -> bool:
+        """For a lacking node: whether the runtime could compute it at load, in other dtypes."""
+        needs_f64 = node.result.dtype is DType.F64 and node.op.kind.role is Role.ARITHMETIC
+        return self._runtime_folds and not needs_f64
 
     def _is_worth_storing(self, node: Node, readers: dict[Value, list[Node]]) -> bool:
         kind, reads = node.op.kind, node.reads()
@@ -123,7 +128,10 @@ class ConstantFolder:
             node = stack[-1]
             missing = [v for v in node.reads() if not (v.load or v in arrays or v in self._arrays)]
             if missing:
-                stack.append(self._producers[missing[0]])
+                stack += map(self._producers.__getitem__, missing)
+                continue
+            if node.result in arrays:
+                stack.pop()
                 continue
             operands = [
                 (arrays[v] if v in arrays else self._stored(v)) if v else None

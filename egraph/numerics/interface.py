@@ -13,15 +13,15 @@ from egraph.numerics.values import ValueSet
 def keep_values(graphs: Sequence[Graph], names: Collection[str]) -> list[Graph]:
     """Mark every value with one of these names as kept."""
     known = {value.name for graph in walk(graphs) for value in _values(graph)}
-    names = [_unsigiled(name, known) for name in names]
-    for name in names:
+    wanted = dict.fromkeys(_unsigiled(name, known) for name in names)
+    for name in wanted:
         if name not in known:
             raise InputError(
                 f"--keep {name!r} names no value of the model.{did_you_mean(name, known)}"
             )
 
     def mark(graph: Graph) -> Graph:
-        kept = [value for value in _values(graph) if value.name in names]
+        kept = [value for value in _values(graph) if value.name in wanted]
         return replace(graph, kept=[*graph.kept, *kept])
 
     return rewrite_graphs(graphs, mark)
@@ -36,12 +36,6 @@ def retype_interface(
     for pattern, dtype in patterns.items():
         wanted |= dict.fromkeys(_matching("--io-dtype", pattern, ends, "input or output"), dtype)
     outer = {v: replace(v, dtype=d, load=None) for v, d in wanted.items() if d is not v.dtype}
-    for value, retyped in outer.items():
-        if not (value.dtype.is_numeric and retyped.dtype.is_numeric):
-            raise InputError(
-                f"--io-dtype cannot make {value.name!r} {retyped.dtype}: "
-                f"no cast leads there from {value.dtype}."
-            )
     # The name goes to the retyped value, and the model computes on a nameless one.
     inner = {v: Value(f"{v.name}_{v.dtype}", v.dtype, v.shape, v.load) for v in outer}
 
@@ -56,14 +50,24 @@ def retype_interface(
         )
 
     inputs = set(graph.inputs)
-    nodes = [
-        *(new_cast(program, outer[v], inner[v], None) for v in outer if v in inputs),
-        *map(rewired, graph.nodes),
-        *(new_cast(program, inner[v], outer[v], None) for v in outer if v not in inputs),
-    ]
+    casts = {}
+    for value, retyped in outer.items():
+        sides = (retyped, inner[value]) if value in inputs else (inner[value], retyped)
+        cast = casts[value] = new_cast(program, *sides, None)
+        if not (all(side.dtype.is_numeric for side in sides) and cast.op.admits(cast.signature)):
+            at_opset = f" at opset {cast.op.version}" if cast.op.version else ""
+            raise InputError(
+                f"--io-dtype cannot make {value.name!r} {retyped.dtype}: "
+                f"no cast leads there from {value.dtype}{at_opset}."
+            )
     for value in graph.kept:
         if value in outer:
             raise InputError(f"--keep and --io-dtype disagree on the dtype of {value.name!r}.")
+    nodes = [
+        *(cast for value, cast in casts.items() if value in inputs),
+        *map(rewired, graph.nodes),
+        *(cast for value, cast in casts.items() if value not in inputs),
+    ]
     retyped_graph = replace(
         graph,
         inputs=[outer.get(value, value) for value in graph.inputs],
@@ -103,4 +107,4 @@ def _unsigiled(name: str, known: Collection[str]) -> str:
 
 def _values(graph: Graph) -> list[Value]:
     used = (value for node in graph.nodes for value in (*node.operands, *node.results) if value)
-    return list(dict.fromkeys([*graph.inputs, *used]))
+    return list(dict.fromkeys([*graph.inputs, *used, *graph.outputs]))

@@ -7,6 +7,7 @@ from itertools import product
 from egraph.ir import NUMERIC, DType, Node, Program, Role, Signature
 from egraph.ir.edit import between_casts, in_dtype, new_cast, retyped
 from egraph.numerics.values import ValueSet
+from egraph.targets import Target
 from egraph.targets.menu import Menu, cast_signature
 
 #: What may stand in for a dtype, the least harmful first. A float never becomes an integer.
@@ -32,23 +33,27 @@ class LossyStep:
     change: str
 
 
-def lossy_form(program: Program, node: Node, menu: Menu) -> tuple[list[Node], LossyStep] | None:
-    """The least harmful nodes that every target runs in the node's place, if there are any."""
+def lossy_form(
+    program: Program, node: Node, menu: Menu, target: Target
+) -> tuple[list[Node], LossyStep] | None:
+    """The least harmful nodes that `target` runs in the node's place, if there are any."""
+    if node.op.kind.role is Role.OPAQUE:
+        return None
     name = node.name or node.result.name
     if node.op.kind.role is Role.CAST:
         operand, result = node.reads()[0], node.result
         for middle in _middles(operand.dtype, result.dtype):
             steps = cast_signature(operand.dtype, middle), cast_signature(middle, result.dtype)
-            if all(menu.all_permit(node.op, step) for step in steps):
+            if all(menu.may_replace(target, node, step) for step in steps):
                 between = in_dtype(operand, middle)
                 last = replace(node, operands=[between, *node.operands[1:]])
                 change = f"{operand.dtype} to {result.dtype} by way of {middle}"
                 nodes = [new_cast(program, operand, between, node), last]
                 return nodes, LossyStep(name, node.op.name, change)
-    elif node.op.kind.role is not Role.OPAQUE:
+    else:
         for swaps in _swaps(node):
             signature = substituted(node, swaps)
-            if signature[:2] != node.signature[:2] and menu.all_permit(node.op, signature):
+            if signature[:2] != node.signature[:2] and menu.may_replace(target, node, signature):
                 change = ", ".join(f"{old} as {new}" for old, new in swaps.items())
                 nodes, _ = between_casts(program, node, signature)
                 return nodes, LossyStep(name, node.op.name, change)
@@ -59,6 +64,8 @@ def _middles(source: DType, target: DType) -> list[DType]:
     """The dtypes that hold all of one end, the widest first."""
     ends = ValueSet.of(source), ValueSet.of(target)
     held = [dtype for dtype in NUMERIC if any(end.fits(dtype) for end in ends)]
+    if source.is_float and not target.is_integer:
+        held = [dtype for dtype in held if dtype.is_float]
     return sorted(held, key=lambda dtype: -ValueSet.of(dtype).digits)
 
 

@@ -61,6 +61,21 @@ def unstorable_ends(graph: Graph, target: Target) -> list[str]:
     ]
 
 
+def unstorable_constants(graphs: Sequence[Graph], target: Target) -> list[str]:
+    """A line for each op that reads a constant in a dtype that the target cannot hold."""
+    readers = {
+        (node.op, value.dtype): value
+        for graph in walk(graphs)
+        for node in graph.nodes
+        for value in node.reads()
+        if value.load and not target.stores(value.dtype)
+    }
+    return [
+        f"  {op.name} reads constant {value.name!r} as {dtype}, which the target cannot hold."
+        for (op, dtype), value in readers.items()
+    ]
+
+
 def describe(nodes: Sequence[Node], terms: Terms, target: Target, *, was_lossy: bool) -> list[str]:
     """For each op and its dtypes: where it is, what the target takes, and what would change."""
     groups: dict[object, list[Node]] = {}
@@ -78,7 +93,8 @@ def describe(nodes: Sequence[Node], terms: Terms, target: Target, *, was_lossy: 
     ways = ["choose a target that has the op"]
     if any(value.dtype.is_integer for node in nodes for value in node.reads()):
         ways.insert(0, "bound the inputs with --range, so that a narrower dtype is proven enough")
-    if not was_lossy and any(lossy_form(terms.lifted.program, n, terms.lifted.menu) for n in nodes):
+    program, menu = terms.lifted.program, terms.lifted.menu
+    if not was_lossy and any(lossy_form(program, node, menu, target) for node in nodes):
         ways.insert(-1, "accept a change of values with --allow-lossy")
     ways.insert(-1, "retype an input or output with --io-dtype")
     return [*lines, f"To go on, {'; '.join(ways[:-1])}; or {ways[-1]}."]

@@ -89,9 +89,10 @@ class Decomposer:
         if not self._has(*kinds):
             return False
         signature = Signature((DType.I32, DType.I32), (DType.I32,))
-        ops = filter(None, map(self._program.op, kinds))
-        runs = all(
-            t.judge(op, signature) is Verdict.LEGAL for op in ops for t in self._menu.targets
+        ops = list(filter(None, map(self._program.op, kinds)))
+        runs = any(
+            all(target.judge(op, signature) is Verdict.LEGAL for op in ops)
+            for target in self._menu.targets
         )
         return runs and not self._sets[node.result].fits(DType.F32)
 

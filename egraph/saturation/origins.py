@@ -45,7 +45,7 @@ class Origins:
             return found
         if prototype in self._moves:
             return None
-        return self._related.get((prototype.op, prototype.fingerprint, family), prototype)
+        return self._related.get((prototype.op, prototype.fingerprint, family))
 
     def neighbour(self, term: Term) -> Node | None:
         """For a new transpose or reshape: one of the model's on the same tensor."""

@@ -1,6 +1,6 @@
 """Everything that is settled before saturation, as plain rewrites of the graphs."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from egraph.ir import Graph, Node, Program, Role, Value
@@ -68,13 +68,15 @@ def prepare(
     return prepared
 
 
-def with_lossy_steps(prepared: Prepared, culprits: Collection[Node]) -> Prepared:
+def with_lossy_steps(prepared: Prepared, culprits: Iterable[tuple[Node, Target]]) -> Prepared:
     """Take the least harmful step for each culprit that has one.
 
     Arithmetic goes first, and alone: once it is narrow, what moves its results may be exact.
     """
     program, menu = prepared.program, prepared.menu
-    forms = {node: form for node in culprits if (form := lossy_form(program, node, menu))}
+    forms = {
+        node: form for node, target in culprits if (form := lossy_form(program, node, menu, target))
+    }
     arithmetic = {
         node: form for node, form in forms.items() if node.op.kind.role is Role.ARITHMETIC
     }
@@ -122,12 +124,13 @@ def _fold(prepared: Prepared) -> Prepared:
 
 def _widen_random_ops(prepared: Prepared) -> Prepared:
     """These stay outside the e-graph, where a draw could be made twice."""
+    menu = prepared.menu
+    draws = {node: widened(node) for node in menu.lacking if node.op.kind.role is Role.RANDOM}
     return prepared.with_nodes(
         {
             node: between_casts(prepared.program, node, wide)[0]
-            for node in prepared.menu.lacking
-            if node.op.kind.role is Role.RANDOM
-            and prepared.menu.all_permit(node.op, wide := widened(node))
+            for node, wide in draws.items()
+            if any(menu.may_replace(target, node, wide) for target in menu.targets)
         }
     )
 

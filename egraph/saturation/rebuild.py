@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from egraph.ir import Graph, Node, Role, Trait, Value
-from egraph.ir.edit import new_node, origin_of, version_of
+from egraph.ir.edit import new_cast, new_node, origin_of, version_of
 from egraph.saturation.origins import Origins
 from egraph.saturation.stored import StoredForms
 from egraph.saturation.terms import Term, Terms
@@ -21,20 +21,24 @@ class Rebuilder:
         target: Target,
     ) -> None:
         self.terms, self.origins, self.stored, self.choice = terms, origins, stored, choice
-        self.copies_outputs = target.copies_outputs or terms.lifted.program.views_alias
+        self.target = target
         #: The model's node behind each chosen op, and the classes of the chosen ops of each node.
         self.versions: dict[int, Node | None] = {}
         self.chosen_for: dict[Node, list[int]] = {}
         #: The class of each chosen result of an op that has several, by bundle and position.
         self.taken: dict[tuple[int, int], int] = {}
+        moves = set(terms.moves.values())
         for eclass in sorted(choice):
             term = choice[eclass]
             if term.prototype is None and term.children:
                 self.taken[term.children[0], term.result] = eclass
             elif term.prototype is not None:
-                origin = self.versions[eclass] = origins.version(term)
+                origin = origins.version(term)
                 if origin and (origin in terms.lifted.prototypes or origins.exact(term)):
                     self.chosen_for.setdefault(origin, []).append(eclass)
+                # A prototype can spell the op, but may stand before the op's operands exist.
+                is_move = term.prototype in moves
+                self.versions[eclass] = origin or (None if is_move else term.prototype)
 
     def graphs(self, graphs: Iterable[Graph]) -> list[Graph]:
         return [_GraphBuilder(self, graph).build() for graph in graphs]
@@ -52,7 +56,8 @@ class _GraphBuilder:
         self._bundles: dict[int, Sequence[Value | None]] = {}
         self._producers: dict[Value, Node] = {}
         self._first_readers: dict[int, int] = {}
-        self._must_copy = self._outputs_to_copy() if rebuilder.copies_outputs else set()
+        copies_outputs = rebuilder.target.copies_outputs or self._program.views_alias
+        self._must_copy = self._outputs_to_copy() if copies_outputs else set()
         #: The output or kept value whose name each class must bear.
         self._named: dict[int, Value] = {}
         for value in (*graph.outputs, *graph.kept):
@@ -71,10 +76,19 @@ class _GraphBuilder:
             found = self._read(value)
             may_forward = self._program.outputs_may_forward and value not in graph.kept
             if found is not value and (value in self._must_copy or not may_forward):
-                self._append(new_node(self._program, "identity", [found], value, None))
+                self._append(self._copy(found, value))
                 found = value
             finished[value] = found
         return replace(graph, nodes=self._nodes, outputs=[finished[v] for v in graph.outputs])
+
+    def _copy(self, operand: Value, result: Value) -> Node:
+        """An identity, or a cast to the same dtype on a target that has none."""
+        copies = (
+            new_node(self._program, "identity", [operand], result, None),
+            new_cast(self._program, operand, result, None),
+        )
+        menu, target = self._terms.lifted.menu, self._rebuilder.target
+        return next((n for n in copies if menu.permits(target, n.op, n.signature)), copies[0])
 
     def _outputs_to_copy(self) -> set[Value]:
         """The outputs that would now share memory with an input or output that they did not."""

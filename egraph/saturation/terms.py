@@ -104,13 +104,12 @@ class Terms:
 
     def _add_result(self, eclass: int, bundle: int, prototype: Node, index: int) -> None:
         """A result that no rule has reached has the dtype of any that shares its variable."""
-        variable = prototype.op.result_variable
-        self.bundles[bundle] = [
-            self.dtypes[eclass]
-            if dtype and variable(index) and variable(at) == variable(index)
-            else dtype
-            for at, dtype in enumerate(self.bundles[bundle])
-        ]
+        variable, own = prototype.op.result_variable, self.dtypes[eclass]
+        if variable(index) and self.bundles[bundle][index] is not own:
+            self.bundles[bundle] = [
+                own if dtype and variable(at) == variable(index) else dtype
+                for at, dtype in enumerate(self.bundles[bundle])
+            ]
         self.terms.append(Term(eclass, (bundle,), result=index))
 
     def move(self, kind: str, column: int) -> Node:

@@ -61,7 +61,9 @@ def converts_per_tensor(node: Node) -> bool:
     if node.op.kind.name not in ("quantize", "dequantize", "rescale"):
         return False
     scales = node.reads()[1:]
-    is_scalar = all(value.shape in ((), (1,)) for value in scales)
+    # A scale for one block looks like any other of size 1, but must have its operand's rank.
+    may_be_blocked = "variant" in node.attributes and node.op.kind.name != "rescale"
+    is_scalar = all(v.shape == () or (v.shape == (1,) and not may_be_blocked) for v in scales)
     return bool(scales) and is_scalar and "axis" not in node.attributes
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from egraph.ir import DType, Graph, Op, Role, Signature, walk
+from egraph.ir import DType, Graph, Node, Op, Role, Signature, walk
 from egraph.targets import Target, Verdict
 
 
@@ -40,6 +40,14 @@ class Menu:
 
     def all_permit(self, op: Op, signature: Signature) -> bool:
         return all(self.permits(target, op, signature) for target in self.targets)
+
+    def may_replace(self, target: Target, node: Node, signature: Signature) -> bool:
+        """Whether `target` runs the node's op so, and no other loses what it could run before."""
+        return self.permits(target, node.op, signature) and not any(
+            other.judge(node.op, signature) is Verdict.ILLEGAL
+            for other in self.targets
+            if other.judge(node.op, node.signature) is not Verdict.ILLEGAL
+        )
 
 
 def cast_signature(source: DType, target: DType) -> Signature:
