@@ -15,6 +15,7 @@ from rules.language import (
     dtype_after,
     equality,
     holders,
+    joined,
     nil,
     operands,
 )
@@ -46,6 +47,8 @@ def commutation(
     xs: Operands,
     ys: Operands,
     zs: Operands,
+    left: Operands,
+    right: Operands,
     op: i64,
     d: i64,
     source: i64,
@@ -74,6 +77,9 @@ def commutation(
 
     yield rule(apply(op, d, xs), facts.moves_all(op), name="find-concat").then(concatenated(xs))
     yield rule(concatenated(cons(x, xs)), name="find-concat-tail").then(concatenated(xs))
+    yield rule(concatenated(joined(xs, ys)), name="find-concat-parts").then(
+        concatenated(xs), concatenated(ys)
+    )
     # Casts that keep every value are left to `carry`: they would make the list ambiguous.
     yield rule(
         concatenated(xs),
@@ -88,6 +94,12 @@ def commutation(
     yield rule(
         rounded_head(xs, x, source, c, ys), eq(zs).to(unrounded(ys, source, c)), name="unround-more"
     ).then(set_(unrounded(xs, source, c)).to(cons(x, zs)))
+    yield rule(
+        eq(xs).to(joined(ys, zs)),
+        eq(left).to(unrounded(ys, source, c)),
+        eq(right).to(unrounded(zs, source, c)),
+        name="unround-parts",
+    ).then(set_(unrounded(xs, source, c)).to(joined(left, right)))
     yield equality(
         "cast-after-concat",
         apply(op, d, xs),

@@ -24,6 +24,10 @@ def value_row(value: i64Like, dtype: i64Like, shape: i64Like, holders: i64Like) 
 def list_row(operands: i64Like, head: i64Like, tail: i64Like) -> Unit: ...
 
 
+@function(egg_fn="joined_row")
+def joined_row(operands: i64Like, left: i64Like, right: i64Like) -> Unit: ...
+
+
 @function(egg_fn="leaf_row")
 def leaf_row(value: i64Like) -> Unit: ...
 
@@ -66,6 +70,11 @@ def transpose_step(plan: i64Like, permutation: i64Like, rest: i64Like) -> Unit: 
 @function(egg_fn="align_step")
 def align_step(plan: i64Like, shape: i64Like, permutation: i64Like, rest: i64Like) -> Unit:
     """Reshape an operand that broadcasts to the rank of the others, then transpose it."""
+
+
+@function(egg_fn="fork_step")
+def fork_step(plan: i64Like, left: i64Like, right: i64Like) -> Unit:
+    """A plan for each part of a long list."""
 
 
 # Casts.

@@ -17,6 +17,7 @@ from rules.language import (
     dtype_after,
     fits,
     holders,
+    joined,
     nil,
     shape,
 )
@@ -31,6 +32,9 @@ def loading(v: i64, a: i64, b: i64, c: i64) -> Iterator[Rule]:
         union(model_operands(v)).with_(cons(operand, model_operands(b))),
         union(model_operands(0)).with_(nil()),
     )
+    yield rule(facts.joined_row(v, a, b), name="load-joined").then(
+        union(model_operands(v)).with_(joined(model_operands(a), model_operands(b)))
+    )
     for name, row, term in (
         ("leaf", facts.leaf_row(v), Tensor.leaf(v)),
         ("copy", facts.copy_row(v, a), operand),
@@ -43,9 +47,12 @@ def loading(v: i64, a: i64, b: i64, c: i64) -> Iterator[Rule]:
 
 
 def plans(
-    x: Tensor, xs: Operands, ys: Operands, plan: i64, rest: i64, a: i64, b: i64
+    x: Tensor, xs: Operands, ys: Operands, zs: Operands, plan: i64, rest: i64, a: i64, b: i64
 ) -> Iterator[Rule]:
     yield rule(eq(ys).to(nil().planned(plan)), name="plan-end").then(union(ys).with_(nil()))
+    yield rule(
+        eq(ys).to(joined(xs, zs).planned(plan)), facts.fork_step(plan, a, b), name="plan-fork"
+    ).then(union(ys).with_(joined(xs.planned(a), zs.planned(b))))
     for name, step, head in (
         ("keep", facts.keep_step(plan, rest), x),
         ("cast", facts.cast_step(plan, a, rest), x.cast(a)),

@@ -60,6 +60,11 @@ def nil() -> Operands: ...
 def cons(head: Tensor, tail: Operands) -> Operands: ...
 
 
+@function(egg_fn="Joined")
+def joined(left: Operands, right: Operands) -> Operands:
+    """A long list is a tree of short ones, as each step along a list takes egglog a whole pass."""
+
+
 @function(egg_fn="Apply")
 def apply(op: i64Like, dtype: i64Like, operands: Operands) -> Tensor:
     """One result of any other op. `op` fixes its attributes and shapes, but not its dtypes."""

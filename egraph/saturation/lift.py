@@ -15,7 +15,6 @@ from egraph.saturation.op_facts import OpFacts
 from egraph.saturation.vocabulary import (
     DTYPE_NUMBERS,
     KEEP,
-    Numbering,
     Operator,
     Step,
     Vocabulary,
@@ -58,7 +57,6 @@ class Lifted:
         self.roots: list[Value] = []
 
         self._rows = self.vocabulary.rows
-        self._lists: Numbering[tuple[int, int]] = Numbering((-1, -1))
         self._constants: dict[Hashable, int] = {}
         self._unmergeable: set[Value] = set()
         self._plans: dict[Hashable, int] = {}
@@ -73,13 +71,7 @@ class Lifted:
         )
 
     def operand_list(self, values: Sequence[Value]) -> int:
-        tail = 0
-        for value in reversed(values):
-            cell, count = (self._number(value), tail), len(self._lists.items)
-            tail = self._lists.number(cell)
-            if tail == count:
-                self._rows["list_row"].append((tail, *cell))
-        return tail
+        return self.vocabulary.operand_list([self._number(value) for value in values])
 
     def _add_graph(self, graph: Graph, scope: int) -> None:
         self._constants.clear()

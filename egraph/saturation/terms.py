@@ -81,10 +81,11 @@ class Terms:
         values, terms = self.lifted.values, self.terms
         terms += [Term(classes[t], leaf=values[number(value)]) for (value,), t in rows("Leaf")]
         cells = {cell: (classes[head], tail) for (head, tail), cell in rows("Cons")}
+        forks = {fork: parts for parts, fork in rows("Joined")}
         operators = self.lifted.vocabulary.operators.items
         bundled: dict[tuple[Node, tuple[int, ...]], int] = {}
         for (op, _, operands), tensor in rows("Apply"):
-            (prototype, index), children = operators[number(op)], _listed(cells, operands)
+            (prototype, index), children = operators[number(op)], _listed(cells, forks, operands)
             if len(prototype.results) == 1:
                 terms.append(Term(classes[tensor], children, prototype))
                 continue
@@ -183,7 +184,11 @@ class Terms:
         return is_constant
 
 
-def _listed(cells: dict[Any, tuple[int, Any]], operands: Any) -> tuple[int, ...]:
+def _listed(
+    cells: dict[Any, tuple[int, Any]], forks: dict[Any, Sequence[Any]], operands: Any
+) -> tuple[int, ...]:
+    if parts := forks.get(operands):
+        return tuple([child for part in parts for child in _listed(cells, forks, part)])
     children = []
     while cell := cells.get(operands):
         children.append(cell[0])

@@ -20,6 +20,9 @@ KIND_NUMBERS = {name: number for number, name in enumerate(KINDS)}
 Step = tuple[str, *tuple[int, ...]]
 KEEP: Step = ("keep_step",)
 
+#: A list of more operands than this is `joined` from two parts, and so is a plan for one.
+_LONGEST_LIST = 16
+
 
 class Numbering(Generic[Key]):
     """Numbers things in the order in which they are first seen."""
@@ -35,9 +38,6 @@ class Numbering(Generic[Key]):
             self.items.append(key)
         return number
 
-    def __contains__(self, key: Key) -> bool:
-        return key in self._numbers
-
 
 class Operator(NamedTuple):
     """One result of an op with all its attributes and shapes, in whatever dtypes."""
@@ -45,6 +45,11 @@ class Operator(NamedTuple):
     #: A node that uses the op so. Its values matter only for their shapes.
     prototype: Node
     result: int
+
+
+def _fork_of(items: Sequence[object]) -> int | None:
+    """Where a long list is cut. At a power of two, so that lists which start alike share parts."""
+    return 1 << (len(items) - 1).bit_length() - 1 if len(items) > _LONGEST_LIST else None
 
 
 def conversion_number(dtype: DType, mode: CastMode) -> int:
@@ -77,6 +82,7 @@ class Vocabulary:
         self.permutations: Numbering[Permutation] = Numbering(())
         self.operators: Numbering[Operator] = Numbering()
         self._plans: Numbering[tuple[Step, int]] = Numbering((KEEP, 0))
+        self._lists: Numbering[tuple[Step, int]] = Numbering((("empty",), 0))
         self._prototypes: dict[Hashable, Node] = {}
         self._scopes: dict[Node, int] = {}
         self.rows["keep_step"].append((0, 0))
@@ -91,14 +97,31 @@ class Vocabulary:
 
     def plan(self, steps: Sequence[Step]) -> int:
         """Plan 0 keeps every operand."""
+        if fork := _fork_of(steps):
+            left, right = self.plan(steps[:fork]), self.plan(steps[fork:])
+            return self._link(self._plans, ("fork_step", left), right)
         rest = 0
         for step in reversed(steps):
-            is_new = (step, rest) not in self._plans
-            plan = self._plans.number((step, rest))
-            if is_new:
-                self.rows[step[0]].append((plan, *step[1:], rest))
-            rest = plan
+            rest = self._link(self._plans, step, rest)
         return rest
+
+    def operand_list(self, values: Sequence[int]) -> int:
+        """List 0 is empty."""
+        if fork := _fork_of(values):
+            left, right = self.operand_list(values[:fork]), self.operand_list(values[fork:])
+            return self._link(self._lists, ("joined_row", left), right)
+        rest = 0
+        for value in reversed(values):
+            rest = self._link(self._lists, ("list_row", value), rest)
+        return rest
+
+    def _link(self, chains: Numbering[tuple[Step, int]], first: Step, rest: int) -> int:
+        """The number of a plan or a list. A new one gets its row."""
+        count = len(chains.items)
+        number = chains.number((first, rest))
+        if number == count:
+            self.rows[first[0]].append((number, *first[1:], rest))
+        return number
 
     def prototype(self, node: Node, scope: int) -> Node:
         """The first node of this scope that differs from `node` only in its values and dtypes."""

@@ -108,3 +108,14 @@ def test_a_refusal_names_a_constant_that_the_target_cannot_hold():
     model = graph.build(y=graph.input("x", "f32", [2]).op("Pow", graph.constant(0.1, "f64")))
     with pytest.raises(NoLegalProgramError, match=r"Pow reads constant .* as f64"):
         egraph.optimize(model, TOSA)
+
+
+@pytest.mark.parametrize("width", [16, 17, 75])
+def test_casts_and_transposes_move_through_a_concat_of_any_width(width):
+    graph = egraph.GraphBuilder()
+    inputs = [graph.input(f"x{index}", "f32", [2, 3]) for index in range(width)]
+    parts = [x.transpose(1, 0).cast("f16") for x in inputs]
+    model = graph.build(y=graph.op("Concat", *parts, axis=0).transpose(1, 0))
+    result = egraph.optimize(model)
+    assert ops(result) == "Concat Cast"
+    assert result.model.graph.node[0].input == [x.name for x in inputs]
