@@ -1,6 +1,6 @@
 """Which uses of an op the optimizer may write, for one target or several."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from egraph.ir import DType, Graph, Node, Op, Role, Signature, walk
 from egraph.targets import Target, Verdict
@@ -17,14 +17,15 @@ class Menu:
         self.signatures = {node: node.signature for graph in walk(graphs) for node in graph.nodes}
         uses = {(node.op, signature) for node, signature in self.signatures.items()}
         self._written: set[object] = earlier._written if earlier else {_use(*use) for use in uses}
-        self._lacking = {
+        illegal = {
             use for use in uses if any(target.judge(*use) is Verdict.ILLEGAL for target in targets)
         }
+        unstorable = {dtype for dtype in DType for target in targets if not target.stores(dtype)}
         #: The nodes that some target cannot run as they are.
         self.lacking = {
             node: signature
-            for node, signature in (self.signatures.items() if self._lacking else ())
-            if (node.op, signature) in self._lacking
+            for node, signature in (self.signatures.items() if illegal or unstorable else ())
+            if (node.op, signature) in illegal or _has_constant_index(node, unstorable)
         }
 
     def permits(self, target: Target, op: Op, signature: Signature) -> bool:
@@ -52,6 +53,16 @@ class Menu:
 
 def cast_signature(source: DType, target: DType) -> Signature:
     return Signature((source,), (target,))
+
+
+def _has_constant_index(node: Node, dtypes: Collection[DType]) -> bool:
+    """A target judges another format's op by its data alone, but must still hold its indices."""
+    op = node.op
+    return op.kind.role is Role.LAYOUT and any(
+        value.load and value.dtype in dtypes and op.operand_variable(at) != op.data_variable
+        for at, value in enumerate(node.operands)
+        if value
+    )
 
 
 def _use(op: Op, signature: Signature) -> object:

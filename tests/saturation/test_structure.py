@@ -103,6 +103,14 @@ def test_a_lossy_cast_from_a_float_to_bool_does_not_pass_through_an_integer(tmp_
     assert result.graphs[0].nodes[0].result.dtype.is_float
 
 
+def test_constant_indices_take_a_dtype_that_the_target_holds():
+    result = egraph.optimize(pipeline("x:f32[4,3] | Gather [1,3]"), TOSA)
+    assert ops(result) == "Gather"
+    assert [tensor.data_type for tensor in result.model.graph.initializer] == [
+        onnx.TensorProto.INT32
+    ]
+
+
 def test_a_refusal_names_a_constant_that_the_target_cannot_hold():
     graph = egraph.GraphBuilder()
     model = graph.build(y=graph.input("x", "f32", [2]).op("Pow", graph.constant(0.1, "f64")))
