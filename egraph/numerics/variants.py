@@ -180,6 +180,8 @@ def _options(
         is_number = kind.role not in (Role.ARITHMETIC, Role.FIXED) or kind.name in _NUMBERS_ONLY
         # A constant index costs nothing to read, and runtimes look for it as exporters write it.
         is_free = is_lacking or not all(value.load for value in values)
+        if own.is_float and kind.role is Role.LAYOUT and is_lacking:
+            return [(dtype, Fidelity.SAME) for dtype in _wider(own, dtypes)]
         is_index = own.is_integer and is_number and is_free
         return [(dtype, Fidelity.SAME) for dtype in holders if is_index and dtype.is_integer]
     # `eye` reads only its operand's shape.

@@ -111,6 +111,13 @@ def test_constant_indices_take_a_dtype_that_the_target_holds():
     ]
 
 
+def test_a_layout_op_widens_a_float_that_is_not_its_data():
+    graph = egraph.GraphBuilder()
+    depth, values = graph.constant(3, "f16"), graph.input("values", "f32", [2])
+    model = graph.build(y=graph.input("x", "i64", [2]).op("OneHot", depth, values))
+    assert ops(egraph.optimize(model, ORT)) == "OneHot"
+
+
 def test_a_refusal_names_a_constant_that_the_target_cannot_hold():
     graph = egraph.GraphBuilder()
     model = graph.build(y=graph.input("x", "f32", [2]).op("Pow", graph.constant(0.1, "f64")))
