@@ -13,7 +13,8 @@ from egraph.ir.edit import between_casts, in_dtype, new_cast, readers_of, with_l
 from egraph.ir.sizes import Sizes
 from egraph.numerics.islands import Islands
 from egraph.numerics.variants import HALF_FLOATS, widened
-from egraph.targets.menu import Menu
+from egraph.targets import Verdict
+from egraph.targets.menu import Menu, cast_signature
 
 _COMPUTING = (Role.ARITHMETIC, Role.SELECTION, Role.COMPARISON)
 
@@ -107,6 +108,14 @@ class RoundingDropper:
         is_wide = operand.dtype in (DType.F32, DType.F64) and operand.load is None
         return is_wide and node.result.dtype in HALF_FLOATS
 
+    def _casts_from_wide(self, cast: Node) -> bool:
+        """Whether the cast could read f32 and be no less legal."""
+        dtype = cast.result.dtype
+        if dtype is DType.F32 or cast in self._menu.lacking:
+            return True
+        signature = cast_signature(DType.F32, dtype)
+        return all(t.judge(cast.op, signature) is not Verdict.ILLEGAL for t in self._menu.targets)
+
     def _droppable(self) -> set[Value]:
         """The half floats that no op would see rounded."""
         droppable: set[Value] = set()
@@ -114,7 +123,9 @@ class RoundingDropper:
         def takes_unrounded(reader: Node) -> bool:
             if reader in self._moving:
                 return droppable.issuperset(_halves(reader.results))
-            return reader in self._runs_wide or reader.op.kind.role in (Role.CAST, Role.SHAPE)
+            if reader.op.kind.role is Role.CAST:
+                return self._casts_from_wide(reader)
+            return reader in self._runs_wide or reader.op.kind.role is Role.SHAPE
 
         for node in reversed(self._graph.nodes):
             droppable.update(

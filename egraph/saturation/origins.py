@@ -15,10 +15,9 @@ class Origins:
     def __init__(self, terms: Terms) -> None:
         self._terms = terms
         self._families: Partition[int] = Partition()
-        self._moves = set(terms.moves.values())
         for term in terms.terms:
             is_result = term.prototype is None and term.children
-            if is_result or term.prototype in self._moves:
+            if is_result or terms.is_move(term):
                 self._families.join((term.eclass, term.children[0]))
 
         #: The model's values in each class, in the model's order.
@@ -43,7 +42,7 @@ class Origins:
         assert prototype
         if found := self.exact(term) or self._related.get((prototype, family)):
             return found
-        if prototype in self._moves:
+        if self._terms.is_move(term):
             return None
         return self._related.get((prototype.op, prototype.fingerprint, family))
 

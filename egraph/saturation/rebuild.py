@@ -27,7 +27,6 @@ class Rebuilder:
         self.chosen_for: dict[Node, list[int]] = {}
         #: The class of each chosen result of an op that has several, by bundle and position.
         self.taken: dict[tuple[int, int], int] = {}
-        moves = set(terms.moves.values())
         for eclass in sorted(choice):
             term = choice[eclass]
             if term.prototype is None and term.children:
@@ -37,8 +36,7 @@ class Rebuilder:
                 if origin and (origin in terms.lifted.prototypes or origins.exact(term)):
                     self.chosen_for.setdefault(origin, []).append(eclass)
                 # A prototype can spell the op, but may stand before the op's operands exist.
-                is_move = term.prototype in moves
-                self.versions[eclass] = origin or (None if is_move else term.prototype)
+                self.versions[eclass] = origin or (None if terms.is_move(term) else term.prototype)
 
     def graphs(self, graphs: Iterable[Graph]) -> list[Graph]:
         return [_GraphBuilder(self, graph).build() for graph in graphs]

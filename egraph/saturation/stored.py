@@ -27,12 +27,11 @@ class StoredForms:
         self._terms = terms
         self._recipes: dict[int, _Recipe] = {}
         steps: dict[int, list[Term]] = {}
-        moves = set(terms.moves.values())
         for term in terms.terms:
             if term.leaf and term.leaf.load and term.leaf.static_shape is not None:
                 if values := terms.lifted.sets.get(term.leaf):
                     self._recipes.setdefault(term.eclass, _Recipe(term.leaf, None, values))
-            elif term.prototype in moves and terms.is_constant[term.eclass]:
+            elif terms.is_move(term) and terms.is_constant[term.eclass]:
                 steps.setdefault(term.children[0], []).append(term)
         reached = list(self._recipes)
         for source in reached:

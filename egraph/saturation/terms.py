@@ -42,11 +42,15 @@ class Terms:
         #: The prototypes of casts, transposes and reshapes, which any scope can use.
         self.moves: dict[tuple[str, int], Node] = {}
         self._read(egraph)
+        self._moves = set(self.moves.values())
         self.shapes = self._find_shapes()
         self.is_constant = self._find_constants()
 
     def class_of(self, value: Value) -> int:
         return self._value_classes[self.lifted.numbers[value]]
+
+    def is_move(self, term: Term) -> bool:
+        return term.prototype in self._moves
 
     def results_of(self, term: Term) -> list[tuple[DType, Shape | None] | None]:
         """The dtype and shape of each result of an op."""
@@ -100,7 +104,7 @@ class Terms:
             for (operand, column), tensor in rows(table):
                 key = number(column)
                 if key not in prototypes:
-                    prototypes[key] = self.move(table.lower(), key)
+                    prototypes[key] = self._move(table.lower(), key)
                 terms.append(Term(classes[tensor], (classes[operand],), prototypes[key]))
 
     def _add_result(self, eclass: int, bundle: int, prototype: Node, index: int) -> None:
@@ -113,7 +117,7 @@ class Terms:
             ]
         self.terms.append(Term(eclass, (bundle,), result=index))
 
-    def move(self, kind: str, column: int) -> Node:
+    def _move(self, kind: str, column: int) -> Node:
         """The prototype of a cast, a transpose or a reshape."""
         if (kind, column) not in self.moves:
             program, vocabulary = self.lifted.program, self.lifted.vocabulary

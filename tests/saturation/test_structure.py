@@ -118,6 +118,12 @@ def test_a_layout_op_widens_a_float_that_is_not_its_data():
     assert ops(egraph.optimize(model, ORT)) == "OneHot"
 
 
+def test_a_rounding_stays_if_only_the_narrow_value_can_be_cast_on(tmp_path):
+    casts = 'allow = ["cast"]\nsignatures = ["f32 -> f16", "f16 -> f32|i8"]'
+    target = custom_target(tmp_path, casts, unlisted_casts='"illegal"')
+    assert optimized("x:f32 | cast f16 | cast i8", target, "relaxed") == "x | cast f16 | cast i8"
+
+
 def test_a_refusal_names_a_constant_that_the_target_cannot_hold():
     graph = egraph.GraphBuilder()
     model = graph.build(y=graph.input("x", "f32", [2]).op("Pow", graph.constant(0.1, "f64")))
