@@ -13,7 +13,6 @@ from egraph.ir.edit import between_casts, in_dtype, new_cast, readers_of, with_l
 from egraph.ir.sizes import Sizes
 from egraph.numerics.islands import Islands
 from egraph.numerics.variants import HALF_FLOATS, widened
-from egraph.targets import Verdict
 from egraph.targets.menu import Menu, cast_signature
 
 _COMPUTING = (Role.ARITHMETIC, Role.SELECTION, Role.COMPARISON)
@@ -113,8 +112,7 @@ class RoundingDropper:
         dtype = cast.result.dtype
         if dtype is DType.F32 or cast in self._menu.lacking:
             return True
-        signature = cast_signature(DType.F32, dtype)
-        return all(t.judge(cast.op, signature) is not Verdict.ILLEGAL for t in self._menu.targets)
+        return self._menu.all_permit(cast.op, cast_signature(DType.F32, dtype))
 
     def _droppable(self) -> set[Value]:
         """The half floats that no op would see rounded."""
