@@ -28,7 +28,8 @@ def castopt(*arguments):
 def castopt_process(*arguments, prelude="", stdout=subprocess.PIPE):
     """`prelude` is Python to run first, such as a cap on a resource."""
     script = f"{prelude}\nfrom egraph.cli import main\nmain()"
-    command = [sys.executable, "-P", "-c", script, *map(str, arguments)]
+    # Under a cap on file size, Python could cache bytecode that is cut short.
+    command = [sys.executable, "-B", "-P", "-c", script, *map(str, arguments)]
     return subprocess.run(
         command, stdout=stdout, stderr=subprocess.PIPE, text=True, timeout=120, check=False
     )

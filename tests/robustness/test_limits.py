@@ -64,7 +64,7 @@ def test_too_large(folder, name, size, limit):
         ("model.mlir", lambda: MLIR.replace("?x4", "1x" * DEEP + "4").encode(), "32"),
         ("model.mlir", lambda: MLIR.replace("%y =", "%y:999999999 =").encode(), "results"),
         ("target.toml", lambda: b"row = " + b"[" * DEEP, "too deeply"),
-        ("costs.toml", lambda: b"row = " + b"[" * DEEP, "TOML"),
+        ("costs.toml", lambda: b"row = " + b"[" * DEEP, "too deeply"),
         ("graph.json", lambda: b"[" * DEEP + b"]" * DEEP, "deep"),
     ],
 )

@@ -81,7 +81,9 @@ def test_a_full_disk_leaves_the_old_output(folder, line, culprit):
     onnx.save(model, "long.onnx")
     Path("long.mlir").write_text(f"// {model.doc_string}\n{MLIR}")
     before = contents(folder)
-    done = castopt_process(*line.split(), prelude=capped(FSIZE=1000))
+    # egglog 14 compiles the rules through a temporary file, so that comes before the cap.
+    warm_up = "import egraph; egraph.optimize('good.onnx')"
+    done = castopt_process(*line.split(), prelude=f"{warm_up}\n{capped(FSIZE=1000)}")
     assert_refused(done, culprit, "File too large")
     assert contents(folder) == before
 
