@@ -109,6 +109,7 @@ class Space:
                 solution = replace(solution, lower_bound=solution.lower_bound - surcharge)
         with stages.timed("rebuild"):
             choice = {eclass: usable[node] for eclass, node in solution.choice.items()}
+            choice = self.terms.constants | choice  # Settings are not in the problem.
             rebuilder = Rebuilder(self.terms, self._origins, self.stored, choice, chosen)
             graphs = rebuilder.graphs(self.terms.lifted.graphs)
             total = self._cost(graphs, chosen, price)

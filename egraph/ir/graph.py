@@ -90,6 +90,15 @@ class Op:
             return self.operand_variables[0]
         return self.result_variables[0]
 
+    def is_setting(self, position: int) -> bool:
+        """Whether the operand is a shape, axes or the like, which ONNX can spell only in i64.
+
+        A constant there is an attribute in all but name, so a target need not hold its dtype.
+        """
+        variable = self.operand_variable(position)
+        is_fixed = not variable or self.allowed.get(variable) == frozenset([DType.I64])
+        return is_fixed and self.dialect == "onnx" and self.kind.role is not Role.OPAQUE
+
     def admits(self, signature: Signature) -> bool:
         """Whether the format can spell this op with these dtypes."""
         sides = (
@@ -151,6 +160,11 @@ class Node:
 
     def reads(self) -> list[Value]:
         return [value for value in (*self.operands, *self.captures) if value]
+
+    def held_constants(self) -> list[Value]:
+        """The constants that it reads as tensors, whose dtypes a target must hold."""
+        tensors = [v for at, v in enumerate(self.operands) if v and not self.op.is_setting(at)]
+        return [value for value in (*tensors, *self.captures) if value.load]
 
     def data_positions(self) -> list[int]:
         """Where the operands are that have the op's data variable."""

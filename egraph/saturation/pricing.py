@@ -1,6 +1,6 @@
 """Costs: of a whole program, and of each e-node as an extraction problem."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from math import fsum, inf, isnan, prod
 from numbers import Real
@@ -155,14 +155,24 @@ def price_terms(
         if cost < inf:
             usable.append(term)
             node_costs.append(cost)
+    unheld = {eclass for eclass in terms.constants if not target.stores(terms.dtypes[eclass])}
     problem = Problem(
         len(views),
         [term.eclass for term in usable],
-        [term.children for term in usable],
+        [_needed(term, unheld) if unheld else term.children for term in usable],
         node_costs,
         list(dict.fromkeys(map(terms.class_of, terms.lifted.roots))),
     )
     return usable, problem
+
+
+def _needed(term: Term, constants: Collection[int]) -> tuple[int, ...]:
+    """The term's children, less those of these constants that are only settings of its op."""
+    if term.prototype is None:
+        return term.children
+    positions = [at for at, value in enumerate(term.prototype.operands) if value]
+    pairs = zip(positions, term.children, strict=True)
+    return tuple(c for at, c in pairs if not (c in constants and term.prototype.op.is_setting(at)))
 
 
 def favouring_the_model(problem: Problem, terms: Terms) -> tuple[Problem, float]:

@@ -43,6 +43,8 @@ class Terms:
         self.moves: dict[tuple[str, int], Node] = {}
         self._read(egraph)
         self._moves = set(self.moves.values())
+        #: The leaf of each class that is one of the model's constants.
+        self.constants = {term.eclass: term for term in self.terms if term.leaf and term.leaf.load}
         self.shapes = self._find_shapes()
         self.is_constant = self._find_constants()
 

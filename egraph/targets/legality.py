@@ -154,8 +154,7 @@ def _unstorable(graphs: Sequence[Graph], target: Target) -> list[ValueGroup]:
             value
             for graph in walk(graphs)
             for node in graph.nodes
-            for value in (*node.operands, *node.captures)
-            if value and value.load
+            for value in node.held_constants()
         ),
     }
     groups = []

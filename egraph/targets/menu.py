@@ -57,11 +57,9 @@ def cast_signature(source: DType, target: DType) -> Signature:
 
 def _has_constant_index(node: Node, dtypes: Collection[DType]) -> bool:
     """A target judges another format's op by its data alone, but must still hold its indices."""
-    op = node.op
-    return op.kind.role is Role.LAYOUT and any(
-        value.load and value.dtype in dtypes and op.operand_variable(at) != op.data_variable
-        for at, value in enumerate(node.operands)
-        if value
+    return node.op.kind.role is Role.LAYOUT and any(
+        value.dtype in dtypes and value.dtype is not node.result.dtype
+        for value in node.held_constants()
     )
 
 

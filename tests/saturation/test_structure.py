@@ -124,6 +124,11 @@ def test_a_rounding_stays_if_only_the_narrow_value_can_be_cast_on(tmp_path):
     assert optimized("x:f32 | cast f16 | cast i8", target, "relaxed") == "x | cast f16 | cast i8"
 
 
+@pytest.mark.parametrize("step", ["Expand [2,4,3]", "Unsqueeze [0]"])
+def test_a_constant_that_onnx_spells_only_in_i64_needs_no_i64_on_the_target(step):
+    assert not egraph.optimize(pipeline(f"x:f32['a','b'] | {step}"), TOSA).changed
+
+
 def test_a_refusal_names_a_constant_that_the_target_cannot_hold():
     graph = egraph.GraphBuilder()
     model = graph.build(y=graph.input("x", "f32", [2]).op("Pow", graph.constant(0.1, "f64")))
