@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from egraph.targets import Target, Verdict
 from egraph.targets.rows import Row
-from tests.random_graphs import layout_steps, numeric_steps
+from tests.random_graphs import layout_steps, numeric_steps, pattern_steps
 from tests.random_graphs.builder import CODES, DTYPES, FLOATS, Builder, data_position
 from tests.random_graphs.numbers import STYLES, random_array
 
 _COMMON_DTYPES = (*FLOATS[:3] * 4, "i32", "i64", "i8", "bool", *DTYPES)
-_STEPS = (*layout_steps.STEPS, *numeric_steps.STEPS)
+_STEPS = (*layout_steps.STEPS, *numeric_steps.STEPS, *pattern_steps.STEPS)
 _MOST_STEPS = 16
 _BUILT_IN = ("any", "onnxruntime-cpu", "ascend-910b", "TOSA-1.0+INT+FP+bf16")
 _NAMES = {code: name for name, code in CODES.items()}

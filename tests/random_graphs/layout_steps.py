@@ -82,17 +82,25 @@ def split(b, op_type, x):
         first = b.integer(1, x.shape[axis] - 1)
         sizes = [first, x.shape[axis] - first]
         shapes = [_resized(x.shape, axis, size) for size in sizes]
-        b.emit_many(op_type, [x, b.constant(sizes)], shapes, axis=axis)
+        if sizes[0] == sizes[1] and b.opset >= 18 and b.one_in(2):
+            b.emit_many(op_type, [x], shapes, axis=axis, num_outputs=2)
+        else:
+            b.emit_many(op_type, [x, b.constant(sizes)], shapes, axis=axis)
 
 
 @step("Pad", weight=2, rank=1, grows=4)
 def pad(b, op_type, x):
     amounts = np.zeros((2, x.rank), int)
-    for axis in b.axes(x.rank)[:2]:
+    axes = b.axes(x.rank)[:2]
+    for axis in axes:
         amounts[:, axis] = b.integer(0, 1), b.integer(0, 2)
-    mode = b.pick(["constant", "constant", "edge"])
-    fill = [b.random_constant(x.dtype, ())] if mode == "constant" and b.one_in(2) else []
-    b.emit(op_type, [x, b.constant(amounts.ravel()), *fill], amounts.sum(0) + x.shape, mode=mode)
+    mode = b.pick(["constant", "constant", "edge", "wrap" if b.opset >= 19 else "edge"])
+    fill = b.random_constant(x.dtype, ()) if mode == "constant" and b.one_in(2) else None
+    if b.opset >= 18 and b.one_in(3):
+        operands = [x, b.constant(amounts[:, axes].ravel()), fill, b.constant(axes)]
+    else:
+        operands = [x, b.constant(amounts.ravel()), *filter(None, [fill])]
+    b.emit(op_type, operands, amounts.sum(0) + x.shape, mode=mode)
 
 
 @step("Slice", weight=2, rank=1)
@@ -157,9 +165,32 @@ def blocks(b, op_type, x):
         b.emit(op_type, [x], (batch, depth * 4, height // 2, width // 2), blocksize=2)
 
 
+@step("Compress", rank=1)
+def compress(b, op_type, x):
+    axis = b.axis(x.rank)
+    kept = [True, *(b.one_in(2) for _ in range(x.shape[axis] - 1))]
+    b.emit(op_type, [x, b.constant(kept, "bool")], _resized(x.shape, axis, sum(kept)), axis=axis)
+
+
+@step("Shape", "Size", weight=2, rank=1)
+def sizes(b, op_type, x):
+    if op_type == "Size":
+        b.emit(op_type, [x], (), "i64")
+        return
+    shape = b.emit(op_type, [x], (x.rank,), "i64")
+    if b.one_in(2):
+        b.emit("Reshape", [b.admitted("Reshape", b.pick(_as_large(b, x))), shape], x.shape)
+    elif b.one_in(2):
+        b.emit("ConstantOfShape", [shape], x.shape, "f32")
+
+
 @step("Trilu", rank=2)
 def triangle(b, op_type, x):
     b.emit(op_type, [x], x.shape, upper=b.integer(0, 1))
+
+
+def _as_large(b, x):
+    return [y for y in b.tensors if y.size == x.size]
 
 
 def _resized(shape, axis, size):

@@ -31,10 +31,30 @@ def rounding_unary(b, op_type, x):
     b.emit(op_type, [x], x.shape)
 
 
+@step("Cos", "Sinh", "Cosh", "Erf", "Gelu", "Softsign", "HardSigmoid")
+def float_function(b, op_type, x):
+    b.emit(op_type, [b.admitted(op_type, x, FLOATS)], x.shape)
+
+
 @step("Add", "Sub", "Mul", "Div", "Max", "Min", weight=7)
 def binary(b, op_type, x):
     operands = [x, b.partner(x.dtype, x.shape)]
     b.emit(op_type, operands[:: b.pick([1, -1])], x.shape)
+
+
+@step("Sum", "Max", "Min")
+def variadic(b, op_type, x):
+    b.emit(op_type, [x, *(b.partner(x.dtype, x.shape) for _ in range(b.pick([2, 0])))], x.shape)
+
+
+@step("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot", "BitShift", weight=2)
+def bitwise(b, op_type, x):
+    if op_type == "BitShift":
+        amounts = b.constant(b.generator.integers(0, 8, x.shape[-1:]), x.dtype)
+        b.emit(op_type, [x, amounts], x.shape, direction=b.pick(["LEFT", "RIGHT"]))
+    else:
+        others = [] if op_type == "BitwiseNot" else [b.partner(x.dtype, x.shape)]
+        b.emit(op_type, [x, *others], x.shape)
 
 
 @step("Mod")
@@ -67,7 +87,9 @@ def clamp(b, op_type, x):
 def reduction(b, op_type, x):
     axes, keepdims = b.axes(x.rank), b.integer(0, 1)
     shape = np.empty(x.shape, bool).any(tuple(axes), keepdims=bool(keepdims)).shape
-    if b.opset >= 18 or op_type == "ReduceSum":
+    if len(axes) == x.rank and b.one_in(2):
+        b.emit(op_type, [x], shape, keepdims=keepdims)
+    elif b.opset >= 18 or op_type == "ReduceSum":
         b.emit(op_type, [x, b.constant(axes)], shape, keepdims=keepdims)
     else:
         b.emit(op_type, [x], shape, axes=axes, keepdims=keepdims)
@@ -91,7 +113,29 @@ def cumulative_sum(b, op_type, x):
     b.emit(op_type, [x, b.constant(b.axis(x.rank))], x.shape, reverse=int(b.one_in(3)))
 
 
-@step("Gemm", "MatMul", weight=2, rank=2, grows=3)
+@step("TopK", rank=1)
+def largest(b, op_type, x):
+    shape = (*x.shape[:-1], count := b.integer(1, x.shape[-1]))
+    values, indices = b.emit_many(op_type, [x, b.constant([count])], [shape, shape])
+    b.tensors[-2:] = indices._replace(dtype="i64"), values
+
+
+@step("LayerNormalization", rank=1)
+def normalization(b, op_type, x):
+    b.emit(op_type, [x, b.random_constant(x.dtype, x.shape[-1:])], x.shape)
+
+
+@step("Conv", "GlobalAveragePool", rank=3, grows=2)
+def window(b, op_type, x):
+    ones = (1,) * (x.rank - 2)
+    if op_type == "Conv":
+        weights = b.random_constant(x.dtype, (2, x.shape[1], *ones))
+        b.emit(op_type, [x, weights], (x.shape[0], 2, *x.shape[2:]))
+    else:
+        b.emit(op_type, [x], (*x.shape[:2], *ones))
+
+
+@step("Gemm", "Gemm", "MatMul", weight=4, rank=2, grows=3)
 def product(b, op_type, x):
     x, columns = b.admitted(op_type, x, FLOATS), b.pick([2, 3, 1])
     if op_type == "MatMul":
@@ -104,38 +148,18 @@ def product(b, op_type, x):
         x = b.emit("Transpose", [x], x.shape[::-1], perm=[1, 0])
     first, second = b.integer(0, 1), b.integer(0, 1)
     rows, inner = x.shape[:: -1 if first else 1]
-    y = b.partner(x.dtype, (inner, columns)[:: -1 if second else 1], broadcasts=False)
+    shape = (inner, columns)[:: -1 if second else 1]
+    if b.one_in(2):
+        y = b.emit("Transpose", [b.input(x.dtype, shape[::-1])], shape, perm=[1, 0])
+    else:
+        y = b.partner(x.dtype, shape, broadcasts=False)
     bias = [b.partner(x.dtype, (rows, columns))] if b.one_in(2) else []
     alpha = b.pick([1.0, 1.0, 0.5])
     b.emit(op_type, [x, y, *bias], (rows, columns), transA=first, transB=second, alpha=alpha)
 
 
-@step("Identity", weight=3)
-def quantization(b, _, x):
-    """Alternate quantizing and dequantizing, with or without a transpose or a new scale between."""
-    real = b.pick(["f32", "f32", "f16", "bf16"] if b.opset >= 19 else ["f32"])
-    stored = x.dtype if x.dtype in ("i8", "u8") else b.pick(["i8", "u8"])
-    x = x if x.dtype == stored else b.as_dtype(x, real)
-    parameters = None
-    for _ in range(b.integer(1, 3)):
-        if parameters is None or b.one_in(4):
-            axis = b.integer(0, x.rank - 1) if x.rank and b.one_in(2) else None
-            shape = () if axis is None else (x.shape[axis],)
-            scale = b.constant(b.generator.choice([0.5, 0.1, 0.037, 3, 600], shape), real)
-            parameters = [scale, b.constant(b.generator.integers(0, 5, shape), stored)]
-        op_type, dtype = (
-            ("DequantizeLinear", real) if x.dtype == stored else ("QuantizeLinear", stored)
-        )
-        spelled = {} if axis is None else {"axis": axis - x.rank * b.one_in(3)}
-        x = b.emit(op_type, [x, *parameters], x.shape, dtype, **spelled)
-        if x.rank > 1 and b.one_in(3):
-            perm = b.permutation(x.rank)
-            x = b.emit("Transpose", [x], [x.shape[at] for at in perm], perm=perm)
-            axis = None if axis is None else perm.index(axis)
-
-
-@step("IsNaN")
-def is_nan(b, op_type, x):
+@step("IsNaN", "IsInf")
+def classification(b, op_type, x):
     b.emit(op_type, [x], x.shape, "bool")
 
 

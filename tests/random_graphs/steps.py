@@ -1,5 +1,7 @@
 """A step reads a tensor of a random graph, and adds an op or a few."""
 
+from onnx import defs
+
 from tests.random_graphs.builder import MOST_ELEMENTS
 
 
@@ -11,10 +13,12 @@ class Steps(list):
 
         def register(function):
             def apply(b, x):
-                if x.rank >= rank and x.size * grows <= MOST_ELEMENTS:
-                    op_type = b.pick(op_types)
+                op_type = b.pick(op_types)
+                fits = x.rank >= rank and x.size * grows <= MOST_ELEMENTS
+                if fits and defs.has(op_type, b.opset):
                     function(b, op_type, b.admitted(op_type, x))
 
             self.extend([apply] * weight)
+            return apply
 
         return register

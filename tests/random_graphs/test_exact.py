@@ -30,13 +30,14 @@ def is_legal(model, case):
     return legality.ok and not legality.widened
 
 
-def holds_its_promises(tally, case):
+def holds_its_promises(tally, graphs_by_rule, case):
     untouched = case.model.SerializeToString()
     result = optimized(case)
     assert case.model.SerializeToString() == untouched
     if result is None:
         tally["refused"] += 1
         return
+    graphs_by_rule.update({name: rule.matches > 0 for name, rule in result.space.rules.items()})
     onnx.checker.check_model(result.model, full_check=True)
     assert is_legal(result.model, case)
     assert result.model.graph.input == case.model.graph.input
@@ -63,9 +64,10 @@ def holds_its_promises(tally, case):
 
 
 def run(count, seed):
-    tally = Counter()
-    for_each(cases(), count, partial(holds_its_promises, tally), start=seed)
-    print(dict(tally))
+    tally, graphs_by_rule = Counter(), Counter()
+    for_each(cases(), count, partial(holds_its_promises, tally, graphs_by_rule), start=seed)
+    print(dict(tally), dict(graphs_by_rule))
+    assert [name for name, graphs in graphs_by_rule.items() if not graphs] == []
     assert tally["rewritten"] > count / 3
 
 

@@ -1,7 +1,8 @@
-"""Where a rounding may be dropped, it is dropped for every reader of the value or for none."""
+"""A rounding is dropped for every reader of a value or for none, and a sum is only reordered."""
 
 from collections import Counter
 
+import numpy as np
 import onnx
 import pytest
 from hypothesis import strategies as st
@@ -10,6 +11,8 @@ import egraph
 from tests.oracle import run_exactly
 from tests.random_graphs.builder import Builder
 from tests.random_graphs.cases import Case, Gaps, for_each, uses
+from tests.random_graphs.numeric_steps import cumulative_sum, reduction, softmax
+from tests.random_graphs.pattern_steps import after, transposed
 
 SHAPE = (4, 4, 4)
 #: Each reads a value and a threshold, and its result tells whether the value is above it.
@@ -77,3 +80,29 @@ def test_no_two_readers_of_one_value_see_different_numbers(numerics):
     for_each(probed_cases(), 50, readers_agree)
     assert tally["wide"]
     assert tally["rounded"]
+
+
+@st.composite
+def sums_between_transposes(draw):
+    b = Builder(draw(st.randoms(use_true_random=True)), ("f64",))
+    perm = b.pick([[1, 2, 0], [2, 0, 1], [0, 2, 1]])
+    x = transposed(b, b.input("f64", (2, 3, 4)), perm)
+    y = after(b, b.pick([reduction, softmax, cumulative_sum]), x)
+    if y.rank == x.rank:
+        y = transposed(b, y, np.argsort(perm).tolist())
+    return Case(b.model([y]), tuple(b.inputs), "any")
+
+
+def test_a_transpose_that_crosses_a_float_sum_changes_only_its_order():
+    crossed = set()
+
+    def is_close(case):
+        model = egraph.optimize(case.model, target=case.target, numerics="excess-precision").model
+        feeds = next(case.feeds(["positive"]))
+        (actual,), (expected,) = (run_exactly(m, feeds) for m in (model, case.model))
+        np.testing.assert_allclose(actual, expected, rtol=1e-12, strict=True)
+        if len(model.graph.node) == 1:
+            crossed.add(model.graph.node[0].op_type)
+
+    for_each(sums_between_transposes(), 60, is_close)
+    assert crossed >= {"Softmax", "LogSoftmax", "CumSum", "ReduceSum", "ReduceMean"}
