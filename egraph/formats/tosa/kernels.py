@@ -75,7 +75,7 @@ def _rescale(call: Call) -> Array:
     rounding = call.option("rounding_mode")
     if rounding == "INEXACT_ROUND":
         raise NotEvaluableError("INEXACT_ROUND leaves the result of tosa.rescale open.")
-    scale = call.parameter("multiplier"), call.parameter("shift")
+    scale = np.squeeze(call[1]), call.parameter("shift")
     scaled = apply_scale(x - input_zp, *scale, rounds_twice=rounding == "DOUBLE_ROUND")
     return call.saturated(scaled + output_zp, unsigned=unsigned)
 

@@ -70,7 +70,7 @@ def interpret(
         for key, text in sorted(spelled.items())
         if key not in CATALOGUED and keyword(text) not in _DEFAULTS
     }
-    kind = _kind(name, options, is_complete, operands[0], results[0])
+    kind = _kind(name, options, moved, is_complete, operands[0], results[0])
     check_shapes(name, KINDS[kind], attributes, [type.shape for type in data], results[0].shape)
 
     fingerprint: Hashable = tuple(options.items()) or None
@@ -78,6 +78,10 @@ def interpret(
     if not _is_understood(kind, [*tensors, *results]):
         types = tuple(type.text for type in results)
         return Meaning(pinned_op(name, "fixed_kernel"), attributes, (fingerprint, types))
+    if name == "rescale":
+        if "per_channel" in options:
+            attributes["axis"] = len(operands[0].shape or (None,)) - 1
+        return Meaning(pinned_op(name, kind), attributes, fingerprint)
     if "nan_mode" in options or "round" in options:
         attributes["variant"] = True
     if _depends_on_width(name, options, moved, operands[0].dtype):
@@ -131,14 +135,21 @@ def _offsets(name: str) -> list[str]:
 
 
 def _kind(
-    name: str, options: Mapping[str, str], is_complete: bool, first: Type, result: Type
+    name: str,
+    options: Mapping[str, str],
+    moved: Mapping[str, Numbers],
+    is_complete: bool,
+    first: Type,
+    result: Type,
 ) -> str:
     if name == "cast" and "input_unsigned" in options:
         return "fixed_function"
     if name == "resize" and keyword(options.get("mode", "")) == "NEAREST_NEIGHBOR":
         return "rearrange" if first.dtype is result.dtype else "resize"
-    if name == "rescale" and is_complete and "per_channel" not in options:
-        return "fixed_function"
+    if name == "rescale" and "per_channel" not in options:
+        # A conversion can move ahead of a slice, so it must be defined on what that discards.
+        is_total = min(moved.get("shift") or (0,)) >= min(first.dtype.bits + 1, 32)
+        return "rescale" if is_total else "fixed_function" if first.shape else "fixed_kernel"
     if name in ("table", "mul", "negate") and not is_complete:
         # An operand that does not broadcast keeps these from being elementwise.
         return "fixed_kernel"

@@ -54,7 +54,8 @@ _TABLE = {
     "T I T -> T": "scatter",
     "T scale offset border -> T": "resize",
     "A table -> T": "table=fixed_function",
-    "A multiplier shift input_zp:A output_zp:T -> T": "rescale",
+    # The multiplier stays an operand, as a quantize's scale does.
+    "A _ shift input_zp:A output_zp:T -> T": "rescale",
     "T T -> T T": "fft2d=float_kernel",
     "T -> T T": "rfft2d=float_kernel",
 }

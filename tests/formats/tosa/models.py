@@ -24,6 +24,13 @@ def function(arguments, *lines, name="main"):
     return "\n  ".join([header, *body, f"return {lines[-1]} : {results}"]) + "\n}\n"
 
 
+def rescale(rounding="SINGLE_ROUND", **flags):
+    """The attributes of a rescale."""
+    flags = dict.fromkeys(["input_unsigned", "output_unsigned", "per_channel"], False) | flags
+    spelled = ", ".join(f"{name} = {str(flag).lower()}" for name, flag in flags.items())
+    return f"{{{spelled}, rounding_mode = {rounding}, scale32 = true}}"
+
+
 def count(text, op):
     return len(re.findall(rf"tosa\.{op}\b", text))
 

@@ -7,17 +7,11 @@ from egraph.ir import NotEvaluableError
 from egraph.numerics.casts import numpy_dtype
 from egraph.numerics.evaluator import evaluate_graph
 from tests.formats.tosa.mlir_tools import read, run, same_bits
-from tests.formats.tosa.models import MIXED, function
+from tests.formats.tosa.models import MIXED, function, rescale
 
 
 def arrays(**sizes):
     return ", ".join(f"{name} = array<i64: {str(list(n))[1:-1]}>" for name, n in sizes.items())
-
-
-def rescale(rounding="SINGLE_ROUND", **flags):
-    flags = dict.fromkeys(["input_unsigned", "output_unsigned", "per_channel"], False) | flags
-    spelled = ", ".join(f"{name} = {str(flag).lower()}" for name, flag in flags.items())
-    return f"{{{spelled}, rounding_mode = {rounding}, scale32 = true}}"
 
 
 WINDOW = arrays(pad=(1, 0, 1, 2), stride=(2, 1), dilation=(1, 2))
