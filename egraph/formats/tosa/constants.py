@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from egraph.formats.tosa.literals import RESOURCE, spell_blob, spell_dense, takes_hex
@@ -46,30 +46,34 @@ class ConstantWriter:
 
     def with_resources(self, pieces: Sequence[Piece], end: int) -> Iterator[str]:
         """`pieces`, then the input from `end` on with the resources that are still in use."""
-        text, blob_list = self.document.text, self.document.blob_list
-        is_rewritten = blob_list is not None and blob_list[0] >= end
-        used: set[str] = set()
+        document, blob_list = self.document, self.document.blob_list
         for piece in pieces:
-            part = (
-                text[piece] if isinstance(piece, slice) else piece() if callable(piece) else piece
-            )
-            if is_rewritten and "dense_resource" in part:
-                used.update(name.strip('"') for name in RESOURCE.findall(part))
-            yield part
-        if not blob_list or not is_rewritten:
-            yield text[end:]
-            return
-        yield text[end : blob_list[0]]
-        used.update(name.strip('"') for name in RESOURCE.findall(text, end, blob_list[0]))
-        for index, (name, blob) in enumerate(self._entries(used)):
-            key = name if name.replace(".", "_").isidentifier() else f'"{name}"'
-            yield f",\n      {key}: " if index else f"{key}: "
-            yield blob
-        yield text[blob_list[1] :]
+            if isinstance(piece, slice):
+                yield from document.chunks(piece.start, piece.stop)
+            else:
+                yield piece() if callable(piece) else piece
+        if blob_list and blob_list[0] >= end:
+            yield from document.chunks(end, blob_list[0])
+            used = self._resources_in([*pieces, slice(end, blob_list[0])])
+            for index, (name, blob) in enumerate(self._entries(used)):
+                key = name if name.replace(".", "_").isidentifier() else f'"{name}"'
+                yield f",\n      {key}: " if index else f"{key}: "
+                yield from blob
+            end = blob_list[1]
+        yield from document.chunks(end, len(document.text))
 
-    def _entries(self, used: set[str]) -> Iterator[tuple[str, str]]:
-        for name, (start, end) in self.document.blobs.items():
+    def _resources_in(self, pieces: Sequence[Piece]) -> set[str]:
+        names: list[str] = []
+        for piece in pieces:
+            if isinstance(piece, slice):
+                names += RESOURCE.findall(self.document.text, piece.start, piece.stop)
+            elif isinstance(piece, str):
+                names += RESOURCE.findall(piece)
+        return {name.strip('"') for name in names}
+
+    def _entries(self, used: set[str]) -> Iterator[tuple[str, Iterable[str]]]:
+        for name, span in self.document.blobs.items():
             if name in used:
-                yield name, self.document.text[start:end]
+                yield name, self.document.chunks(*span)
         for name, load in self._blobs.items():
             yield name, spell_blob(load())

@@ -173,6 +173,7 @@ def spell_dense(array: Array, dtype: DType) -> str:
     return f"dense<{items[0]}>"
 
 
-def spell_blob(array: Array) -> str:
+def spell_blob(array: Array) -> Sequence[str]:
+    """In parts, since joining them would copy the weights."""
     alignment = array.itemsize.to_bytes(_ALIGNMENT_DIGITS // 2, "little")
-    return f'"0x{alignment.hex()}{array.tobytes().hex()}"'
+    return f'"0x{alignment.hex()}', array.tobytes().hex(), '"'

@@ -1,6 +1,7 @@
 """Stepping over MLIR text a bracket at a time, and over weights in a single search."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from egraph.errors import InputError
@@ -21,6 +22,9 @@ _IN_BRACKETS = re.compile(rf"(?:{_ATOM}|{_FLAT_GROUP})*+")
 _IN_ANGLES = re.compile(r'(?:[^"()\[\]{}<>-]++|->?)*+')
 _IN_ITEM = re.compile(r'(?:[^"()\[\]{}<>,/-]++|->?|//[^\n]*+|/)*+')
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
+
+#: Copies this small stay in the cache, and reuse their memory.
+_CHUNK = 1 << 16
 
 _GAP = re.compile(GAP)
 _STRING = re.compile(STRING)
@@ -43,6 +47,10 @@ class Scanner:
     def __init__(self, text: str, label: str) -> None:
         self.text = text
         self.label = label
+
+    def chunks(self, start: int, end: int) -> Iterator[str]:
+        """The text between two positions, a little at a time."""
+        return (self.text[at : min(at + _CHUNK, end)] for at in range(start, end, _CHUNK))
 
     def error(self, position: int, message: str) -> InputError:
         line = self.text.count("\n", 0, position) + 1

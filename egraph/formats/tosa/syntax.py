@@ -9,6 +9,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from io import IncrementalNewlineDecoder
+from mmap import ACCESS_COPY, mmap
 from pathlib import Path
 
 from egraph.errors import InputError
@@ -125,7 +127,11 @@ class Document(Scanner):
         try:
             if path.stat().st_size > MAX_FILE_BYTES:
                 raise InputError(f"{path}: MLIR text is limited to 16 GiB. Split the model.")
-            return Document(path.read_text(encoding="utf-8-sig"), str(path))
+            # Unlike `read_text`, this makes only one copy of the weights.
+            with path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_COPY) as data:
+                text = str(data, "utf-8-sig")
+            newlines = IncrementalNewlineDecoder(None, translate=True)
+            return Document(newlines.decode(text, final=True), str(path))
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}.") from error
         except UnicodeDecodeError as error:

@@ -26,7 +26,7 @@ def write(reader: Reader, graphs: Sequence[Graph]) -> Iterator[str]:
             edits.append(_BlockWriter(old, None, names, constants).write(new, ()))
             edits += _signature_edits(function, old, new)
     if not edits:
-        return iter([reader.document.text])
+        return reader.document.chunks(0, len(reader.document.text))
     pieces: list[Piece] = []
     end = 0
     for span, replacement in sorted(edits, key=lambda edit: edit[0]):
@@ -44,6 +44,10 @@ def _signature_edits(function: Function, old: Graph, new: Graph) -> Iterator[Edi
         for span, was, now in zip(spans, before, after, strict=False):
             if now.dtype is not was.dtype:
                 yield span, [tensor_type(was.shape, ELEMENTS[now.dtype]).text]
+
+
+def _broadcasts(node: Node) -> bool:
+    return Trait.ELEMENTWISE in node.op.kind.traits and node.op.name != "rescale"
 
 
 class _BlockWriter:
@@ -126,7 +130,7 @@ class _BlockWriter:
         wanted: Shape | None = shape
         if node.op.name == "pad" and position == 2 and shape is not None:
             wanted = (1,)
-        elif Trait.ELEMENTWISE in node.op.kind.traits and shape is not None and result:
+        elif _broadcasts(node) and shape is not None and result:
             wanted = (1,) * (len(result) - len(shape)) + shape
         if wanted == shape or wanted is None or (node.source and node is node.source.node):
             return self._scope.use(value)
