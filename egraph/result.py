@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from egraph.cost_models import CostSpec
@@ -60,10 +61,11 @@ class Result:
         """The seconds that each stage took."""
         return self._stages.seconds
 
-    def save(self, path: PathLike) -> None:
-        """Write the program to a file, whole or not at all."""
+    def save(self, path: PathLike) -> list[Path]:
+        """Write the program, whole or not at all. Returns its file, and any file of its weights."""
         with self._stages.timed("write"):
-            self.space.program.save(self.graphs, path)
+            weights = self.space.program.save(self.graphs, path)
+        return [Path(path), *filter(None, [weights])]
 
     def score(self, cost: CostSpec) -> float:
         """The cost of this program under another cost model."""

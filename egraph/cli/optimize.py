@@ -77,7 +77,9 @@ def command(
             report=report,
             progress=progress,
         )
-        result.save(output)
+        files = [*result.save(output), *filter(None, [report])]
         summary = result.summary()
-    written = f"{output} and {report}" if report else output
-    show(json.dumps(summary.to_json(), indent=2) if as_json else f"{summary}\nWrote {written}.")
+    if as_json:
+        show(json.dumps(summary.to_json() | {"files": [*map(str, files)]}, indent=2))
+    else:
+        show(f"{summary}\nWrote {' and '.join(map(str, files))}.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
@@ -38,8 +39,11 @@ class Program(ABC):
         """A new model of the kind that was read, with `graphs` in the place of `self.graphs`."""
 
     @abstractmethod
-    def save(self, graphs: Sequence[Graph], path: PathLike) -> None:
-        """Write the model that `build` gives, whole or not at all."""
+    def save(self, graphs: Sequence[Graph], path: PathLike) -> Path | None:
+        """Write the model that `build` gives, whole or not at all.
+
+        Returns the file of its weights, if they are kept apart.
+        """
 
     @abstractmethod
     def evaluate(self, node: Node, operands: Sequence[Array | None]) -> Sequence[Array | None]:

@@ -189,7 +189,7 @@ def _options(
         return [(dtype, Fidelity.SAME) for dtype in holders]
     if kind.role is Role.FIXED:
         # A shift by the width or more has no defined result, so a wider one loses nothing.
-        is_shift = kind.name in _LOGICAL_SHIFTS and own.is_integer and not own.is_signed
+        is_shift = kind.name in _LOGICAL_SHIFTS and own.is_integer
         wider = _wider(own, dtypes) if is_shift and is_lacking else ()
         return [(dtype, Fidelity.WIDER) for dtype in wider if not dtype.is_signed]
     if kind.role is Role.ARITHMETIC or (own.is_integer and kind.name in _WRAPPING_SELECTIONS):

@@ -41,6 +41,17 @@ def test_json_is_one_object(optimize):
     assert summary["cost"] == summary["lower_bound"]
 
 
+def test_the_file_of_the_weights_is_named(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(pipeline("x:bf16 | Add 1"), "in.onnx", save_as_external_data=True, size_threshold=0)
+    arguments = ["optimize", "in.onnx", "-o", "out.onnx", "--target", "any"]
+    monkeypatch.setattr(sys, "argv", ["castopt", *arguments])
+    with pytest.raises(SystemExit):
+        main()
+    (weights,) = tmp_path.glob("weights-*.data")
+    assert f"Wrote out.onnx and {weights.name}." in capsys.readouterr().out
+
+
 def test_a_guessed_size_is_reported(optimize):
     _, out, _ = optimize("x:bf16['batch','seq'] | Exp", "--target", ORT)
     assert "Guessed sizes: batch=1, seq=128. 100% of the bytes" in out

@@ -2,9 +2,11 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from math import prod
 
 from onnx import GraphProto, ModelProto, shape_inference
 
@@ -55,7 +57,10 @@ def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
         else:
             _adopt(part, inferred, declared)
 
-    fill(graph, _nodes_with_gaps(graph), partial(shape_inference.infer_shapes, data_prop=True))
+    infer_plainly = partial(shape_inference.infer_shapes, data_prop=True)
+    fill(graph, _nodes_with_gaps(graph), infer_plainly)
+    if sum(map(_size_by_count, graph.nodes)):
+        fill(graph, _nodes_with_gaps(graph), infer_plainly)
     has_ranks = all(value.shape is not None for value in graph.inputs)
     if has_ranks and sum(map(_has_gap, values)) > _TOLERATED_GAPS + _TOLERATED_SHARE * len(values):
         for each in walk([graph]):
@@ -64,6 +69,23 @@ def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
             fill(each, plain, _infer_symbolically)
             for node in each.nodes:
                 refresh_stand_ins(node)
+
+
+def _size_by_count(node: Node) -> bool:
+    """Fill in the -1 of a Reshape, which ONNX leaves unknown if any other size has a name."""
+    if node.source.proto.op_type != "Reshape" or not (any(node.operands[:1]) and any(node.results)):
+        return False
+    before, after = node.reads()[0].shape, node.result.shape
+    if before is None or after is None or None in before or after.count(None) != 1:
+        return False
+    sizes = [prod(dim for dim in shape if isinstance(dim, int)) for shape in (before, after)]
+    names = [Counter(dim for dim in shape if isinstance(dim, str)) for shape in (before, after)]
+    if not names[1] <= names[0] or 0 in sizes or sizes[0] % sizes[1]:
+        return False
+    factor, left = sizes[0] // sizes[1], [f"({name})" for name in (names[0] - names[1]).elements()]
+    size = "*".join([str(factor), *left]) if left else factor
+    node.result.shape = tuple([size if dim is None else dim for dim in after])
+    return True
 
 
 def _misjudged(nodes: Sequence[Node], inferred: GraphProto) -> set[Node]:

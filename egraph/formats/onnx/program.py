@@ -83,8 +83,8 @@ class OnnxProgram(Program):
 
         return to_ir(model, weights)
 
-    def save(self, graphs: Sequence[Graph], path: PathLike) -> None:
-        storage.save(*self._write(graphs), path)
+    def save(self, graphs: Sequence[Graph], path: PathLike) -> Path | None:
+        return storage.save(*self._write(graphs), path)
 
     def evaluate(self, node: Node, operands: Sequence[Array | None]) -> Sequence[Array | None]:
         from egraph.formats.onnx.control_flow import evaluate_bodies, has_known_bodies

@@ -81,8 +81,8 @@ def _put_back(weights: Weights, serialized: memoryview) -> Stream | None:
     return wire.edit_raw_data(tensor.SerializeToString(), lambda _: raw_data)
 
 
-def save(model: ModelProto, weights: Weights, path: PathLike) -> None:
-    """Write `model`, which is used up.
+def save(model: ModelProto, weights: Weights, path: PathLike) -> Path | None:
+    """Write `model`, which is used up, and return the file of its weights if it has one.
 
     The weights file is named after its content. So it is complete before the model that names it
     appears, and never takes the place of one that an older model, or another model, still needs.
@@ -97,16 +97,18 @@ def save(model: ModelProto, weights: Weights, path: PathLike) -> None:
         moved = []
         for tensor in filter(is_held, everything[len(model.graph.initializer) :]):
             weights.embed(tensor)
-    created = None
+    weights_file, is_new = None, False
     try:
         with replacing(path) as file:
-            created = _save_weights(moved, weights, Path(path).parent) if moved else None
+            if moved:
+                weights_file, is_new = _save_weights(moved, weights, Path(path).parent)
             whole = wire.edit_initializers(model.SerializeToString(), partial(_put_back, weights))
             file.writelines(whole.chunks())
     except InputError:
-        if created:
-            created.unlink()
+        if weights_file and is_new:
+            weights_file.unlink()
         raise
+    return weights_file
 
 
 def _is_large(tensor: TensorProto) -> bool:
@@ -119,8 +121,10 @@ def _raw_data(tensor: TensorProto, weights: Weights) -> bytes:
     return tensor.raw_data
 
 
-def _save_weights(moved: Sequence[TensorProto], weights: Weights, folder: Path) -> Path | None:
-    """Returns the file, unless it was there before."""
+def _save_weights(
+    moved: Sequence[TensorProto], weights: Weights, folder: Path
+) -> tuple[Path, bool]:
+    """Returns the file, and whether it is new."""
     with draft_in(folder) as draft:
         with synced(draft) as file:
             digest, extents = _stream(moved, weights, file)
@@ -130,7 +134,7 @@ def _save_weights(moved: Sequence[TensorProto], weights: Weights, folder: Path) 
     for tensor, (offset, length) in zip(moved, extents, strict=True):
         point_at(tensor, final.name, offset, length)
         tensor.data_location = TensorProto.EXTERNAL
-    return final if is_new else None
+    return final, is_new
 
 
 def _stream(

@@ -106,3 +106,10 @@ def test_sizes_are_followed_through_a_pad_as_torchscript_spells_it():
         sides = Transpose(turned) pads = Reshape(sides, back) p = Pad(x, pads)
         a = Neg(p) b = Neg(a) c = Neg(b) d = Neg(c) y = Neg(d) }""")
     assert values["y"].shape == (2, 8)
+
+
+@pytest.mark.parametrize(("batch", "rows"), [("1", 6), ("batch", "6*(batch)")])
+def test_the_open_size_of_a_reshape_follows_from_its_operand(batch, rows):
+    values = values_of(f"""(float[{batch},6,seq,4] x) => (y) <int64[1] rest = {{-1}}> {{
+        s = Shape<start=2>(x) t = Concat<axis=0>(rest, s) u = Reshape(x, t) y = Transpose(u) }}""")
+    assert values["y"].shape == (4, "seq", rows)
