@@ -31,7 +31,7 @@ def rounding_unary(b, op_type, x):
     b.emit(op_type, [x], x.shape)
 
 
-@step("Cos", "Sinh", "Cosh", "Erf", "Gelu", "Softsign", "HardSigmoid")
+@step("Cos", "Sinh", "Cosh", "Erf", "Gelu", "Elu", "HardSigmoid")
 def float_function(b, op_type, x):
     b.emit(op_type, [b.admitted(op_type, x, FLOATS)], x.shape)
 
