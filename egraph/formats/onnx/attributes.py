@@ -41,14 +41,12 @@ def _cast(node: Reading) -> None:
     saturates = target in FP8 and node.get("saturate", 1)
     # Until opset 24, saturating an infinity to a type without one was specified to give NaN.
     is_disputed = saturates and target in FP8[2:] and node.version < 24
-    if (
-        is_disputed
-        or node.get("round_mode")
-        or not (node.data.dtype.is_numeric and target.is_numeric)
-    ):
+    if is_disputed or not (node.data.dtype.is_numeric and target.is_numeric):
         node.kind = "fixed_kernel"
     else:
-        node.lift("to", "saturate", mode=ONNX_SATURATING_CAST if saturates else ONNX_CAST)
+        # `round_mode` applies only to f8e8m0, but exporters write its default on every cast.
+        mode = ONNX_SATURATING_CAST if saturates else ONNX_CAST
+        node.lift("to", "saturate", "round_mode", mode=mode)
         del node.operands[1:]
 
 

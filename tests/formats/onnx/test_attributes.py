@@ -84,6 +84,8 @@ def node_of(call, opset=21):
         (21, "Cast<to=17, saturate=0>(x)", "cast", {"mode": ONNX_CAST}),
         (21, "Cast<to=8>(x)", "fixed_kernel", {}),
         (24, 'Cast<to=24, round_mode="up">(x)', "fixed_kernel", {}),
+        (24, 'Cast<to=10, round_mode="up", saturate=1>(x)', "cast", {"mode": ONNX_CAST}),
+        (24, 'CastLike<round_mode="up", saturate=1>(x, h)', "cast", {"mode": ONNX_CAST}),
         (21, "CastLike(x, h)", "cast", {"mode": ONNX_CAST}),
         (21, "QuantizeLinear(x, s)", "quantize", {}),
         (21, "QuantizeLinear<axis=-2>(x, scales)", "quantize", {"axis": 1}),
