@@ -1,5 +1,6 @@
 """To and from `onnx_ir.Model`, sharing its weights instead of copying them."""
 
+from collections.abc import Iterator
 from copy import copy
 from pathlib import Path
 
@@ -12,10 +13,7 @@ from egraph.formats.onnx.weights import HELD, LARGE_BYTES, Weights, is_held
 
 def from_ir(model: onnx_ir.Model) -> tuple[ModelProto, Weights]:
     graph = model.graph
-    constants = (
-        value.const_value for each in model.graphs() for value in each.initializers.values()
-    )
-    base = next((t.base_dir for t in constants if isinstance(t, onnx_ir.ExternalTensor)), "")
+    base = next((t.base_dir for t in _stored(model) if isinstance(t, onnx_ir.ExternalTensor)), "")
     weights = Weights("the onnx_ir.Model", Path(base))
     light = copy(model)
     light.graph = onnx_ir.GraphView(  # type: ignore[assignment]
@@ -29,6 +27,13 @@ def from_ir(model: onnx_ir.Model) -> tuple[ModelProto, Weights]:
         metadata_props=graph.metadata_props,
     )
     return onnx_ir.to_proto(light), weights
+
+
+def _stored(model: onnx_ir.Model) -> Iterator[object]:
+    """The values of initializers and of attributes. A tensor in either can be external."""
+    for graph in model.graphs():
+        yield from (value.const_value for value in graph.initializers.values())
+        yield from (entry.value for node in graph for entry in node.attributes.values())
 
 
 def _lightened(value: onnx_ir.Value, weights: Weights) -> onnx_ir.Value:

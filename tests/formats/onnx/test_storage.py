@@ -163,6 +163,19 @@ def test_a_built_model_finds_its_external_weights(external, tmp_path, load):
     assert factor(tmp_path / "a.onnx") == factor(tmp_path / "b.onnx") == 3
 
 
+def test_an_ir_model_finds_weights_that_only_constant_nodes_have(tmp_path):
+    model = weighted_model()
+    for tensor in model.graph.initializer:
+        model.graph.node.insert(
+            0, onnx.helper.make_node("Constant", [], [tensor.name], value=tensor)
+        )
+    del model.graph.initializer[:]
+    onnx.save(model, tmp_path / "in.onnx", save_as_external_data=True, convert_attribute=True)
+    program = read(onnx_ir.load(tmp_path / "in.onnx"))
+    program.save(program.graphs, tmp_path / "out.onnx")
+    assert factor(tmp_path / "out.onnx") == 2
+
+
 def test_packed_constants_are_written_and_read(tmp_path):
     program, codes = read(weighted_model()), (W % 16 - 8).astype(ml_dtypes.int4)
     program.save(with_new_weight(program, constant(codes, DType.I4)), tmp_path / "out.onnx")
