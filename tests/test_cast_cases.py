@@ -157,6 +157,16 @@ def test_an_output_whose_cast_goes_keeps_its_name_and_dtype(target):
     assert [(n.op_type, *n.input, *n.output) for n in model.graph.node] == [("Identity", "x", "y")]
 
 
+def test_a_clip_without_a_bound_keeps_the_limit_of_its_dtype(target):
+    model = parse("""g (float16[1] x) => (float[1] y, float[1] wide) <float16 zero = {0}> {
+        wide = Cast <to = 1> (x)
+        clipped = Clip (x, zero)
+        y = Cast <to = 1> (clipped)
+    }""")
+    model = optimize(model, target, 2)
+    assert run_on_runtime(model, {"x": array([INF], "f16")})[0].tolist() == [65504]
+
+
 def test_casts_sit_inside_a_branch(target):
     model = parse("""g (bool c, bfloat16[2] x) => (bfloat16[2] y) {
         y = If (c) <then_branch = t () => (bfloat16[2] a) { a = Neg (x) },

@@ -28,7 +28,7 @@ def blocks(page, language):
 
 def commands(page):
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
-    return [found[0] for line in lines if (found := re.search(r"\bcastopt [a-z].*", line))]
+    return [found[1] for line in lines if (found := re.match(r"(?:.*/bin/)?(castopt .*)", line))]
 
 
 def pages_with(parts):

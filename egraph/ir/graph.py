@@ -76,6 +76,8 @@ class Op:
     result_variables: tuple[str, ...] = ("",)
     #: What the format allows a variable to be, on any target. One that is absent can be anything.
     allowed: Mapping[str, frozenset[DType]] = field(default_factory=dict)
+    #: Whether an integer result that overflows is defined, by wrapping.
+    wraps: bool = True
 
     def operand_variable(self, position: int) -> str:
         return self.operand_variables[min(position, len(self.operand_variables) - 1)]

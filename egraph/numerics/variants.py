@@ -8,6 +8,7 @@ from typing import NamedTuple
 from egraph.ir import NUMERIC, DType, Node, Role, Signature, Trait, Value
 from egraph.ir.edit import in_dtype, retyped, version_of
 from egraph.numerics.analysis import infer
+from egraph.numerics.float_formats import Special
 from egraph.numerics.values import ValueSet
 
 HALF_FLOATS = (DType.F16, DType.BF16)
@@ -195,7 +196,16 @@ def _options(
     if kind.role is Role.ARITHMETIC or (own.is_integer and kind.name in _WRAPPING_SELECTIONS):
         is_plain = own.is_integer and "variant" not in node.attributes
         return _integer_options(node, values, sets, dtypes, is_lacking) if is_plain else ()
+    if _may_clamp_an_infinity(node, sets):
+        return [(dtype, Fidelity.WIDER) for dtype in _wider(own, dtypes) if is_lacking]
     return _selection_options(node, own, holders, dtypes, is_lacking)
+
+
+def _may_clamp_an_infinity(node: Node, sets: Mapping[Value, ValueSet]) -> bool:
+    """In ONNX a bound that is left out is the largest finite value, of whatever the dtype is."""
+    operands = node.reads()
+    is_open = node.op.name == "Clip" and len(operands) < 3 and "low" not in node.attributes
+    return is_open and bool(sets[operands[0]].specials & Special.INFINITIES)
 
 
 def _selection_options(
@@ -229,6 +239,7 @@ def _integer_options(
     is_modular = Trait.MODULAR in kind.traits or kind.name == "neg"
     if not (is_modular or Trait.INTEGRAL in kind.traits or kind.name == "abs"):
         return
+    is_modular = is_modular and node.op.wraps
     never_wraps = sets[result] != ValueSet.of(own)
     holders = _holders(values, sets, dtypes)
     for dtype in dtypes:

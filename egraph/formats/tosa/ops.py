@@ -165,4 +165,6 @@ def _op(
         for variable in (*operands, *results)
         if variable
     }
-    return Op("tosa", name, KINDS[kind], 0, operands, results, allowed)
+    # The specification keeps the low bits of a product, and leaves a sum's overflow unpredictable.
+    wraps = kind.startswith(("mul", "bitwise"))
+    return Op("tosa", name, KINDS[kind], 0, operands, results, allowed, wraps)

@@ -336,6 +336,11 @@ def test_an_illegal_constant_that_nothing_reads_is_dropped(optimized):
     assert count(optimized(text, FP), "const") == 0
 
 
+def test_a_sum_is_not_narrowed_to_where_it_may_overflow(optimized):
+    lines = "%s = add %x, %x -> i64[2]", "%y = cast %s -> i32[2]"
+    assert "-> tensor<2xi64>" in optimized(function("%x: i64[2]", *lines, "%y"), "any")
+
+
 def test_a_negation_is_not_narrowed_to_where_it_saturates(optimized):
     lines = "%z = const 0 -> i32[1]", "%n = negate %x, %z, %z -> i32[2]", "%y = cast %n -> i8[2]"
     output = optimized(function("%x: i32[2]", *lines, "%y"), INT)
