@@ -96,7 +96,7 @@ class Summary:
             faster = "For more speed, use --numerics relaxed."
             notes.append(
                 "The runtime can run the input by inserting casts of its own (estimated above). "
-                f"It drops roundings that {self.numerics} keeps, so expect this result to be "
+                f"It drops roundings that {self.numerics} keeps, so this result can be "
                 f"slower than the input. {faster if self.numerics != Numerics.RELAXED else ''}"
             )
         if self.guessed_sizes:
