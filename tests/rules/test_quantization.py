@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import egraph
+from egraph import formats
 from tests.support import ORT, count, custom_target, optimized
 
 
@@ -73,3 +74,16 @@ def test_a_decomposed_cast_before_a_quantize_is_computed_once(q, tmp_path):
     number = q.graph.input("x", "bool", [4]).cast("f32")
     result = egraph.optimize(q.graph.build(y=number, z=q.down(number)), target)
     assert [node.output[0] for node in result.model.graph.node] == ["y", "z"]
+
+
+def test_requantizing_to_another_integer_type_stays(q):
+    half = q.graph.constant(0.5, "f32")
+    same, other = (
+        q.graph.input(dtype, dtype, [4]).op("DequantizeLinear", half).op("QuantizeLinear", half)
+        for dtype in ("u8", "i8")
+    )
+    program = formats.read(q.graph.build(same=same, other=other))
+    # ONNX has an op for each integer type, which another format need not.
+    nodes = program.graphs[0].nodes
+    nodes[2].op = nodes[0].op
+    assert count(egraph.optimize(program), "quantize") == 1

@@ -10,16 +10,14 @@ from egraph.lang import Tensor, apply, equality, i64, is_kind, operands, rewrite
 from rules import FAMILIES
 from rules.program import equates, rules_of
 
-#: The guards, by rule and position, without which the samples have no counterexample.
+#: The guards, by rule and position, that have no counterexample among the samples. Each has a test
+#: of its own, in `test_pruning.py` or with its family.
 UNWITNESSED = {
-    # These only keep the e-graph small.
     "merge-casts": [1],
     "share-cast": [2],
     "merge-transposes": [2],
     "route-cast": [1, 2],
-    # Runtimes ignore what the specification says of this cast. `test_chains.py` covers it.
     "drop-identity-cast": [2],
-    # In ONNX the op itself fixes the dtype of the integers.
     "cancel-requantization": [3],
 }
 
