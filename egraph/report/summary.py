@@ -127,11 +127,13 @@ class Summary:
 def summarize(result: Result) -> Summary:
     space, target = result.space, result.target
     program, viewer, price = space.program, space.viewer(target), Pricer(result.cost_model)
+    before, after = survey(program.graphs, target), survey(result.graphs, target)
     runtime = None
-    if (legality := survey(program.graphs, target)).ok and legality.widened:
-        runtime = tally(as_runtime_runs(program, program.graphs, target), target, viewer, price)
+    if before.ok and before.widened:
+        as_run = as_runtime_runs(program, program.graphs, target)
+        runtime = tally(as_run, survey(as_run, target), viewer, price)
     unchecked: Counter[str] = Counter()
-    for group in survey(result.graphs, target).unchecked:
+    for group in after.unchecked:
         is_cast = group.op.kind.name == "cast"
         unchecked[f"cast {group.signature}" if is_cast else group.op.name] += group.count
     moved = [
@@ -148,9 +150,9 @@ def summarize(result: Result) -> Summary:
         target=target.name,
         numerics=str(space.options.numerics),
         changed=result.changed,
-        before=tally(program.graphs, target, viewer, price),
+        before=tally(program.graphs, before, viewer, price),
         runtime=runtime,
-        after=tally(result.graphs, target, viewer, price),
+        after=tally(result.graphs, after, viewer, price),
         cost=result.cost,
         lower_bound=result.lower_bound,
         optimal=result.optimal,

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from egraph.ir import Graph
 from egraph.saturation.pricing import Pricer, Viewer
-from egraph.targets import Target
-from egraph.targets.legality import survey
+from egraph.targets.legality import Legality
 
 
 @dataclass(frozen=True)
@@ -24,12 +23,11 @@ class Tally:
     cost: float
 
 
-def tally(graphs: Sequence[Graph], target: Target, viewer: Viewer, price: Pricer) -> Tally:
+def tally(graphs: Sequence[Graph], legality: Legality, viewer: Viewer, price: Pricer) -> Tally:
     views = list(viewer.nodes(graphs))
     running = [view for _, view in views if not view.is_constant]
     casts = [view.bytes for view in running if view.kind == "cast"]
     transposes = [view.bytes for view in running if view.kind == "transpose"]
-    legality = survey(graphs, target)
     return Tally(
         ops=len(views),
         illegal_ops=sum(group.count for group in (*legality.illegal, *legality.widened)),
