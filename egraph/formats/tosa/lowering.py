@@ -121,6 +121,8 @@ class _Body:
             return self._saturated(self._rounded(x, source), target)
         if source is DType.F64 and target.bits < 32:
             x = self._float_to_odd(x)
+        if target is DType.BF16:
+            return self._to_bf16(x)
         if limit := _SATURATION.get(target):
             x = self._binary("maximumf", self._binary("minimumf", x, limit), -limit)
         return self._convert("extf" if target is DType.F64 else "truncf", x, ELEMENTS[target])
@@ -158,6 +160,16 @@ class _Body:
         safe = self._select(inside, x, float(low))
         integer = self._convert("fptosi" if low else "fptoui", safe, _signless(target))
         return self._select(fits, integer, beyond - 1)
+
+    def _to_bf16(self, x: Scalar) -> Scalar:
+        """Round an f32's bits: `truncf` flushes subnormals to zero on CPUs with AVX512-BF16."""
+        bits = self._convert("bitcast", x, "i32")
+        high = self._binary("shrui", bits, 16)
+        under_half = self._binary("addi", self._binary("andi", high, 1), 0x7FFF)
+        rounded = self._binary("shrui", self._binary("addi", bits, under_half), 16)
+        quiet = self._binary("ori", high, 0x40)
+        result = self._select(self._compare("cmpf uno", x, x), quiet, rounded)
+        return self._convert("bitcast", self._convert("trunci", result, "i16"), "bf16")
 
     def _float_to_odd(self, x: Scalar) -> Scalar:
         """Truncate an f64 to f32 and set the last bit if that is inexact, to break false ties."""
