@@ -2,30 +2,31 @@
 
 from collections.abc import Iterator
 
-from egglog import eq, i64, ne
+from egglog import eq, i64, ne, rule, union
 
 from rules.facts import direct_when
-from rules.language import Rule, Tensor, dtype, dtype_after, equality, fits, fits_any
+from rules.language import Rule, Tensor, dtype_after, equality, overlap, typed_cast
 
 
-def chains(x: Tensor, y: Tensor, source: i64, mid: i64, out: i64, safe: i64) -> Iterator[Rule]:
-    comes_back = eq(dtype(x)).to(dtype_after(out))
-    is_direct = (eq(source).to(dtype(x)), direct_when(source, mid, out, safe), fits_any(x, safe))
+def chains(
+    x: Tensor, y: Tensor, source: i64, held: i64, mid: i64, out: i64, safe: i64
+) -> Iterator[Rule]:
+    y_is_x_cast = eq(held).to(typed_cast(y, x, mid, source))
+    is_direct = (y_is_x_cast, direct_when(source, mid, out, safe), overlap(held, safe))
 
     # Even within one dtype, a saturating cast changes an infinity.
-    yield equality("drop-identity-cast", x.cast(out), x, comes_back, fits(x, out))
+    yield rule(
+        y_is_x_cast,
+        eq(source).to(dtype_after(mid)),
+        overlap(held, i64(1) << mid),
+        name="drop-identity-cast",
+    ).then(union(y).with_(x))
 
-    yield equality("cancel-round-trip", x.cast(mid).cast(out), x, comes_back, *is_direct)
+    yield equality("cancel-round-trip", y.cast(out), x, eq(source).to(dtype_after(out)), *is_direct)
 
     yield equality(
-        "merge-casts",
-        x.cast(mid).cast(out),
-        x.cast(out),
-        ne(source).to(dtype_after(out)),
-        *is_direct,
+        "merge-casts", y.cast(out), x.cast(out), ne(source).to(dtype_after(out)), *is_direct
     )
 
     # The same equality from right to left, where the first cast is there to be shared.
-    yield equality(
-        "share-cast", x.cast(out), y.cast(out), eq(y).to(x.cast(mid)), ne(mid).to(out), *is_direct
-    )
+    yield equality("share-cast", x.cast(out), y.cast(out), ne(mid).to(out), *is_direct)

@@ -11,13 +11,13 @@ from rules.language import (
     Tensor,
     apply,
     cons,
-    dtype,
     dtype_after,
     equality,
-    holders,
     joined,
     nil,
     operands,
+    overlap,
+    typed_cast,
 )
 
 
@@ -44,6 +44,7 @@ def rounded_head(xs: Operands, x: Tensor, source: i64Like, c: i64Like, rest: Ope
 def commutation(
     x: Tensor,
     y: Tensor,
+    z: Tensor,
     xs: Operands,
     ys: Operands,
     zs: Operands,
@@ -54,6 +55,7 @@ def commutation(
     source: i64,
     c: i64,
     k: i64,
+    bits: i64,
 ) -> Iterator[Rule]:
     for name, move in (("transpose", Tensor.transpose), ("reshape", Tensor.reshape)):
         yield equality(f"cast-before-{name}", move(x, k).cast(c), move(x.cast(c), k))
@@ -63,17 +65,17 @@ def commutation(
         "cast-before-layout",
         apply(op, d, xs).cast(c),
         apply(op, dtype_after(c), xs.planned(k)),
-        facts.cast_plan(op, d, c, k),
+        facts.cast_plan(op, c, bits, k),
+        overlap(bits, i64(1) << d),
     )
 
     # Small steps keep egglog from joining every list with every cast.
-    from_source = eq(source).to(dtype(x))
     yield rule(eq(y).to(apply(op, d, cons(x, xs))), facts.moves_first(op), name="find-moves").then(
         moved_from(y, op, x, xs)
     )
-    yield rule(moved_from(y, op, x.cast(c), xs), from_source, name="cast-after-layout").then(
-        union(y).with_(apply(op, source, cons(x, xs)).cast(c))
-    )
+    yield rule(
+        moved_from(y, op, z, xs), eq(bits).to(typed_cast(z, x, c, source)), name="cast-after-layout"
+    ).then(union(y).with_(apply(op, source, cons(x, xs)).cast(c)))
 
     yield rule(apply(op, d, xs), facts.moves_all(op), name="find-concat").then(concatenated(xs))
     yield rule(concatenated(cons(x, xs)), name="find-concat-tail").then(concatenated(xs))
@@ -83,9 +85,9 @@ def commutation(
     # Casts that keep every value are left to `carry`: they would make the list ambiguous.
     yield rule(
         concatenated(xs),
-        eq(xs).to(cons(x.cast(c), ys)),
-        from_source,
-        eq(holders(x) >> c & 1).to(i64(0)),
+        eq(xs).to(cons(y, ys)),
+        eq(bits).to(typed_cast(y, x, c, source)),
+        eq(bits >> c & 1).to(i64(0)),
         name="find-rounding",
     ).then(rounded_head(xs, x, source, c, ys))
     yield rule(rounded_head(xs, x, source, c, nil()), name="unround-last").then(

@@ -81,8 +81,8 @@ def fork_step(plan: i64Like, left: i64Like, right: i64Like) -> Unit:
 
 
 @function(egg_fn="dtype_holders")
-def dtype_holders(dtype: i64Like, holders: i64Like) -> Unit:
-    """The `holders` of a tensor about which only its dtype is known."""
+def dtype_holders(conversion: i64Like, holders: i64Like) -> Unit:
+    """The `holders` of a tensor about which nothing is known but the dtype that this gives."""
 
 
 @function(egg_fn="direct_when")
@@ -127,8 +127,11 @@ def carrier(value: i64Like, dtype: i64Like) -> Unit:
 
 
 @function(egg_fn="cast_plan")
-def cast_plan(op: i64Like, dtype: i64Like, conversion: i64Like, plan: i64Like) -> Unit:
-    """The op only moves elements, and the plan converts the operands that they come from."""
+def cast_plan(op: i64Like, conversion: i64Like, sources: i64Like, plan: i64Like) -> Unit:
+    """The op only moves elements, and the plan converts the operands that they come from.
+
+    `sources` has a bit for each dtype from which it may.
+    """
 
 
 @function(egg_fn="moves_first")

@@ -15,11 +15,11 @@ from rules.language import (
     cons,
     dtype,
     dtype_after,
-    fits,
     holders,
     joined,
     nil,
     shape,
+    typed_cast,
 )
 
 
@@ -73,17 +73,15 @@ def identities(x: Tensor, y: Tensor) -> Iterator[Rule]:
 
 
 def analysis(x: Tensor, y: Tensor, xs: Operands, a: i64, d: i64, held: i64) -> Iterator[Rule]:
+    yield rule(eq(y).to(x.cast(a)), facts.dtype_holders(a, held), name="type-cast").then(
+        set_(dtype(y)).to(dtype_after(a)), set_(holders(y)).to(held)
+    )
+    # A cast that changes no value passes on all that is known of them.
     yield rule(
-        eq(y).to(x.cast(a)),
-        eq(d).to(dtype_after(a)),
-        facts.dtype_holders(d, held),
-        name="type-cast",
-    ).then(set_(dtype(y)).to(d), set_(holders(y)).to(held))
+        eq(y).to(x.cast(a)), eq(d).to(dtype(x)), eq(held).to(holders(x)), name="values-cast"
+    ).then(set_(typed_cast(y, x, a, d)).to(held), set_(holders(y)).to(held * (held >> a & 1)))
     yield rule(eq(y).to(apply(a, d, xs)), facts.dtype_holders(d, held), name="type-apply").then(
         set_(dtype(y)).to(d), set_(holders(y)).to(held)
-    )
-    yield rule(eq(y).to(x.cast(a)), eq(held).to(holders(x)), fits(x, a), name="values-cast").then(
-        set_(holders(y)).to(held)
     )
     for name, moved in (("transpose", x.transpose(a)), ("reshape", x.reshape(a))):
         yield rule(

@@ -86,6 +86,14 @@ def holders(x: Tensor) -> i64:
     """
 
 
+@function(egg_fn="typed_cast", merge=lambda old, new: old | new)
+def typed_cast(y: Tensor, x: Tensor, conversion: i64Like, source: i64Like) -> i64:
+    """The `holders` of `x`, where `y` is `x.cast(conversion)` and `x` has the dtype `source`.
+
+    Many rules need all of this, and egglog matches one table far faster than it joins three.
+    """
+
+
 def operands(*tensors: Tensor, rest: Operands | None = None) -> Operands:
     tail = nil() if rest is None else rest
     return cons(tensors[0], operands(*tensors[1:], rest=tail)) if tensors else tail
@@ -97,11 +105,11 @@ def dtype_after(conversion: i64) -> i64:
 
 def fits(x: Tensor, conversion: i64Like) -> Unit:
     """The conversion changes no value that `x` can hold."""
-    return fits_any(x, i64(1) << conversion)
+    return overlap(holders(x), i64(1) << conversion)
 
 
-def fits_any(x: Tensor, conversions: i64) -> Unit:
-    return ne(holders(x) & conversions).to(i64(0))
+def overlap(bits: i64, others: i64) -> Unit:
+    return ne(bits & others).to(i64(0))
 
 
 def equality(name: str, left: Tensor, right: Tensor, *guards: Fact | Unit) -> Rule:

@@ -45,7 +45,10 @@ def add_cast_facts(
     detours = _detours(dtypes, cast, menu)
     numbers = sorted({DTYPE_NUMBERS[d] for d in (*dtypes, *(d for way in detours for d in way))})
     conversions = sorted({*numbers, *written})
-    rows["dtype_holders"] += [(DTYPE_NUMBERS[d], dtype_holders(d, plain)) for d in DTYPES]
+    rows["dtype_holders"] += [
+        (conversion, dtype_holders(DTYPES[conversion % SATURATING], plain))
+        for conversion in sorted({*range(len(DTYPES)), *conversions})
+    ]
     rows["detour"] += [
         (DTYPE_NUMBERS[source], DTYPE_NUMBERS[middle], second)
         for source, middle, target in detours

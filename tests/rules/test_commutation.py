@@ -34,7 +34,6 @@ def test_a_rounding_survives_a_layout_op():
         ("f16[64,64] | cast f32 | Gather [3]", "Gather | cast f32"),
         ("f16[1,64] | Expand [64,64] | cast f32", "cast f32 | Expand"),
         ("f32[1,64] | Tile [64,1] | cast f16", "cast f16 | Tile"),
-        ("f32[8,8] | Pad [8,8,8,8] | cast i8", "Pad | cast i8"),
         ("f32[8,8] | Pad [8,8,8,8] | cast f16", "cast f16 | Pad"),
         ("f32[64,64] | transpose 1,0 | cast f16", "cast f16 | transpose 1,0"),
         ("f16[64,64] | cast f32 | transpose 1,0", "transpose 1,0 | cast f32"),
@@ -43,6 +42,10 @@ def test_a_rounding_survives_a_layout_op():
 )
 def test_a_cast_sits_where_the_fewest_bytes_move(before, after):
     assert optimized(f"x:{before}") == f"x | {after}"
+
+
+def test_a_cast_never_meets_a_discarded_element_that_it_is_undefined_on():
+    assert optimized("x:f32[8,8] | Pad [8,8,8,8] | cast i8") == "x | Pad | cast i8"
 
 
 @pytest.mark.parametrize(("source", "result"), [("f16", "f32"), ("f32", "f16")])

@@ -14,9 +14,10 @@ from rules.program import equates, rules_of
 #: of its own, in `test_pruning.py` or with its family.
 UNWITNESSED = {
     "merge-casts": [1],
-    "share-cast": [2],
+    "share-cast": [1],
     "merge-transposes": [2],
-    "route-cast": [1, 2],
+    "route-cast": [1],
+    "cast-before-layout": [2],
     "drop-identity-cast": [2],
     "cancel-requantization": [3],
 }
