@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from egglog import bindings
 
 from egraph.errors import InputError
+from egraph.files import draft_in
 from egraph.saturation.vocabulary import Rows
 from rules import Family
 from rules.program import RuleProgram, compile_families
@@ -24,6 +26,8 @@ _LEGALIZING_ALLOWANCE = 4
 
 _TERMS = ("Leaf", "Cast", "Transpose", "Reshape", "Apply")
 _EVERY_ROW = 1 << 40
+# egglog plans a rule's query when it first runs, and a plan made after a push is lost at the pop.
+_WARM_UP = "(run-schedule (run loading) (run tidying) (run groundwork) (run everything))"
 
 
 @dataclass
@@ -47,10 +51,10 @@ class Run:
 class Session:
     """One model in an egglog e-graph. It must stay on the thread that made it."""
 
-    def __init__(self, egraph: bindings.EGraph, rules: RuleProgram, folder: Path) -> None:
-        self.egraph, self._rules, self._folder = egraph, rules, folder
+    def __init__(self, egraph: bindings.EGraph, rules: RuleProgram, scratch: IO[bytes]) -> None:
+        self.egraph, self._rules, self._scratch = egraph, rules, scratch
         self.run = Run(rules={name: RuleStats() for name in rules.rule_names})
-        self._answered: dict[str, set[tuple[int, ...]]] = {}
+        self._answered: dict[str, set[str]] = {}
 
     def saturate(
         self,
@@ -100,20 +104,21 @@ class Session:
         return bool(report.updated)
 
     def _load(self, facts: Rows) -> bool:
-        """Add rows through files, which is far faster than a command for each."""
+        """Add rows through a file, which is far faster than a command for each."""
         facts = {
             table: rows for table, rows in facts.items() if rows and table in self._rules.tables
         }
-        commands = []
+        file = self._scratch
         for table, rows in facts.items():
-            line = "\t".join(["%d"] * len(rows[0])) + "\n"
-            path = self._folder / table
-            path.write_text("".join([line % row for row in rows]))
-            commands.append(bindings.Input(bindings.PanicSpan(), table, str(path)))
-        if commands:
+            line = b"\t".join([b"%d"] * len(rows[0])) + b"\n"
+            # Overwritten in place: to empty a file, or to make one, takes the disk's time.
+            file.seek(0)
+            file.write(line * len(rows) % tuple(chain.from_iterable(rows)))
+            file.truncate()
+            self.egraph.run_program(bindings.Input(bindings.PanicSpan(), table, file.name))
+        if facts:
             self.run.script.append(facts)
-            self.egraph.run_program(*commands)
-        return bool(commands)
+        return bool(facts)
 
     def _sizes(self) -> dict[str, int]:
         return dict(self._execute("(print-size)")[0].sizes)
@@ -125,11 +130,11 @@ class Session:
             answered = self._answered.setdefault(table, set())
             if sizes[table] > len(answered):
                 (output,) = self._execute(f"(print-function {table} {_EVERY_ROW})")
-                texts = (output.termdag.to_string(term) for term, _ in output.terms)
-                asked = {tuple(map(int, text.strip("()").split()[1:])) for text in texts}
-                for question in sorted(asked - answered):
+                text_of = output.termdag.to_string
+                new = {text_of(term) for term, _ in output.terms} - answered
+                for question in sorted(tuple(map(int, text[1:-1].split()[1:])) for text in new):
                     answer(table, question)
-                answered |= asked
+                answered |= new
 
 
 def _node_count(sizes: Mapping[str, int]) -> int:
@@ -152,10 +157,10 @@ def session(rules: RuleProgram) -> Iterator[Session]:
     known, egraph = vars(_idle).pop("egraph", (None, None))
     if known is not rules:
         egraph = bindings.EGraph()
-        egraph.run_program(*egraph.parse_program(rules.text))
+        egraph.run_program(*egraph.parse_program(rules.text + _WARM_UP))
     egraph.run_program(bindings.Push(1))
-    with tempfile.TemporaryDirectory(prefix="castopt-") as folder:
-        opened = Session(egraph, rules, Path(folder))
+    with draft_in(Path(tempfile.gettempdir())) as path, path.open("xb") as scratch:
+        opened = Session(egraph, rules, scratch)
         try:
             yield opened
         finally:
