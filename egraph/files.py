@@ -4,8 +4,9 @@ import os
 import secrets
 import shutil
 import stat
+import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -13,6 +14,8 @@ from typing import BinaryIO
 from egraph.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+_WRITEBACK_BYTES = 1 << 22
 
 
 def check_writable(path: PathLike) -> None:
@@ -47,6 +50,16 @@ def synced(path: Path) -> Iterator[BinaryIO]:
         yield file
         file.flush()
         os.fsync(file.fileno())
+
+
+def write_chunks(file: BinaryIO, chunks: Iterable[bytes | memoryview]) -> None:
+    """Write a large new file. The disk starts on it at once, which leaves little for the sync."""
+    started = written = 0
+    for chunk in chunks:
+        written += file.write(chunk)
+        if sys.platform == "linux" and written - started >= _WRITEBACK_BYTES:
+            os.posix_fadvise(file.fileno(), started, written - started, os.POSIX_FADV_DONTNEED)
+            started = written
 
 
 @contextmanager

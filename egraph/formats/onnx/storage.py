@@ -1,16 +1,19 @@
 """Model files, and the weights files beside them."""
 
 import hashlib
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import ModelProto, TensorProto, numpy_helper
 
 from egraph.errors import InputError
-from egraph.files import PathLike, draft_in, replacing, synced
+from egraph.files import PathLike, draft_in, replacing, synced, write_chunks
 from egraph.formats.onnx import wire
 from egraph.formats.onnx.protos import tensors
 from egraph.formats.onnx.weights import (
@@ -24,7 +27,7 @@ from egraph.formats.onnx.weights import (
     point_at,
     set_raw_data,
 )
-from egraph.formats.onnx.wire import Stream
+from egraph.formats.onnx.wire import Buffer, Stream
 
 #: Protobuf's limit.
 MAX_FILE_BYTES = 2**31 - 1
@@ -36,6 +39,7 @@ _PAGE_BYTES = 4096
 _VECTOR_BYTES = 64
 # From this size on, a tensor is worth a page of padding, and worth keeping from protobuf.
 _BULK_BYTES = 1 << 16
+_CHUNKS_AHEAD = 4
 
 
 def load(path: Path) -> tuple[ModelProto, Weights]:
@@ -43,7 +47,9 @@ def load(path: Path) -> tuple[ModelProto, Weights]:
         raise InputError(f"{path}: no ONNX file can pass 2 GB. Export it with external data.")
     weights = Weights(str(path), path.parent, path.resolve().parent)
     try:
-        light = wire.edit_initializers(path.read_bytes(), partial(_set_aside, weights))
+        # NumPy asks for huge pages, and so reads several times faster than `read_bytes`.
+        content = np.fromfile(path, np.uint8).data
+        light = wire.edit_initializers(content, partial(_set_aside, weights))
         model = ModelProto.FromString(b"".join(light.chunks()))
     except (DecodeError, ValueError) as error:
         raise InputError(
@@ -103,7 +109,7 @@ def save(model: ModelProto, weights: Weights, path: PathLike) -> Path | None:
             if moved:
                 weights_file, is_new = _save_weights(moved, weights, Path(path).parent)
             whole = wire.edit_initializers(model.SerializeToString(), partial(_put_back, weights))
-            file.writelines(whole.chunks())
+            write_chunks(file, whole.chunks())
     except InputError:
         if weights_file and is_new:
             weights_file.unlink()
@@ -125,9 +131,10 @@ def _save_weights(
     moved: Sequence[TensorProto], weights: Weights, folder: Path
 ) -> tuple[Path, bool]:
     """Returns the file, and whether it is new."""
+    extents: list[tuple[int, int]] = []
     with draft_in(folder) as draft:
         with synced(draft) as file:
-            digest, extents = _stream(moved, weights, file)
+            digest = _write_hashed(file, _laid_out(moved, weights, extents))
         final = folder / f"weights-{digest[:16]}.data"
         is_new = not final.exists()
         draft.replace(final)
@@ -137,12 +144,11 @@ def _save_weights(
     return final, is_new
 
 
-def _stream(
-    moved: Sequence[TensorProto], weights: Weights, file: BinaryIO
-) -> tuple[str, list[tuple[int, int]]]:
-    """Returns a digest of what was written, and each tensor's offset and length."""
-    digest = hashlib.sha256()
-    extents = []
+def _laid_out(
+    moved: Sequence[TensorProto], weights: Weights, extents: list[tuple[int, int]]
+) -> Iterator[Buffer]:
+    """The content of a weights file. Adds each tensor's offset and length to `extents`."""
+    end = 0
     # Tied weights share their bytes.
     copied: dict[object, tuple[int, int]] = {}
     for index, tensor in enumerate(moved):
@@ -150,13 +156,28 @@ def _stream(
         key = place if isinstance(place, Span) else index
         if key not in copied:
             alignment = _PAGE_BYTES if byte_count(tensor) >= _BULK_BYTES else _VECTOR_BYTES
-            padding = bytes(-file.tell() % alignment)
-            digest.update(padding)
-            file.write(padding)
-            start = file.tell()
+            if padding := -end % alignment:
+                yield bytes(padding)
+            start = end = end + padding
             for chunk in [_raw_data(tensor, weights)] if place is None else weights.chunks(place):
-                digest.update(chunk)
-                file.write(chunk)
-            copied[key] = (start, file.tell() - start)
+                yield chunk
+                end += len(chunk)
+            copied[key] = (start, end - start)
         extents.append(copied[key])
-    return digest.hexdigest(), extents
+
+
+def _write_hashed(file: BinaryIO, chunks: Iterator[Buffer]) -> str:
+    """Returns a digest. Hashing takes as long as reading and writing, so a thread does it."""
+    digest = hashlib.sha256()
+
+    def hashed() -> Iterator[Buffer]:
+        with ThreadPoolExecutor(1) as hasher:
+            waiting: deque[Future[None]] = deque()
+            for chunk in chunks:
+                waiting.append(hasher.submit(digest.update, chunk))
+                yield chunk
+                if len(waiting) > _CHUNKS_AHEAD:
+                    waiting.popleft().result()
+
+    write_chunks(file, hashed())
+    return digest.hexdigest()

@@ -147,7 +147,8 @@ class Weights:
 
     def chunks(self, place: Span | Held) -> Iterator[Buffer]:
         if not isinstance(place, Span):
-            yield self._bytes(place)
+            whole = memoryview(self._bytes(place))
+            yield from (whole[at : at + _CHUNK_BYTES] for at in range(0, len(whole), _CHUNK_BYTES))
             return
         for start in range(0, place.length, _CHUNK_BYTES):
             length = min(_CHUNK_BYTES, place.length - start)
