@@ -12,7 +12,7 @@ from egraph.files import PathLike
 from egraph.ir import Graph
 from egraph.report.explanations import Explanation, explain
 from egraph.report.summary import Summary, summarize
-from egraph.stages import Stages
+from egraph.stages import Stages, collector_paused
 from egraph.targets import Target
 from extract import Solution
 from extract.costs import CostModel
@@ -61,6 +61,7 @@ class Result:
         """The seconds that each stage took."""
         return self._stages.seconds
 
+    @collector_paused()
     def save(self, path: PathLike) -> list[Path]:
         """Write the program, whole or not at all. Returns its file, and any file of its weights."""
         with self._stages.timed("write"):

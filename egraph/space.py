@@ -24,7 +24,7 @@ from egraph.saturation.quantized import add_requantizations
 from egraph.saturation.rebuild import Rebuilder
 from egraph.saturation.stored import StoredForms
 from egraph.saturation.terms import Term, Terms
-from egraph.stages import DEFAULT_TIME_LIMIT, Stages, checked_time_limit
+from egraph.stages import DEFAULT_TIME_LIMIT, Stages, checked_time_limit, collector_paused
 from egraph.targets import Target
 from egraph.targets.legality import survey
 from extract import InfeasibleError, Problem, Solution, producible, solve, to_json
@@ -36,6 +36,7 @@ Extractor = Callable[[Problem], Solution]
 class Space:
     """Every program that the rules reach from one model. Make one with `egraph.saturate`."""
 
+    @collector_paused()
     def __init__(
         self,
         program: Program,
@@ -81,6 +82,7 @@ class Space:
         """`saturated`, `round limit`, `node limit` or `time limit`."""
         return self._run.stop_reason
 
+    @collector_paused()
     def extract(
         self,
         cost: CostSpec = "traffic",

@@ -1,5 +1,6 @@
 """How long the stages may take, how long each took, and which one is running."""
 
+import gc
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,6 +10,19 @@ from egraph.errors import InputError
 
 #: Seconds for saturation and extraction together, unless the caller says otherwise.
 DEFAULT_TIME_LIMIT = 60.0
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Python's cycle collector takes a quarter of the time on a large graph, and finds nothing."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def checked_time_limit(seconds: float) -> float:

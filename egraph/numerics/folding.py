@@ -65,7 +65,9 @@ class ConstantFolder:
                     self._fold_now(node, settled=True)
                 elif node.op.kind.name in _DEFERRABLE:
                     self._fold(node)
-        return self._with_constants() if self._folded else self._graph
+        # The constants load through this folder, which must not hold them in a cycle.
+        folded, self._folded = self._folded, {}
+        return self._with_constants(folded) if folded else self._graph
 
     def _admit(self, node: Node) -> bool:
         reads = node.reads()
@@ -146,8 +148,8 @@ class ConstantFolder:
                     arrays[value] = array
         return {value: arrays[value] for value in last.results if value}
 
-    def _with_constants(self) -> Graph:
-        graph, folded = self._graph, self._folded
+    def _with_constants(self, folded: dict[Value, Value]) -> Graph:
+        graph = self._graph
         captured = [value for node in graph.nodes for value in node.captures]
         named = {*graph.outputs, *graph.kept, *captured}
         nodes = []

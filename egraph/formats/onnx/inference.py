@@ -43,19 +43,20 @@ def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
         return
 
     def fill(whole: Graph, nodes: Sequence[Node], infer: Inference) -> None:
-        part = part_of(whole, nodes)
-        model = outline(part, header, weights)
-        with suppress(Exception):  # The reference lacks some ops, and the sizes then stay unknown.
-            fold_sizes(part, model, header, weights)
-        try:
-            inferred = infer(model).graph
-        # Inference fails in many ways on models that run, and shapes are optional.
-        except Exception:
-            return
-        if misjudged := _misjudged(nodes, inferred):
-            fill(whole, [node for node in nodes if node not in misjudged], infer)
-        else:
-            _adopt(part, inferred, declared)
+        while True:
+            part = part_of(whole, nodes)
+            model = outline(part, header, weights)
+            with suppress(Exception):  # The reference lacks some ops. Their sizes stay unknown.
+                fold_sizes(part, model, header, weights)
+            try:
+                inferred = infer(model).graph
+            # Inference fails in many ways on models that run, and shapes are optional.
+            except Exception:
+                return
+            if not (misjudged := _misjudged(nodes, inferred)):
+                break
+            nodes = [node for node in nodes if node not in misjudged]
+        _adopt(part, inferred, declared)
 
     infer_plainly = partial(shape_inference.infer_shapes, data_prop=True)
     fill(graph, _nodes_with_gaps(graph), infer_plainly)

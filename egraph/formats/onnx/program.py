@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from egraph.formats.onnx import storage
 from egraph.formats.onnx.ops import define, op_of_kind
 from egraph.formats.onnx.protos import tensors
 from egraph.formats.onnx.reader import read_graphs, read_opsets
+from egraph.formats.onnx.sources import unlink
 from egraph.formats.onnx.table import NEW_OPS
 from egraph.formats.onnx.weights import Weights, is_held
 from egraph.formats.onnx.writer import ModelWriter
@@ -60,6 +62,7 @@ class OnnxProgram(Program):
         self._opsets = {"": _FALLBACK_OPSET} | read_opsets(model.opset_import)
         self._opset = self._opsets[""]
         self.graphs = read_graphs(model, weights)
+        weakref.finalize(self, unlink, self.graphs).atexit = False
         inputs = {value.name: value for value in self.graphs[0].inputs}
         self.defaults = {
             inputs[tensor.name]: partial(weights.load, tensor)

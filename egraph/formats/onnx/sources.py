@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
 
-from egraph.ir import Graph, Node, Value
+from egraph.ir import Graph, Node, Value, walk
 
 
 @dataclass(eq=False, slots=True)
@@ -49,3 +49,12 @@ class NodeSource:
     #: Includes the constants that were moved into attributes.
     operands: Sequence[Value | None] = ()
     callee: Graph | None = None
+
+
+def unlink(graphs: Sequence[Graph]) -> None:
+    """Drop what only the writer needs. Its cycles would hold the weights until a collection."""
+    for graph in walk(graphs):
+        for node in graph.nodes:
+            del node.source.node
+        for value in graph.source.values.values():
+            del value.source.value, value.source.graph

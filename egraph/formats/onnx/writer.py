@@ -1,6 +1,6 @@
 """Writes graphs as a model. What did not change is copied from the model that was read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from onnx import FunctionProto, ModelProto
 
@@ -22,8 +22,7 @@ class ModelWriter:
         self._main = graphs[0]
         self._graphs = {graph.source: graph for graph in graphs}
         self._opset = opset
-        taken = {name for graph in walk(graphs) for name in graph.source.values}
-        self._context = WriteContext(weights, model.ir_version, FreshNames(taken), self._callee)
+        self._weights = weights
         self._function_names = FreshNames({function.name for function in model.functions})
         self._callees: dict[GraphSource, str] = {}
         #: For each function, the distinct bodies that its calls ended up with, by their bytes.
@@ -31,7 +30,7 @@ class ModelWriter:
 
     def write(self) -> ModelProto:
         model = without(self._original, "graph", "functions")
-        writer = GraphWriter(self._main, self._context)
+        writer = GraphWriter(self._main, self._context(self._graphs.values()))
         writer.write_graph(model.graph)
         for function in self._original.functions:
             versions = self._versions.get(function_key(function))
@@ -40,6 +39,10 @@ class ModelWriter:
             self._import_opset(model)
         return model
 
+    def _context(self, graphs: Iterable[Graph]) -> WriteContext:
+        fresh = FreshNames({name for graph in walk(graphs) for name in graph.source.values})
+        return WriteContext(self._weights, self._original.ir_version, fresh, self._callee)
+
     def _callee(self, source: GraphSource) -> str:
         """Write the function that a call needs, and give its name."""
         if source not in self._callees:
@@ -47,8 +50,7 @@ class ModelWriter:
             assert isinstance(original, FunctionProto)
             function = without(original, "node", "input", "output", "value_info")
             # Names of its own, so that two calls that are rewritten alike come out the same.
-            taken = {name for graph in walk([self._graphs[source]]) for name in graph.source.values}
-            context = self._context._replace(fresh=FreshNames(taken), in_function=True)
+            context = self._context([self._graphs[source]])._replace(in_function=True)
             writer = GraphWriter(self._graphs[source], context)
             writer.write_function(function)
             if writer.has_new_nodes:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from egraph.files import PathLike, replacing
+from egraph.files import PathLike, replacing, write_chunks
 from egraph.formats.tosa.evaluation import evaluate
 from egraph.formats.tosa.ops import new_op
-from egraph.formats.tosa.reader import Reader
+from egraph.formats.tosa.reader import Reader, unlink
 from egraph.formats.tosa.syntax import Document
 from egraph.formats.tosa.writer import write
 from egraph.ir import Graph, Node, Op, Program
@@ -28,6 +29,7 @@ class TosaProgram(Program):
         self.document = document
         self.label = document.label
         self.graphs = self._reader.graphs
+        weakref.finalize(self, unlink, self.graphs).atexit = False
 
     def op(self, kind: str) -> Op | None:
         return new_op(kind)
@@ -37,7 +39,7 @@ class TosaProgram(Program):
 
     def save(self, graphs: Sequence[Graph], path: PathLike) -> None:
         with replacing(path) as file:
-            file.writelines(part.encode() for part in write(self._reader, graphs))
+            write_chunks(file, map(str.encode, write(self._reader, graphs)))
 
     def evaluate(self, node: Node, operands: Sequence[Array | None]) -> Sequence[Array | None]:
         return evaluate(node, operands, self)

@@ -14,7 +14,7 @@ from egraph.formats.tosa.scanner import Span
 from egraph.formats.tosa.spelling import Style
 from egraph.formats.tosa.syntax import Document, Operation, Region
 from egraph.formats.tosa.tensor_types import Type, TypeReader
-from egraph.ir import DType, Graph, Node, Value
+from egraph.ir import DType, Graph, Node, Value, walk
 
 #: The most elements in a constant that becomes an attribute.
 _MAX_ATTRIBUTE_ELEMENTS = 1 << 16
@@ -69,6 +69,13 @@ class Block:
             self.captures[outer] = inner
         self.values[name] = inner
         return inner
+
+
+def unlink(graphs: Sequence[Graph]) -> None:
+    """Drop what only the writer needs. Its cycles would hold the text until a collection."""
+    for graph in walk(graphs):
+        for origin in filter(None, [graph.source.terminator, *(n.source for n in graph.nodes)]):
+            del origin.node
 
 
 class Reader:
