@@ -66,7 +66,7 @@ class _Search:
             else:
                 self.rim.append((table, scope))
         for (hub, table, hub_first), others in groups.items():
-            cells, size = total.tables[table], total.sizes[hub]
+            cells, size = tuple(total.tables[table].tolist()), total.sizes[hub]
             width = len(cells) // size
             spoke = tuple(
                 cells[value::width] if hub_first else cells[value * size : (value + 1) * size]

@@ -1,12 +1,14 @@
 """A sum of cost tables over small variables."""
 
-from collections.abc import Iterator, Sequence
-from itertools import repeat
-from math import inf, prod
-from operator import add
+from collections.abc import Sequence
+from math import inf
+
+import numpy as np
+from numpy.typing import NDArray
 
 from extract.problem import InfeasibleError
 
+Cells = NDArray[np.float64]
 Scope = tuple[int, ...]
 #: A table's number and its variables.
 Term = tuple[int, Scope]
@@ -23,49 +25,37 @@ class TableSum:
         self.terms: list[Term] = []
         #: Pairs of variables that depend on each other in a way that no table describes.
         self.ties: list[Scope] = []
-        self.tables: list[tuple[float, ...]] = []
+        #: Each is flat, in row-major order.
+        self.tables: list[Cells] = []
         #: For each step so far, the table of minima and the places where they lie.
         self.minima: dict[Step, tuple[int, list[int]]] = {}
-        self._numbers: dict[tuple[float, ...], int] = {}
-        self._cell_orders: dict[tuple[Scope, Scope], list[int]] = {}
+        self._numbers: dict[bytes, int] = {}
 
     def variable(self, size: int) -> int:
         self.sizes.append(size)
         return len(self.sizes) - 1
 
-    def table(self, cells: Sequence[float]) -> int:
-        """The number of a table, in row-major order. Only the differences of its cells matter."""
-        least = min(cells)
+    def table(self, cells: Sequence[float] | Cells) -> int:
+        """The number of a table. Only the differences of its cells matter."""
+        array = np.asarray(cells, np.float64)
+        least = array[array.argmin()]
         if least == inf:
             raise InfeasibleError
-        shifted = tuple([cell - least for cell in cells] if least else cells)
-        number = self._numbers.setdefault(shifted, len(self.tables))
+        shifted = array - least if least else array
+        number = self._numbers.setdefault(shifted.tobytes(), len(self.tables))
         if number == len(self.tables):
             self.tables.append(shifted)
         return number
 
     def minimize_last_axis(self, step: Step) -> tuple[int, list[int]]:
         shape, terms = step
-        by_axes: dict[Scope, Sequence[float]] = {}
+        total = np.zeros(shape)
         for number, axes in terms:
             table = self.tables[number]
-            by_axes[axes] = list(map(add, by_axes[axes], table)) if axes in by_axes else table
-        total: Iterator[float] = repeat(0, prod(shape))
-        for axes, cells in by_axes.items():
-            total = map(add, total, map(cells.__getitem__, self._cell_order(shape, axes)))
-        rows = list(zip(*[total] * shape[-1], strict=True))
-        least = list(map(min, rows))
-        result = self.minima[step] = (self.table(least), list(map(tuple.index, rows, least)))
+            if list(axes) != sorted(axes):
+                order = sorted(range(len(axes)), key=axes.__getitem__)
+                table = table.reshape([shape[axis] for axis in axes]).transpose(order)
+            total += table.reshape([size if at in axes else 1 for at, size in enumerate(shape)])
+        rows = total.reshape(-1, shape[-1])
+        result = self.minima[step] = (self.table(rows.min(1)), rows.argmin(1).tolist())
         return result
-
-    def _cell_order(self, shape: Scope, axes: Scope) -> list[int]:
-        """For each cell of a table of `shape`, the cell that it reads in a table over `axes`."""
-        order = self._cell_orders.get((shape, axes))
-        if order is None:
-            strides = {axis: prod(shape[a] for a in axes[i + 1 :]) for i, axis in enumerate(axes)}
-            order = [0]
-            for axis, size in enumerate(shape):
-                offsets = [value * strides.get(axis, 0) for value in range(size)]
-                order = [cell + offset for cell in order for offset in offsets]
-            self._cell_orders[shape, axes] = order
-        return order
