@@ -7,6 +7,8 @@ from egraph.numerics.values import ValueSet
 from egraph.numerics.variants import Fidelity, Variant, variants
 from egraph.targets.menu import Menu, cast_signature
 
+_PROOF_ATTRIBUTES = ("variant", "low", "high", "precision")
+
 
 class Offers:
     """An illegal op is offered every legal variant, and a legal one those that may save a cast."""
@@ -61,7 +63,7 @@ class Offers:
             node.op,
             self._menu.signatures[node],
             tuple([(sets.get(v), not v.load) for v in (*node.operands, *node.results) if v]),
-            tuple(map(attributes.get, ("variant", "low", "high"))) if attributes else None,
+            tuple(map(attributes.get, _PROOF_ATTRIBUTES)) if attributes else None,
             node.op.kind.name.startswith("reduce_") and node.reads()[0].shape,
         )
 
