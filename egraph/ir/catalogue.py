@@ -22,7 +22,9 @@ are never negative, and sequences are tuples.
     fill                 fill
     shape                axes, if it gives only some of the sizes
     gemm                 transpose_a, transpose_b
-    quantize, dequantize axis, if the scale is per channel; operands are x, scale, zero point
+    quantize, dequantize axis, if the scale is per channel; blocks: (axis, size), if per block;
+                         precision: the DType of the quotient, unless it is the scale's;
+                         operands are x, scale, zero point
     any kind             accumulator: DType
 
 A node whose op departs from the plain meaning of its kind (a NaN-ignoring maximum, a multiply with
