@@ -9,7 +9,7 @@ from onnx.reference.ops.op_dequantize_linear import DequantizeLinear_19
 _NARROW = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 # These read an operand's dtype or bits, so a wider operand would change their meaning.
 _TYPE_READERS = {"BitCast", "CastLike", "DequantizeLinear", "EyeLike", "Bernoulli"}
-_TYPE_READERS |= {"RandomNormalLike", "RandomUniformLike", "Optional"}
+_TYPE_READERS |= {"RandomNormalLike", "RandomUniformLike", "Optional", "QuantizeLinear"}
 _ORDERING = {"Max", "Min", "Clip", "Relu", "ReduceMax", "ReduceMin"}
 
 
@@ -101,7 +101,7 @@ class _StrictEvaluator(_ExactEvaluator):
                 raise UndefinedError(op.op_type)
         elif op.op_type == "QuantizeLinear":
             # The reference rounds to int32 before it saturates.
-            _require_within(2 * operands[0].astype(np.float64) / float(operands[1].min()), np.int32)
+            _require_within(2 * (operands[0] / operands[1].min()).astype(np.float64), np.int32)
 
 
 def _with_ordered_zeros(result, run, operands):

@@ -54,7 +54,7 @@ def variants(
     if role in (Role.CAST, Role.RANDOM, Role.OPAQUE):
         return
     bases = [Variant(own, Fidelity.SAME)]
-    if role is Role.ARITHMETIC:
+    if role is Role.ARITHMETIC and not half_quotient(node):
         bases += _float_variants(node, sets, dtypes, is_lacking)
     variables = _variables(node)
     options = [
@@ -67,6 +67,15 @@ def variants(
         signature = _assign(node, base.signature, {name: o[0] for name, o in chosen.items()})
         if signature[:2] != own[:2] and not {Fidelity.WIDER, Fidelity.NARROWER} <= fidelities:
             yield Variant(signature, max(fidelities, key=lambda fidelity: fidelity.value))
+
+
+def half_quotient(node: Node) -> DType | None:
+    """The half float that a quantize divides in, if any. In f32 it would give other codes."""
+    # ONNX Runtime's own op of this name has no such rule, and divides in f32.
+    if node.op.name != "QuantizeLinear" or node.op.kind.name != "quantize":
+        return None
+    dtype: DType = node.attributes.get("precision", node.reads()[1].dtype)
+    return dtype if dtype in HALF_FLOATS else None
 
 
 def widened(node: Node, wide: DType = DType.F32) -> Signature:

@@ -13,6 +13,7 @@ from egraph.ir.graph import Array
 from egraph.numerics.analysis import infer
 from egraph.numerics.casts import numpy_dtype
 from egraph.numerics.values import ValueSet
+from egraph.numerics.variants import half_quotient
 from egraph.targets import Verdict
 from egraph.targets.menu import Menu
 
@@ -51,6 +52,49 @@ class Decomposer:
             self._move_halves(node)
         elif kind.name == "clamp" and node.result.dtype.is_integer:
             self._bound_twice(node)
+        elif precision := half_quotient(node):
+            self._divide_apart(node, precision)
+
+    def _divide_apart(self, node: Node, precision: DType) -> None:
+        """The quotient keeps its rounding, and an f32 quantize divides it by one."""
+        x, scale = node.reads()[:2]
+        divisor = self._spread(self._cast(scale, precision, node), x, node)
+        if divisor is None:
+            return
+        operands = [self._cast(x, precision, node), divisor]
+        quotient = self._add("div", operands, in_dtype(x, precision), node)
+        wide = [self._cast(quotient, DType.F32, node), self._ones(scale, node)]
+        rest = version_of(node, [*wide, *node.operands[2:]], node.results)
+        if "precision" in node.attributes:
+            rest.attributes = {**node.attributes, "precision": DType.F32}
+        self._nodes.append(rest)
+
+    def _spread(self, scale: Value, x: Value, node: Node) -> Value | None:
+        """The scale in a shape that broadcasts to `x`, if enough is known of the shapes."""
+        shape: tuple[int, ...] = ()
+        if "blocks" in node.attributes:
+            axis, block = node.attributes["blocks"]
+            if not (x.shape and isinstance(size := x.shape[axis], int)):
+                return None
+            like = Value(scale.name, DType.I64, (size,))
+            indices = self._constant(np.arange(size) // block, DType.I64, like)
+            return self._add("gather", [scale, indices], in_dtype(x, scale.dtype), node, axis=axis)
+        if scale.shape == ():
+            return scale
+        if "axis" in node.attributes and x.shape:
+            shape = (-1,) + (1,) * (len(x.shape) - 1 - node.attributes["axis"])
+        elif scale.shape != (1,):
+            return None
+        spread = Value(scale.name, scale.dtype, shape and (*(scale.shape or ()), *shape[1:]))
+        return self._add("reshape", [scale], spread, node, shape=shape)
+
+    def _ones(self, like: Value, node: Node) -> Value:
+        if like.static_shape is not None:
+            return self._constant(np.ones(like.static_shape), DType.F32, like)
+        # Any truth values of the right shape will do.
+        truth = self._add("equal", [like, like], in_dtype(like, DType.BOOL), node)
+        one = self._constant(np.array(1), DType.F32, like)
+        return self._add("select", [truth, one, one], in_dtype(like, DType.F32), node)
 
     def _bound_twice(self, node: Node) -> None:
         """On integers, with no NaN to think of, a clamp is a maximum and then a minimum."""
@@ -72,8 +116,7 @@ class Decomposer:
         # Only zero becomes zero in f32, which more targets can compare.
         candidates = [number]
         if number.dtype.is_integer:
-            candidates.append(in_dtype(number, DType.F32))
-            self._infer(new_cast(self._program, number, candidates[1], node))
+            candidates.append(self._cast(number, DType.F32, node))
         for candidate in candidates:
             zero = self._constant(np.array(0), candidate.dtype, number)
             is_zero = self._add("equal", [candidate, zero], in_dtype(number, DType.BOOL), node)
@@ -140,8 +183,17 @@ class Decomposer:
         self._sets[value] = ValueSet.of_array(array, dtype)
         return value
 
-    def _add(self, kind: str, operands: list[Value], result: Value, serving: Node) -> Value:
-        self._infer(new_node(self._program, kind, operands, result, serving))
+    def _cast(self, value: Value, dtype: DType, serving: Node) -> Value:
+        if value.dtype is dtype:
+            return value
+        result = in_dtype(value, dtype)
+        self._infer(new_cast(self._program, value, result, serving))
+        return result
+
+    def _add(
+        self, kind: str, operands: list[Value], result: Value, serving: Node, **attributes: object
+    ) -> Value:
+        self._infer(new_node(self._program, kind, operands, result, serving, attributes))
         return result
 
     def _infer(self, node: Node) -> None:

@@ -170,7 +170,8 @@ def test_the_codes_of_a_quantization_keep_their_dtype(kind, code):
     graph = egraph.GraphBuilder()
     name, source = ("QuantizeLinear", "bf16") if kind == "quantize" else ("DequantizeLinear", code)
     x = graph.input("x", source, [4])
-    case = Case(graph.build(y=x.op(name, graph.constant(2, "bf16"), graph.constant(0, code))))
+    scale = graph.constant(2, "f32" if kind == "quantize" else "bf16")
+    case = Case(graph.build(y=x.op(name, scale, graph.constant(0, code))))
     found = variants(case.node, case.sets, NUMERIC, is_lacking=True)
     assert {str(variant.signature.operands[2]) for variant in found} == {code}
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from egraph.formats.onnx.protos import CODES, dtype_of_code
 from egraph.formats.onnx.reading import Reading
 from egraph.formats.onnx.table import DTYPE_ATTRIBUTES, ROWS
 from egraph.ir import DType
@@ -200,11 +201,15 @@ def _gemm(node: Reading) -> None:
 @_reads(*(name for name, row in ROWS.items() if row.kind in ("quantize", "dequantize")))
 def _quantization(node: Reading) -> None:
     scale = node.operand(1)
-    shape = scale.static_shape if scale else None
-    if shape is not None and len(shape) == 1 and shape != (1,) and not node.get("block_size"):
+    shape, block, precision = scale and scale.shape, node.get("block_size"), node.get("precision")
+    if block and (axes := node.axes([node.get("axis", 1)])):
+        node.lift(blocks=(axes[0], block))
+    elif shape is not None and len(shape) == 1 and shape != (1,) and not block:
         node.lift_axis(1)
-    is_plain = "axis" in node.attributes or (shape in ((), (1,)) and not node.get("block_size"))
-    node.is_variant_if(not is_plain or not node.get("saturate", 1) or node.get("precision"))
+    is_plain = "axis" in node.attributes or (shape in ((), (1,)) and not block)
+    node.is_variant_if(not is_plain or not node.get("saturate", 1) or precision)
+    if scale and precision and precision != CODES[scale.dtype]:
+        node.lift(precision=dtype_of_code(precision))
 
 
 @_reads("Max", "Min")

@@ -22,6 +22,7 @@ from egraph.formats.onnx.protos import CODES, tensors
 from egraph.formats.onnx.spelling import spell
 from egraph.formats.onnx.weights import LARGE_BYTES, Weights, is_external, numpy_dtype
 from egraph.ir import DType, Node, NotEvaluableError, Role, Value
+from egraph.numerics.variants import half_quotient
 
 _IR_VERSION = 10
 _NARROW = (DType.F16, DType.BF16)
@@ -37,6 +38,15 @@ def evaluate_alone(
     if node.op.name == "Constant" and node.result.dtype.is_numeric:
         return [_dense(node.source.resolved.attribute[0].sparse_tensor, weights)]
     wide = _widened(node)
+    if precision := half_quotient(node):
+        # The runtime divides in f32, whatever the specification says.
+        operands = [
+            _quotient(node, *operands[:2], precision),
+            np.ones_like(operands[1]),
+            *operands[2:],
+        ]
+        if "precision" in node.attributes:
+            wide.attributes = {**node.attributes, "precision": DType.F32}
     values = (*wide.operands, *wide.captures)
     arrays = {value: _as(x, value) for value, x in zip(values, operands, strict=True) if value}
     model, feeds = _model_of(wide, arrays, opsets)
@@ -57,6 +67,21 @@ def _dense(sparse: SparseTensorProto, weights: Weights) -> Any:
     dense = np.zeros(sparse.dims[:], values.dtype)
     (dense if indices.ndim == 2 else dense.reshape(-1))[tuple(np.atleast_2d(indices.T))] = values
     return dense
+
+
+def _quotient(node: Node, x: Any, scale: Any, precision: DType) -> Any:
+    dtype = numpy_dtype(precision)
+    try:
+        if "blocks" in node.attributes:
+            axis, block = node.attributes["blocks"]
+            scale = scale.take(np.arange(x.shape[axis]) // block, axis)
+        elif "axis" in node.attributes:
+            scale = scale.reshape(-1, *[1] * (x.ndim - 1 - node.attributes["axis"]))
+        else:
+            scale = scale.reshape(())
+        return x.astype(dtype) / scale.astype(dtype)
+    except (ValueError, IndexError) as error:
+        raise NotEvaluableError(f"{node.op} is undefined on its operands: {error}") from error
 
 
 def _widened(node: Node) -> Node:

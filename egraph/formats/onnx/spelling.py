@@ -103,6 +103,9 @@ class _Spelling:
     def bound(self, name: str, value: float) -> None:
         self.plain(name, float(value))
 
+    def precision(self, name: str, dtype: DType) -> None:
+        self.plain(name, CODES[dtype])
+
     def mode(self, name: str, mode: Any) -> None:
         if self.node.op.kind.name != "cast":
             self.plain(name, mode)
@@ -182,6 +185,7 @@ class _Spelling:
 
 _SPELLERS: dict[str, Callable[[_Spelling, str, Any], None]] = {
     "mode": _Spelling.mode,
+    "precision": _Spelling.precision,
     "shape": _Spelling.shape,
     "axis": _Spelling.axis,
     "axes": _Spelling.axes,

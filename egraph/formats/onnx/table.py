@@ -160,7 +160,7 @@ NEW_OPS = {
     ROWS[name].kind: name
     for name in (
         *("Cast", "Identity", "Reshape", "Transpose", "Where", "Equal", "Less", "Greater"),
-        *("Not", "And", "Or", "Xor", "Add", "Sub", "Mul", "Div", "Max", "Min"),
+        *("Not", "And", "Or", "Xor", "Add", "Sub", "Mul", "Div", "Max", "Min", "Gather"),
     )
 }
 

@@ -89,7 +89,7 @@ def node_of(call, opset=21):
         (21, "CastLike(x, h)", "cast", {"mode": ONNX_CAST}),
         (21, "QuantizeLinear(x, s)", "quantize", {}),
         (21, "QuantizeLinear<axis=-2>(x, scales)", "quantize", {"axis": 1}),
-        (21, "QuantizeLinear<block_size=1>(x, x)", "quantize", VARIANT),
+        (21, "QuantizeLinear<block_size=1>(x, x)", "quantize", {**VARIANT, "blocks": (1, 1)}),
         (21, "com.microsoft.FastGelu(x)", "float_kernel", {}),
         (21, "local.Unknown(x)", "opaque", {}),
         (21, "Add(x, h)", "opaque", {}),
