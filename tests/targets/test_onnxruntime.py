@@ -133,9 +133,7 @@ def test_a_standard_op_is_legal_where_it_runs(opset):
                 label = name, attributes.get("reduction"), TensorProto.DataType.Name(first), second
                 models[label] = model, feeds
     assert len(models) > 300
-    too_lax, too_strict = disagreements(models)
-    assert too_lax == []
-    assert set(too_strict) <= {("HardSwish", None, "DOUBLE", 0)}
+    assert disagreements(models) == ([], [])
 
 
 def _context(opset):

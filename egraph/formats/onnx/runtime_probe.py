@@ -116,11 +116,16 @@ class Probe:
 
 
 def _body_opsets(name: str, schema: Any) -> list[int]:
-    """The opsets that the op's function bodies are written in."""
+    """The opsets that the op's function bodies are written in, and those of the ops inside."""
     if name == "CastLike" or not onnx.defs.has(name, schema.since_version):
         return [schema.since_version] if name in _CONTRIB_FUNCTIONS else []
     standard: Any = onnx.defs.get_schema(name, schema.since_version)
-    return [*standard.function_opset_versions, *standard.context_dependent_function_opset_versions]
+    inside = standard.function_body.node if standard.has_function else ()
+    return [
+        *standard.function_opset_versions,
+        *standard.context_dependent_function_opset_versions,
+        *(opset for node in inside for opset in _body_opsets(node.op_type, schema)),
+    ]
 
 
 def _choices(schema: Any) -> Iterator[dict[str, str]]:
