@@ -133,4 +133,7 @@ _ROWS: list[tuple[Role, Trait, str]] = [
     (Role.OPAQUE, Trait.NONE, "opaque"),
 ]
 
+#: Uses that a target may tell apart from the rest of their kind.
+FORMS = ("tanh_gelu",)
+
 KINDS = {name: Kind(name, role, traits) for role, traits, names in _ROWS for name in names.split()}

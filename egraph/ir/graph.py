@@ -78,6 +78,8 @@ class Op:
     allowed: Mapping[str, frozenset[DType]] = field(default_factory=dict)
     #: Whether an integer result that overflows is defined, by wrapping.
     wraps: bool = True
+    #: One of the catalogue's `FORMS`, if this use of the op has one.
+    form: str = ""
 
     def operand_variable(self, position: int) -> str:
         return self.operand_variables[min(position, len(self.operand_variables) - 1)]

@@ -100,6 +100,11 @@ def op_of_kind(
 
 
 @cache
+def in_form(op: Op, form: str) -> Op:
+    return replace(op, form=form)
+
+
+@cache
 def op_for_use(definition: Definition, kind: str, signature: Signature) -> Op:
     """The op of this kind, or of a more cautious one if these dtypes do not bear it out."""
     op = definition.opaque

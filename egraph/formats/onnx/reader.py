@@ -7,7 +7,7 @@ from onnx import FunctionProto, ModelProto, NodeProto, OperatorSetIdProto
 
 from egraph.formats.onnx.attributes import READERS
 from egraph.formats.onnx.inference import infer_shapes
-from egraph.formats.onnx.ops import Definition, call_op, define, op_for_use
+from egraph.formats.onnx.ops import Definition, call_op, define, in_form, op_for_use
 from egraph.formats.onnx.propagation import pass_dtypes, propagate_dtypes, refresh_stand_ins
 from egraph.formats.onnx.protos import (
     FunctionKey,
@@ -136,6 +136,8 @@ class _Reader:
             definition = define("", "Cast", node.op.version)
             signature = signature._replace(operands=signature.operands[:1])
         node.op = op_for_use(definition, reading.kind, signature)
+        if reading.form:
+            node.op = in_form(node.op, reading.form)
         if node.op.kind.name != reading.kind:
             reading = Reading(node, source.resolved.attribute, definition.row, reading.weights)
             reading.attributes.clear()

@@ -18,6 +18,8 @@ _MOST_INTEGERS = 256
 class Reading:
     """A node on its way into the catalogue's terms."""
 
+    form = ""
+
     def __init__(
         self, node: Node, entries: Sequence[AttributeProto], row: Row, weights: Weights
     ) -> None:
