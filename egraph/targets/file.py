@@ -8,6 +8,7 @@ from typing import Any, get_args
 from egraph import toml_tables
 from egraph.errors import InputError, did_you_mean
 from egraph.ir import KINDS
+from egraph.ir.catalogue import FORMS
 from egraph.targets.names import row_name
 from egraph.targets.rows import Pattern, Row, Verb, Verdict, labels, parse_dtypes, words
 from egraph.targets.target import Target
@@ -109,8 +110,9 @@ def _row(table: Table) -> Row:
 
 
 def _kind(text: str) -> str:
-    if text.strip().lower() not in KINDS:
-        raise InputError(f"unknown kind {text!r}.{did_you_mean(text, KINDS)}")
+    known = (*KINDS, *FORMS)
+    if text.strip().lower() not in known:
+        raise InputError(f"unknown kind {text!r}.{did_you_mean(text, known)}")
     return text.strip().lower()
 
 

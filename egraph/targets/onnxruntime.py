@@ -22,6 +22,8 @@ _FAILING = (
     Row("deny", ("onnx.ScatterElements",), dtypes="bool bf16", only_as=_EXTREMES),
     Row("deny", ("onnx.ScatterND",), dtypes="bool f16 bf16", only_as=_EXTREMES),
 )
+#: In this form alone, the function body has no `Erf`, which lacks an f64 kernel.
+_TANH_GELU = Row("also_allow", ("onnx.Gelu",), dtypes="f64", since=20, only_as=("tanh_gelu",))
 
 
 def target() -> Target:
@@ -40,7 +42,7 @@ def target() -> Target:
     return Target(
         NAME,
         f"The CPU provider of ONNX Runtime {table['version']}, {origin}.",
-        (*rows, *_FAILING),
+        (*rows, *_FAILING, _TANH_GELU),
         unlisted_casts=Verdict.ILLEGAL,
         storable=parse_dtypes(" ".join({word for text in spelled for word in text.split()})),
         widens=frozenset([DType.F16]),

@@ -158,7 +158,7 @@ class Target:
             self._rows_by_op[op] = [
                 (row, at in own)
                 for at in sorted(own | borrowed)
-                if not (row := self.rows[at]).only_as or op.kind.name in row.only_as
+                if not (row := self.rows[at]).only_as or {op.kind.name, op.form} & {*row.only_as}
             ]
         return self._rows_by_op[op]
 

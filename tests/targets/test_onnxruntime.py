@@ -27,6 +27,7 @@ USES = [
     *((name, "T", {}) for name in UNARY.split()),
     *((name, "T T", {}) for name in BINARY.split()),
     *((name, "T V", {}) for name in ("LayerNormalization", "RMSNormalization")),
+    ("Gelu", "T", {"approximate": "tanh"}),
     ("Mod", "T T", {"fmod": 1}),
     ("Concat", "T T", {"axis": 0}),
     ("Where", "B T T", {}),
@@ -130,7 +131,7 @@ def test_a_standard_op_is_legal_where_it_runs(opset):
             except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
                 continue
             if attributes.get("reduction") != "max" or opset >= 18:
-                label = name, attributes.get("reduction"), TensorProto.DataType.Name(first), second
+                label = name, str(attributes), TensorProto.DataType.Name(first), second
                 models[label] = model, feeds
     assert len(models) > 300
     assert disagreements(models) == ([], [])

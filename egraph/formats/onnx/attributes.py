@@ -244,7 +244,10 @@ def _is_inf(node: Reading) -> None:
 
 @_reads("Gelu")
 def _gelu(node: Reading) -> None:
-    node.is_variant_if(node.get("approximate", b"none") != b"none")
+    approximation = node.get("approximate", b"none")
+    node.is_variant_if(approximation != b"none")
+    if approximation == b"tanh":
+        node.form = "tanh_gelu"
 
 
 @_reads("Shape")
