@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from egraph.ir import Graph, Node, Program, Role, Value
+from egraph.ir import Graph, Node, Program, Role, Signature, Value
 from egraph.ir.edit import between_casts, rewrite_graphs
 from egraph.ir.sizes import Sizes
 from egraph.numerics.analysis import analyse
@@ -62,7 +62,7 @@ def prepare(
     graphs = [main, *functions]
     ranges = input_ranges(main, options.ranges)
     prepared = _fold(Prepared(program, graphs, Menu(targets, graphs), ranges, retyped))
-    prepared = _widen_random_ops(prepared)
+    prepared = _widen_beforehand(prepared)
     if options.numerics is not Numerics.EXACT:
         prepared = _drop_roundings(prepared, options.numerics, sizes)
     return prepared
@@ -122,17 +122,29 @@ def _fold(prepared: Prepared) -> Prepared:
     return replace(prepared.rewritten(rewrite), evaluated=evaluated)
 
 
-def _widen_random_ops(prepared: Prepared) -> Prepared:
-    """These stay outside the e-graph, where a draw could be made twice."""
+def _widen_beforehand(prepared: Prepared) -> Prepared:
+    """In the e-graph a draw could be made twice, and ops with several results are told apart by
+    their operands alone."""
     menu = prepared.menu
-    draws = {node: widened(node) for node in menu.lacking if node.op.kind.role is Role.RANDOM}
+    signatures = {
+        node: widened(node)
+        for node, own in menu.lacking.items()
+        if node.op.kind.role is Role.RANDOM or _only_results_widen(node, own)
+    }
     return prepared.with_nodes(
         {
             node: between_casts(prepared.program, node, wide)[0]
-            for node, wide in draws.items()
+            for node, wide in signatures.items()
             if any(menu.may_replace(target, node, wide) for target in menu.targets)
         }
     )
+
+
+def _only_results_widen(node: Node, own: Signature) -> bool:
+    if len(own.results) < 2 or node.op.kind.role is not Role.ARITHMETIC:
+        return False
+    wide = widened(node)
+    return wide.operands == own.operands and wide.results != own.results
 
 
 def _drop_roundings(prepared: Prepared, level: Numerics, sizes: Sizes) -> Prepared:

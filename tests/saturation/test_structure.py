@@ -2,12 +2,15 @@
 
 from math import inf
 
+import ml_dtypes
+import numpy as np
 import onnx
 import pytest
 
 import egraph
 from egraph.errors import InputError, NoLegalProgramError
-from tests.support import ORT, custom_target, optimized, pipeline
+from tests.oracle import assert_same_bits
+from tests.support import ORT, custom_target, optimized, pipeline, run_on_runtime
 
 TOSA = "TOSA-1.0+INT+FP"
 
@@ -145,3 +148,13 @@ def test_casts_and_transposes_move_through_a_concat_of_any_width(width):
     result = egraph.optimize(model)
     assert ops(result) == "Concat Cast"
     assert result.model.graph.node[0].input == [x.name for x in inputs]
+
+
+def test_an_op_runs_wide_if_only_one_of_its_results_is_narrow():
+    model = parsed("""g (float[2, 4] x, float[4] s) => (float[2, 4] y, bfloat16[2, 1] mean) {
+        y, mean = LayerNormalization<stash_type=16>(x, s)
+    }""")
+    x = np.arange(8, dtype=np.float32).reshape(2, 4) / 7
+    result = egraph.optimize(model, ORT)
+    _, mean = run_on_runtime(result.model, {"x": x, "s": np.ones(4, np.float32)})
+    assert_same_bits(mean, x.mean(1, keepdims=True).astype(ml_dtypes.bfloat16))
