@@ -7,7 +7,7 @@ from math import prod
 from egraph.ir import Graph, Node, Role, Value
 from egraph.ir.partition import Partition
 from egraph.ir.sizes import Sizes
-from egraph.numerics.variants import HALF_FLOATS
+from egraph.numerics.variants import half_floats
 
 #: Bytes an element, for a cast between f32 and a half float, and for reading or writing the wider.
 _CAST_BYTES, _EXTRA_BYTES = 6, 2
@@ -57,7 +57,7 @@ class Islands:
         counted: set[Value] = set()
         island_of = {}
         for node in self._flexible:
-            values = [v for v in (*node.operands, *node.results) if v and v.dtype in HALF_FLOATS]
+            values = half_floats([*node.operands, *node.results])
             for web in self._webs_of(values)[:1]:
                 island_of[node] = self._islands.find(web)
             for value in values if node in island_of else ():
@@ -90,7 +90,7 @@ class Islands:
 
 
 def _run_time_halves(values: Iterable[Value | None]) -> list[Value]:
-    return [value for value in values if value and value.dtype in HALF_FLOATS and not value.load]
+    return [value for value in half_floats(values) if not value.load]
 
 
 def _casts_saved(writers: set[bool], readers: set[bool]) -> int:

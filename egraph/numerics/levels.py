@@ -3,7 +3,6 @@
 A rounding goes for every op that computes on the value, seen through layout ops, or for none.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from enum import StrEnum
 
@@ -12,7 +11,7 @@ from egraph.ir import DType, Graph, Node, Program, Role, Signature, Trait, Value
 from egraph.ir.edit import between_casts, in_dtype, new_cast, readers_of, with_live_nodes
 from egraph.ir.sizes import Sizes
 from egraph.numerics.islands import Islands
-from egraph.numerics.variants import HALF_FLOATS, widened
+from egraph.numerics.variants import HALF_FLOATS, half_floats, widened
 from egraph.targets.menu import Menu, cast_signature
 
 _COMPUTING = (Role.ARITHMETIC, Role.SELECTION, Role.COMPARISON)
@@ -120,7 +119,7 @@ class RoundingDropper:
 
         def takes_unrounded(reader: Node) -> bool:
             if reader in self._moving:
-                return droppable.issuperset(_halves(reader.results))
+                return droppable.issuperset(half_floats(reader.results))
             if reader.op.kind.role is Role.CAST:
                 return self._casts_from_wide(reader)
             return reader in self._runs_wide or reader.op.kind.role is Role.SHAPE
@@ -128,12 +127,8 @@ class RoundingDropper:
         for node in reversed(self._graph.nodes):
             droppable.update(
                 value
-                for value in _halves(node.results)
+                for value in half_floats(node.results)
                 if value not in self._must_round
                 and all(map(takes_unrounded, self._readers.get(value, ())))
             )
         return droppable
-
-
-def _halves(values: Sequence[Value | None]) -> list[Value]:
-    return [value for value in values if value and value.dtype in HALF_FLOATS]

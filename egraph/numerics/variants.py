@@ -69,6 +69,10 @@ def variants(
             yield Variant(signature, max(fidelities, key=lambda fidelity: fidelity.value))
 
 
+def half_floats(values: Iterable[Value | None]) -> list[Value]:
+    return [value for value in values if value and value.dtype in HALF_FLOATS]
+
+
 def half_quotient(node: Node) -> DType | None:
     """The half float that a quantize divides in, if any. In f32 it would give other codes."""
     # ONNX Runtime's own op of this name has no such rule, and divides in f32.
