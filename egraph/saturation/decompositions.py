@@ -20,6 +20,7 @@ from egraph.targets.menu import Menu
 #: An i32 is `upper * _RADIX + lower`, where a float holds each part.
 _RADIX = 1 << 16
 _PART = ValueSet.on_grid(-_RADIX, _RADIX)
+_ORDERINGS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
 
 
 class Decomposer:
@@ -48,10 +49,16 @@ class Decomposer:
                 self._select_one_or_zero(node, operand)
             elif node.result.dtype is DType.BOOL and self._has("equal", "logical_not"):
                 self._compare_with_zero(node, operand)
-        elif kind.role is Role.LAYOUT and node.result.dtype is DType.I32 and self._can_split(node):
+        elif kind.role is Role.LAYOUT and self._is_wide_i32(node):
             self._move_halves(node)
         elif kind.name == "clamp" and node.result.dtype.is_integer:
             self._bound_twice(node)
+        elif kind.name in _ORDERINGS and len(node.reads()) == 2 and self._is_wide_i32(node):
+            self._compare_halves(node)
+        elif kind.name == "neg" and self._is_wide_i32(node):
+            operand = node.reads()[0]
+            minus_one = self._constant(np.array(-1), DType.I32, operand)
+            self._add("mul", [operand, minus_one], node.result, node)
         elif precision := half_quotient(node):
             self._divide_apart(node, precision)
 
@@ -122,7 +129,11 @@ class Decomposer:
             is_zero = self._add("equal", [candidate, zero], in_dtype(number, DType.BOOL), node)
             self._add("logical_not", [is_zero], node.result, node)
 
-    def _can_split(self, node: Node) -> bool:
+    def _is_wide_i32(self, node: Node) -> bool:
+        """Whether its data is i32 that f32 does not hold, on a target with i32 arithmetic."""
+        data = [node.result] if node.op.kind.role is Role.LAYOUT else node.reads()
+        if any(value.dtype is not DType.I32 for value in data):
+            return False
         if len(node.results) > 1 or {"fill", "variant"} & node.attributes.keys():
             return False
         values = [*node.reads(), node.result]
@@ -137,7 +148,7 @@ class Decomposer:
             all(target.judge(op, signature) is Verdict.LEGAL for op in ops)
             for target in self._menu.targets
         )
-        return runs and not self._sets[node.result].fits(DType.F32)
+        return runs and not all(self._sets[value].fits(DType.F32) for value in data)
 
     def _move_halves(self, node: Node) -> None:
         """Move the upper and lower halves apart, and join them after."""
@@ -155,6 +166,18 @@ class Decomposer:
             self._nodes.append(version_of(node, operands, [moved]))
         self._add("add", [self._by_radix("mul", upper, node), lower], result, node)
 
+    def _compare_halves(self, node: Node) -> None:
+        """`a < b` is `(upper_a - upper_b) * _RADIX < lower_b - lower_a`, which f32 holds."""
+        (upper_a, lower_a), (upper_b, lower_b) = (self._split(v, node) for v in node.reads())
+        upper, lower = (
+            self._cast(
+                self._add("sub", pair, in_dtype(node.result, DType.I32), node), DType.F32, node
+            )
+            for pair in ([upper_a, upper_b], [lower_b, lower_a])
+        )
+        sides = [self._by_radix("mul", upper, node), lower]
+        self._nodes.append(version_of(node, sides, node.results))
+
     def _split(self, value: Value, node: Node) -> tuple[Value, Value]:
         """By division, as only some formats can shift a signed integer without its sign."""
         if value not in self._halves:
@@ -170,8 +193,8 @@ class Decomposer:
         return self._halves[value]
 
     def _by_radix(self, kind: str, value: Value, node: Node) -> Value:
-        radix = self._constant(np.array(_RADIX), DType.I32, value)
-        return self._add(kind, [value, radix], in_dtype(value, DType.I32), node)
+        radix = self._constant(np.array(_RADIX), value.dtype, value)
+        return self._add(kind, [value, radix], in_dtype(value, value.dtype), node)
 
     def _has(self, *kinds: str) -> bool:
         return all(map(self._program.op, kinds))
