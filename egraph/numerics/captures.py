@@ -1,0 +1,46 @@
+"""Tells a body which of the values that it captures have become constants."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from egraph.ir import Graph, Node, Value
+
+
+def with_constant_captures(graph: Graph) -> Graph:
+    """The very same graph, if its bodies already know."""
+    if not any(node.bodies for node in graph.nodes):
+        return graph
+    # Folding leaves a captured value as a copy of its constant.
+    copied = {n.result: n.reads()[0] for n in graph.nodes if n.op.kind.name == "identity"}
+    nodes = [_informed(node, copied) if node.bodies else node for node in graph.nodes]
+    return graph if nodes == list(graph.nodes) else replace(graph, nodes=nodes)
+
+
+def _informed(node: Node, copied: Mapping[Value, Value]) -> Node:
+    bodies = []
+    for body in node.bodies:
+        constants = {
+            stand_in: replace(stand_in, load=load)
+            for stand_in, value in zip(body.captures, node.captures, strict=True)
+            if not stand_in.load and (load := copied.get(value, value).load)
+        }
+        bodies.append(with_constant_captures(_renamed(body, constants) if constants else body))
+    return node if bodies == list(node.bodies) else replace(node, bodies=bodies)
+
+
+def _renamed(body: Graph, new: Mapping[Value, Value]) -> Graph:
+    nodes = [
+        node
+        if new.keys().isdisjoint(node.reads())
+        else replace(
+            node,
+            operands=[value and new.get(value, value) for value in node.operands],
+            captures=[new.get(value, value) for value in node.captures],
+        )
+        for node in body.nodes
+    ]
+    outputs, captures, kept = (
+        [new.get(value, value) for value in values]
+        for values in (body.outputs, body.captures, body.kept)
+    )
+    return replace(body, nodes=nodes, outputs=outputs, captures=captures, kept=kept)
