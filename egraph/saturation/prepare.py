@@ -7,6 +7,7 @@ from egraph.ir import Graph, Node, Program, Role, Signature, Value
 from egraph.ir.edit import between_casts, rewrite_graphs
 from egraph.ir.sizes import Sizes
 from egraph.numerics.analysis import analyse
+from egraph.numerics.captures import with_constant_captures
 from egraph.numerics.folding import ConstantFolder, is_small
 from egraph.numerics.interface import input_ranges, keep_values, retype_interface
 from egraph.numerics.levels import Numerics, RoundingDropper
@@ -119,7 +120,9 @@ def _fold(prepared: Prepared) -> Prepared:
         evaluated.extend(folder.evaluated)
         return folded
 
-    return replace(prepared.rewritten(rewrite), evaluated=evaluated)
+    folded = replace(prepared.rewritten(rewrite), evaluated=evaluated)
+    informed = folded.with_graphs(list(map(with_constant_captures, folded.graphs)))
+    return folded if informed is folded else _fold(informed)
 
 
 def _widen_beforehand(prepared: Prepared) -> Prepared:
