@@ -6,8 +6,10 @@ from typing import Any
 
 from egraph.ir.catalogue import Role
 from egraph.ir.dtypes import DType
-from egraph.ir.graph import Graph, Node, Signature, Value
+from egraph.ir.graph import Graph, Node, Op, Signature, Value
 from egraph.ir.program import Program
+
+_WITH_EFFECTS = (Role.OPAQUE, Role.RANDOM)
 
 
 def rewrite_graphs(graphs: Iterable[Graph], rewrite: Callable[[Graph], Graph]) -> list[Graph]:
@@ -37,7 +39,7 @@ def with_live_nodes(graph: Graph, nodes: Sequence[Node]) -> Graph:
 
 
 def has_effects(node: Node) -> bool:
-    return node.op.kind.role in (Role.OPAQUE, Role.RANDOM)
+    return node.op.kind.role in _WITH_EFFECTS
 
 
 def readers_of(graph: Graph) -> dict[Value, list[Node]]:
@@ -75,13 +77,12 @@ def new_cast(program: Program, operand: Value, result: Value, serving: Node | No
     return new_node(program, "cast", [operand], result, serving, {"mode": program.cast_mode})
 
 
-def accumulator_for(node: Node, operands: Sequence[DType | None]) -> DType | None:
+def accumulator_for(own: DType | None, operands: Sequence[DType | None]) -> DType | None:
     """An op that runs in f32 accumulates in f32. Any other keeps the accumulator that it has."""
-    accumulator: DType | None = node.attributes.get("accumulator")
-    return DType.F32 if accumulator and operands[0] is DType.F32 else accumulator
+    return DType.F32 if own and operands[0] is DType.F32 else own
 
 
-def retyped(node: Node, signature: Signature, choose: Callable[[str, DType], DType]) -> Signature:
+def retyped(op: Op, signature: Signature, choose: Callable[[str, DType], DType]) -> Signature:
     """The signature with each free slot in the dtype chosen for its variable and old dtype."""
 
     def side(
@@ -90,9 +91,9 @@ def retyped(node: Node, signature: Signature, choose: Callable[[str, DType], DTy
         for position, dtype in enumerate(dtypes):
             yield choose(name, dtype) if dtype and (name := variable(position)) else dtype
 
-    operands = tuple(side(node.op.operand_variable, signature.operands))
-    results = tuple(side(node.op.result_variable, signature.results))
-    return Signature(operands, results, accumulator_for(node, operands))
+    operands = tuple(side(op.operand_variable, signature.operands))
+    results = tuple(side(op.result_variable, signature.results))
+    return Signature(operands, results, accumulator_for(signature.accumulator, operands))
 
 
 def version_of(
@@ -102,7 +103,8 @@ def version_of(
     attributes = node.attributes
     if "accumulator" in attributes:
         dtypes = [value.dtype if value else None for value in operands]
-        attributes = {**attributes, "accumulator": accumulator_for(node, dtypes)}
+        accumulator = accumulator_for(attributes["accumulator"], dtypes)
+        attributes = {**attributes, "accumulator": accumulator}
     return Node(
         node.op,
         operands,

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from egraph.ir.catalogue import Kind, Role
@@ -105,19 +106,21 @@ class Op:
 
     def admits(self, signature: Signature) -> bool:
         """Whether the format can spell this op with these dtypes."""
-        sides = (
-            (self.operand_variable, signature.operands),
-            (self.result_variable, signature.results),
-        )
-        return all(
-            dtype in self.allowed.get(variable(position), (dtype,))
-            for variable, dtypes in sides
-            for position, dtype in enumerate(dtypes)
-            if dtype
-        )
+        return _admits(self, signature)
 
     def __repr__(self) -> str:
         return f"{self.dialect}.{self.name}"
+
+
+@lru_cache(maxsize=1 << 14)
+def _admits(op: Op, signature: Signature) -> bool:
+    sides = ((op.operand_variable, signature.operands), (op.result_variable, signature.results))
+    return all(
+        dtype in op.allowed.get(variable(position), (dtype,))
+        for variable, dtypes in sides
+        for position, dtype in enumerate(dtypes)
+        if dtype
+    )
 
 
 @dataclass(eq=False, slots=True)
@@ -151,11 +154,9 @@ class Node:
 
     @property
     def signature(self) -> Signature:
-        return Signature(
-            tuple([value.dtype if value else None for value in self.operands]),
-            tuple([value.dtype if value else None for value in self.results]),
-            self.attributes.get("accumulator"),
-        )
+        operands = tuple([value and value.dtype for value in self.operands])
+        results = tuple([value and value.dtype for value in self.results])
+        return Signature(operands, results, self.attributes.get("accumulator"))
 
     @property
     def result(self) -> Value:
@@ -163,12 +164,16 @@ class Node:
         return self.results[0] or next(value for value in self.results if value)
 
     def reads(self) -> list[Value]:
-        return [value for value in (*self.operands, *self.captures) if value]
+        return [*filter(None, self.operands), *self.captures]
 
-    def held_constants(self) -> list[Value]:
-        """The constants that it reads as tensors, whose dtypes a target must hold."""
-        tensors = [v for at, v in enumerate(self.operands) if v and not self.op.is_setting(at)]
-        return [value for value in (*tensors, *self.captures) if value.load]
+    def held_constants(self, dtypes: Container[DType]) -> list[Value]:
+        """The constants of these dtypes that it reads as tensors, which a target must hold."""
+        return [
+            value
+            for at, value in enumerate((*self.operands, *self.captures))
+            if value and value.load and value.dtype in dtypes
+            if at >= len(self.operands) or not self.op.is_setting(at)
+        ]
 
     def data_positions(self) -> list[int]:
         """Where the operands are that have the op's data variable."""

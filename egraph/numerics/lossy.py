@@ -71,7 +71,7 @@ def _middles(source: DType, target: DType) -> list[DType]:
 
 def substituted(node: Node, swaps: Mapping[DType, DType]) -> Signature:
     """The node's signature with some dtypes in the place of others."""
-    return retyped(node, node.signature, lambda _, dtype: swaps.get(dtype, dtype))
+    return retyped(node.op, node.signature, lambda _, dtype: swaps.get(dtype, dtype))
 
 
 def _swaps(node: Node) -> Iterator[dict[DType, DType]]:

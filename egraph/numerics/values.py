@@ -269,11 +269,11 @@ def _of_floats(array: Array) -> ValueSet:
     with np.errstate(invalid="ignore"):
         wide = array.astype(np.float64)
     is_ordinary = np.isfinite(wide) & (wide != 0)
-    ordinary, rest = wide[is_ordinary], wide[~is_ordinary]
-    negative = np.signbit(rest)
-    values = ValueSet.of_numbers(
-        number for side in (rest[negative], rest[~negative]) for number in np.unique(side).tolist()
-    )
+    ordinary, values = wide, EMPTY
+    if not is_ordinary.all():
+        ordinary, rest = wide[is_ordinary], wide[~is_ordinary]
+        sides = rest[np.signbit(rest)], rest[~np.signbit(rest)]
+        values = ValueSet.of_numbers(n for side in sides for n in np.unique(side).tolist())
     if not ordinary.size:
         return values
     width = sys.float_info.mant_dig

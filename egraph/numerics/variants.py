@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
-from egraph.ir import NUMERIC, DType, Node, Role, Signature, Trait, Value
+from egraph.ir import DType, Node, Op, Role, Signature, Trait, Value
 from egraph.ir.edit import in_dtype, retyped, version_of
 from egraph.numerics.analysis import infer
 from egraph.numerics.float_formats import Special
-from egraph.numerics.values import ValueSet
+from egraph.numerics.values import MEMO_SIZE, ValueSet
 
 HALF_FLOATS = (DType.F16, DType.BF16)
 
@@ -62,11 +63,18 @@ def variants(
         for name, values in variables.items()
     ]
     for base, choice in product(bases, product(*options)):
-        chosen = {name: option for name, option in zip(variables, choice, strict=True) if option}
-        fidelities = {base.fidelity, *(fidelity for _, fidelity in chosen.values())}
-        signature = _assign(node, base.signature, {name: o[0] for name, o in chosen.items()})
-        if signature[:2] != own[:2] and not {Fidelity.WIDER, Fidelity.NARROWER} <= fidelities:
-            yield Variant(signature, max(fidelities, key=lambda fidelity: fidelity.value))
+        chosen, fidelity = [], base.fidelity
+        for name, option in zip(variables, choice, strict=True):
+            if option:
+                chosen.append((name, option[0]))
+                if fidelity is Fidelity.SAME:
+                    fidelity = option[1]
+                elif option[1] not in (fidelity, Fidelity.SAME):
+                    break
+        else:
+            signature = _assigned(node.op, base.signature, *chosen)
+            if signature[:2] != own[:2]:
+                yield Variant(signature, fidelity)
 
 
 def half_floats(values: Iterable[Value | None]) -> list[Value]:
@@ -120,7 +128,13 @@ def _variables(node: Node) -> dict[str, list[Value]]:
 
 
 def _assign(node: Node, signature: Signature, dtypes: Mapping[str, DType]) -> Signature:
-    return retyped(node, signature, lambda variable, dtype: dtypes.get(variable, dtype))
+    return _assigned(node.op, signature, *dtypes.items())
+
+
+@lru_cache(MEMO_SIZE)
+def _assigned(op: Op, signature: Signature, *choices: tuple[str, DType]) -> Signature:
+    dtypes = dict(choices)
+    return retyped(op, signature, lambda variable, dtype: dtypes.get(variable, dtype))
 
 
 def _float_variants(
@@ -277,12 +291,9 @@ def _holders(
 ) -> list[DType]:
     """Those of `dtypes` that hold all the values, but for one that they all have already."""
     values = list(values)
-    common = frozenset(NUMERIC).intersection(*(sets[value].holders for value in values))
-    return [
-        dtype
-        for dtype in dtypes
-        if dtype in common and any(value.dtype is not dtype for value in values)
-    ]
+    common = set(dtypes).intersection(*[sets[value].holders for value in values])
+    owned = {value.dtype for value in values}
+    return [dtype for dtype in dtypes if dtype in common and not owned <= {dtype}]
 
 
 def _wider(own: DType, dtypes: Sequence[DType]) -> list[DType]:

@@ -186,7 +186,7 @@ class Demands:
     def _refusal(self, node: Node, variable: str, other: DType, dtype: DType) -> Reason | None:
         """Why the op cannot have `other` for this variable, alone or with its like."""
         op, target = node.op, self._target
-        alone = retyped(node, node.signature, lambda name, d: other if name == variable else d)
+        alone = retyped(node.op, node.signature, lambda name, d: other if name == variable else d)
         together = substituted(node, {dtype: other})
         if any(self._menu.permits(target, op, signature) for signature in (alone, together)):
             return None

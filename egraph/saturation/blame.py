@@ -67,8 +67,7 @@ def unstorable_constants(graphs: Sequence[Graph], target: Target) -> list[str]:
         (node.op, value.dtype): value
         for graph in walk(graphs)
         for node in graph.nodes
-        for value in node.held_constants()
-        if not target.stores(value.dtype)
+        for value in node.held_constants(target.unstorable)
     }
     return [
         f"  {op.name} reads constant {value.name!r} as {dtype}, which the target cannot hold."

@@ -22,7 +22,8 @@ class Offers:
             if node.op.kind.role is Role.CAST
             for dtype in (signature.operands[0], signature.results[0])
         }
-        illegal = {self._key(node): node for node in menu.lacking}
+        self._keys = {node: self._key(node) for node in menu.lacking}
+        illegal = {key: node for node, key in self._keys.items()}
         legal_forms = {key: self._legal(node, NUMERIC) for key, node in illegal.items()}
         # f64 is never the cheaper of two floats that both serve, and would double the e-graph.
         wants_f64 = DType.F64 in self._cast_ends or not all(
@@ -45,7 +46,7 @@ class Offers:
     def of(self, node: Node) -> list[Variant]:
         if not (self._cast_ends or self._substitutes):
             return []
-        key = self._key(node)
+        key = self._keys.get(node) or self._key(node)
         if key not in self._known:
             substitutes = (self._substitutes.get(d, ()) for d in _dtypes(node.signature))
             in_play = self._cast_ends.union(*substitutes)

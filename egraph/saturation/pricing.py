@@ -52,20 +52,23 @@ class Viewer:
 
     def nodes(self, graphs: Iterable[Graph]) -> Iterator[tuple[Node, ENode]]:
         """Every node, those of bodies once each."""
+        tensor = self.tensor
         for graph in walk(graphs):
             views: dict[Value, TensorView] = {}
             for node in graph.nodes:
-                operands = [
-                    views.get(value) or self.tensor(value.dtype, value.shape, bool(value.load))
-                    for value in node.operands
-                    if value
-                ]
-                is_fed = all([view.is_constant for view in operands]) and may_fold(node)  # noqa: C419
-                results = []
+                operands, results, is_fed = [], [], True
+                for value in node.operands:
+                    if value:
+                        view = views.get(value) or tensor(
+                            value.dtype, value.shape, bool(value.load)
+                        )
+                        operands.append(view)
+                        is_fed = is_fed and view.is_constant
+                is_fed = is_fed and may_fold(node)
                 for value in node.results:
                     if value:
-                        views[value] = self.tensor(value.dtype, value.shape, is_fed)
-                        results.append(views[value])
+                        view = views[value] = tensor(value.dtype, value.shape, is_fed)
+                        results.append(view)
                 yield node, self.op(node, operands, results)
 
 
@@ -114,9 +117,9 @@ def price_terms(
 
     A term with neither a leaf nor children nor a prototype is a stored form of a constant.
     """
-    menu = terms.lifted.menu
+    menu, bundles, unstorable = terms.lifted.menu, terms.bundles, target.unstorable
     views = list(map(viewer.tensor, terms.dtypes, terms.shapes, terms.is_constant))
-    view_ids = list(map(id, views))
+    view_id = list(map(id, views)).__getitem__
     costs: dict[tuple[object, ...], float] = {}
 
     def cost_of(term: Term, prototype: Node) -> float:
@@ -140,26 +143,23 @@ def price_terms(
     ]
     node_costs = [0.0] * len(usable)
     for term in terms.terms:
-        prototype, cost = term.prototype, 0.0
-        if term.eclass in term.children:
+        eclass, children, prototype = term.eclass, term.children, term.prototype
+        if eclass in children:
             continue
-        if prototype is not None:
-            key = (prototype, view_ids[term.eclass], *[view_ids[child] for child in term.children])
-            if term.eclass in terms.bundles:
-                key = (*key, *terms.bundles[term.eclass])
-            if key not in costs:
-                costs[key] = cost_of(term, prototype)
-            cost = costs[key]
-        elif term.leaf and term.leaf.load and not target.stores(term.leaf.dtype):
-            cost = inf
+        if prototype is None:
+            cost = inf if term.leaf and term.leaf.load and term.leaf.dtype in unstorable else 0.0
+        else:
+            key = (prototype, view_id(eclass), *map(view_id, children), *bundles.get(eclass, ()))
+            if (cost := costs.get(key, -1.0)) < 0:
+                cost = costs[key] = cost_of(term, prototype)
         if cost < inf:
             usable.append(term)
             node_costs.append(cost)
-    unheld = {eclass for eclass in terms.constants if not target.stores(terms.dtypes[eclass])}
+    unheld = {eclass for eclass in terms.constants if terms.dtypes[eclass] in unstorable}
     problem = Problem(
         len(views),
         [term.eclass for term in usable],
-        [_needed(term, unheld) if unheld else term.children for term in usable],
+        [t.children if unheld.isdisjoint(t.children) else _needed(t, unheld) for t in usable],
         node_costs,
         list(dict.fromkeys(map(terms.class_of, terms.lifted.roots))),
     )

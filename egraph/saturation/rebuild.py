@@ -165,7 +165,7 @@ class _GraphBuilder:
         results = self._results(term, origin, operands)
         if origin is None:
             serving = self._served(term, prototype, self._values[term.children[0]])
-            node = replace(prototype, operands=operands, results=results, serves=serving)
+            node = Node(prototype.op, operands, results, prototype.attributes, serves=serving)
         elif (operands, results) == (list(origin.operands), list(origin.results)):
             node = origin
         else:

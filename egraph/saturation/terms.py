@@ -67,7 +67,8 @@ class Terms:
         present = (self.dtypes[child] for child in term.children)
         operands = tuple([next(present) if value else None for value in term.prototype.operands])
         results = tuple([result[0] if result else None for result in self.results_of(term)])
-        return Signature(operands, results, accumulator_for(term.prototype, operands))
+        accumulator = term.prototype.attributes.get("accumulator")
+        return Signature(operands, results, accumulator_for(accumulator, operands))
 
     def _read(self, egraph: EGraph) -> None:
         tables, number = egraph.freeze().functions, egraph.value_to_i64

@@ -20,7 +20,7 @@ class Menu:
         illegal = {
             use for use in uses if any(target.judge(*use) is Verdict.ILLEGAL for target in targets)
         }
-        unstorable = {dtype for dtype in DType for target in targets if not target.stores(dtype)}
+        unstorable = {dtype for target in targets for dtype in target.unstorable}
         #: The nodes that some target cannot run as they are.
         self.lacking = {
             node: signature
@@ -58,8 +58,7 @@ def cast_signature(source: DType, target: DType) -> Signature:
 def _has_constant_index(node: Node, dtypes: Collection[DType]) -> bool:
     """A target judges another format's op by its data alone, but must still hold its indices."""
     return node.op.kind.role is Role.LAYOUT and any(
-        value.dtype in dtypes and value.dtype is not node.result.dtype
-        for value in node.held_constants()
+        value.dtype is not node.result.dtype for value in node.held_constants(dtypes)
     )
 
 

@@ -52,6 +52,10 @@ class Target:
         """Whether a constant, an input or an output may have this dtype."""
         return self.storable is None or dtype is DType.OPAQUE or dtype in self.storable
 
+    @cached_property
+    def unstorable(self) -> frozenset[DType]:
+        return frozenset(dtype for dtype in DType if not self.stores(dtype))
+
     def runtime_widens(self, op: Op, signature: Signature) -> bool:
         """Whether the op is illegal, but the runtime runs it in f32 between casts of its own."""
         if self.widens.isdisjoint(signature.operands):
