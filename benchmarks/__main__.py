@@ -11,6 +11,7 @@ from benchmarks import corpus, generated, plots, records, speed, tables, tools
 from benchmarks.claims import broken_claims
 from benchmarks.compare import compare
 from benchmarks.folders import BUNDLED
+from benchmarks.timing import FEWEST_ROUNDS
 from egraph.cli.output import show, tell
 from egraph.errors import CastoptError, InputError, did_you_mean
 
@@ -26,6 +27,7 @@ Models = Annotated[
         f"or one family of those, as in `unet:5000`: {', '.join(generated.FAMILIES)}."
     ),
 ]
+Runs = Annotated[int, typer.Option(min=1, help="The fewest, unless they take over 20 s.")]
 Output = Annotated[
     Path, typer.Option("--output", "-o", help="Where results go, less .json, .md and .svg.")
 ]
@@ -104,7 +106,7 @@ def scaling(
 @app.command()
 def cold(
     models: Models = None,
-    runs: Annotated[int, typer.Option(min=1)] = 3,
+    runs: Runs = FEWEST_ROUNDS,
     output: Output = RESULTS / "cold",
 ) -> None:
     """Time each tool's command line, from the start of its process to the end."""
@@ -113,9 +115,9 @@ def cold(
         results = [
             result
             for model in corpus.collect(models or ["bundled"], Path(scratch))
-            for result in speed.cold_starts(model, Path(scratch), runs)
+            for result in speed.cold_starts(model, runs)
         ]
-    records.save(output, results, table := tables.cold_starts(results))
+    records.save(output, results, table := tables.times(results))
     show(table)
 
 

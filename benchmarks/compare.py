@@ -13,7 +13,7 @@ import numpy as np
 import egraph
 from benchmarks.corpus import Model
 from benchmarks.oracles import Array, Judgement, relative_error, runtime, tosa
-from benchmarks.timing import Timing, measure
+from benchmarks.timing import Timing, run_untimed, take_turns
 from benchmarks.tools import Tool
 from egraph.errors import CastoptError
 
@@ -26,6 +26,7 @@ class Row:
 
     model: str
     tool: str
+    group: str = ""
     drops_roundings: bool = False
     timing: Timing = field(default_factory=Timing)
     #: None if the tool failed.
@@ -50,15 +51,14 @@ def compare(
     """Tools are timed only with a model to warm up on, and outputs only with `latency_seconds`."""
     rows = [Row(model.name, INPUT)]
     files = {INPUT: model.path}
+    tools = [tool for tool in tools if model.format in tool.formats]
     with TemporaryDirectory() as scratch:
-        for tool in tools:
-            if model.format in tool.formats:
-                output = Path(scratch, tool.name, model.name)
-                output.parent.mkdir()
-                timing = measure(tool, model, output, warm_up)
-                rows.append(Row(model.name, tool.name, tool.drops_roundings, timing))
-                if not timing.failure:
-                    files[tool.name] = output
+        jobs = [tool.job(model, Path(scratch, tool.name, model.name), warm_up) for tool in tools]
+        timings = take_turns(jobs) if warm_up else map(run_untimed, jobs)
+        for tool, job, timing in zip(tools, jobs, timings, strict=True):
+            rows.append(Row(model.name, tool.name, tool.group, tool.drops_roundings, timing))
+            if not timing.failure:
+                files[tool.name] = job.output
         _judge(model, {row.tool: row for row in rows}, files, latency_seconds)
     _add_gaps(rows)
     return rows

@@ -30,6 +30,11 @@ class Model:
     def target(self) -> str:
         return TARGETS[self.format]
 
+    @property
+    def allow_lossy(self) -> bool:
+        """TOSA has no f64, in which torch-mlir computes LayerNorm."""
+        return self.format == ".mlir"
+
     @staticmethod
     def at(path: Path) -> "Model":
         return Model(path, path.with_suffix(".npz"))

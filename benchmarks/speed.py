@@ -1,21 +1,19 @@
 """The two runs that measure time alone: growth with size, and commands from a cold start."""
 
-import shutil
-import statistics
-import subprocess
 import sys
-import sysconfig
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import onnx
 
 from benchmarks import generated
+from benchmarks.commands import OUTPUT, command, optimize_command
+from benchmarks.compare import Row
 from benchmarks.corpus import Model
 from benchmarks.oracles.tosa import MLIR_OPT
-from benchmarks.timing import Timing, measure
+from benchmarks.timing import Job, Timing, take_turns
 from benchmarks.tools import MLIR_PIPELINE, select
 
 _ONNXSCRIPT = (
@@ -31,14 +29,6 @@ class Growth:
     timing: Timing
 
 
-@dataclass
-class ColdStart:
-    model: str
-    command: str
-    #: The median, or None if the command is missing or failed.
-    seconds: float | None
-
-
 def scaling(
     families: Sequence[str], sizes: Sequence[int], weight_bytes: int, scratch: Path
 ) -> Iterator[Growth]:
@@ -47,7 +37,9 @@ def scaling(
 
     def growth(name: str, path: Path) -> Growth:
         ops = len(onnx.load(path, load_external_data=False).graph.node)
-        return Growth(name, ops, measure(castopt, Model.at(path), scratch / "out.onnx", warm_up))
+        with TemporaryDirectory() as folder:
+            job = castopt.job(Model.at(path), Path(folder, "castopt", path.name), warm_up)
+            return Growth(name, ops, *take_turns([job]))
 
     for family in families:
         for size in sizes:
@@ -57,34 +49,18 @@ def scaling(
         yield growth(f"{weight_bytes / 1e9:g} GB of external weights", path)
 
 
-def cold_starts(model: Model, scratch: Path, runs: int) -> Iterator[ColdStart]:
-    source, output = str(model.path), str(scratch / f"out{model.format}")
-    target = ["--target", model.target]
-    optimize = ["castopt", "optimize", source, "-o", output, *target]
+def cold_starts(model: Model, runs: int) -> Iterator[Row]:
+    source = model.path
     if model.format == ".onnx":
         peers = {
-            "onnxslim": ["onnxslim", source, output],
-            "onnxsim": ["onnxsim", source, output],
-            "onnxscript": [sys.executable, "-c", _ONNXSCRIPT, source, output],
+            "onnxslim": command("onnxslim", source, OUTPUT),
+            "onnxsim": command("onnxsim", source, OUTPUT, "--skip-schema-import", "--no-certify"),
+            "onnxscript": command(sys.executable, "-c", _ONNXSCRIPT, source, OUTPUT),
         }
     else:
-        optimize.append("--allow-lossy")
-        peers = {"mlir-opt": [MLIR_OPT, source, *MLIR_PIPELINE, "-o", output]}
-    commands = {
-        "castopt optimize": optimize,
-        "castopt check": ["castopt", "check", output, *target],
-    }
-    for name, command in (commands | peers).items():
-        yield ColdStart(model.name, name, _median_seconds(command, runs))
-
-
-def _median_seconds(command: list[str], runs: int) -> float | None:
-    name, *arguments = command
-    program = shutil.which(name, path=sysconfig.get_path("scripts")) or shutil.which(name)
-    times = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        if not program or subprocess.run([program, *arguments], capture_output=True).returncode:
-            return None
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+        peers = {"mlir-opt": command(MLIR_OPT, source, *MLIR_PIPELINE, "-o", OUTPUT)}
+    commands = {"castopt": optimize_command(model), **peers}
+    with TemporaryDirectory() as folder:
+        jobs = [Job(run, Path(folder, name, model.name)) for name, run in commands.items()]
+        for name, timing in zip(commands, take_turns(jobs, runs), strict=True):
+            yield Row(model.name, name, "peers" if name in peers else "ours", timing=timing)

@@ -8,30 +8,39 @@ from tabulate import tabulate
 
 from benchmarks.claims import moved_bytes
 from benchmarks.compare import INPUT, Row
-from benchmarks.speed import ColdStart, Growth
+from benchmarks.speed import Growth
+from benchmarks.timing import Timing
 
 ABSENT = "-"
 
 
 def summary(rows: Sequence[Row]) -> str:
     """A table for each headline figure, with a line for each model and a column for each tool."""
-    figures: dict[str, Callable[[Row], str]] = {
-        "Bytes moved by casts and transposes": _moved,
-        "Time from load to save": lambda row: _time(row.timing.seconds),
-        "Latency of the result": lambda row: _time(row.latency),
+    figures: dict[str, Callable[[Sequence[Row]], str]] = {
+        "Bytes moved by casts and transposes": lambda rows: _grid(_cells(rows, _moved)),
+        "Time from load to save": times,
+        "Latency of the result": lambda rows: _grid(_cells(rows, lambda row: _time(row.latency))),
     }
     return "\n\n".join(
-        f"{title}, {format_name}:\n\n{_grid(cells)}"
+        f"{title}, {format_name}:\n\n{table}"
         for title, figure in figures.items()
         for suffix, format_name in ((".onnx", "ONNX"), (".mlir", "TOSA"))
-        if (
-            cells := [
-                (row.model, row.tool, cell)
-                for row in rows
-                if row.model.endswith(suffix) and (cell := figure(row)) != ABSENT
-            ]
-        )
+        if (table := figure([row for row in rows if row.model.endswith(suffix)]))
     )
+
+
+def times(rows: Sequence[Row]) -> str:
+    """The last column is over 1 where castopt is faster than every peer."""
+    if not any(row.timing.runs for row in rows):
+        return ""
+    cells = _cells(rows, lambda row: _timed(row.timing))
+    peers = [(row.timing.seconds, row) for row in rows if row.group == "peers"]
+    for ours in rows:
+        rivals = [seconds for seconds, peer in peers if seconds and peer.model == ours.model]
+        if ours.tool == "castopt" and ours.timing.seconds and rivals:
+            ratio = min(rivals) / ours.timing.seconds
+            cells.append((ours.model, "fastest peer / castopt", f"{ratio:.2f}"))
+    return _grid(cells)
 
 
 def details(rows: Sequence[Row]) -> str:
@@ -62,12 +71,6 @@ def scaling(results: Sequence[Growth]) -> str:
     )
 
 
-def cold_starts(results: Sequence[ColdStart]) -> str:
-    return _grid(
-        [(r.model, r.command, _time(r.seconds) if r.seconds else "did not run") for r in results]
-    )
-
-
 def _columns(row: Row) -> dict[str, str]:
     columns = {"tool": row.tool, "drops roundings": _yes(row.drops_roundings)}
     if not (seen := row.judgement):
@@ -84,18 +87,30 @@ def _columns(row: Row) -> dict[str, str]:
         "gap": _format(row.gap, "z.1%"),
         "file": _size(row.file_bytes),
         "time": _time(row.timing.seconds),
+        "runs": _format(len(row.timing.runs) or None, "d"),
+        "first run": _time(next(iter(row.timing.runs), None)),
         "peak memory": _size(row.timing.peak_bytes),
         "latency": _time(row.latency),
         "spread": _time(row.latency_spread),
     }
 
 
+def _timed(timing: Timing) -> str:
+    if timing.failure:
+        return "missing" if timing.failure.startswith("missing") else "failed"
+    return _time(timing.seconds)
+
+
 def _moved(row: Row) -> str:
     if not row.judgement:
-        return "missing" if row.timing.failure.startswith("missing") else "failed"
+        return _timed(row.timing)
     if (moved := moved_bytes(row)) is None:
         return "does not load"
     return _size(moved) + ("" if row.judgement.legal else " (illegal)")
+
+
+def _cells(rows: Sequence[Row], figure: Callable[[Row], str]) -> list[tuple[str, str, str]]:
+    return [(row.model, row.tool, cell) for row in rows if (cell := figure(row)) != ABSENT]
 
 
 def _grid(cells: Iterable[tuple[str, str, str]]) -> str:

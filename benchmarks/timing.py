@@ -1,101 +1,162 @@
-"""Timing one tool on one model, in a process that shares no memory or crash with another."""
+"""Timing jobs that take turns, each in a process that shares no memory or crash with another."""
 
+import gc
 import multiprocessing
 import os
+import random
 import resource
+import shutil
 import statistics
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
+from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from benchmarks.corpus import Model
 from benchmarks.oracles import first_line
-from benchmarks.tools import Tool
 
-MOST_RUNS = 7
+FEWEST_ROUNDS, MOST_ROUNDS = 5, 101
+#: Seconds for the average job: rounds go on until the first, and never start after the second.
+ENOUGH_SECONDS, MOST_SECONDS = 2, 20
+TIMEOUT_SECONDS = 600
 
 # A child of the harness itself would inherit its peak memory.
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload([__name__])
 
+Run = Callable[[Path], Mapping[str, Any] | None]
+
+
+@dataclass(frozen=True)
+class Job:
+    #: Is given `output`. What it returns is kept in the JSON.
+    run: Run
+    #: In a folder that does not exist yet. Each run finds that folder empty.
+    output: Path
+    warm_up: Run | None = None
+
 
 @dataclass
 class Timing:
-    #: Empty if the tool wrote its output.
+    #: Empty if the job ran to its end.
     failure: str = ""
-    #: The medians from load to save, without the first run.
-    seconds: float | None = None
-    cpu_seconds: float | None = None
-    #: Of the whole process, with its libraries.
+    #: The seconds of each run, in order.
+    runs: list[float] = field(default_factory=list)
+    #: Of the whole process, with its libraries, after the first run.
     peak_bytes: int | None = None
-    #: What the tool returned.
     reported: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def seconds(self) -> float | None:
+        return statistics.median(self.runs) if self.runs else None
 
-def measure(
-    tool: Tool, model: Model, output: Path, warm_up: Model | None, timeout: float = 600
-) -> Timing:
-    """Without a model to warm up on, the tool runs once, in this process, and is not timed."""
-    if not tool.installed:
-        return Timing(f"missing: {tool.needs} is not installed")
-    if not warm_up:
-        return _attempt(lambda: Timing(reported=tool.run(model, output) or {}))
-    receiver, sender = _PROCESSES.Pipe(duplex=False)
-    process = _PROCESSES.Process(target=_child, args=(sender, tool, model, output, warm_up))
-    process.start()
-    sender.close()
-    with receiver:
+
+class _MissingError(Exception):
+    """What a job needs is not installed."""
+
+
+def needing(name: str, run: Run) -> Run:
+    """`run`, or a failure that says that the package or program `name` is missing."""
+    return run if shutil.which(name) or find_spec(name) else partial(_missing, name)
+
+
+def _missing(name: str, output: Path) -> None:
+    raise _MissingError(name)
+
+
+def run_untimed(job: Job) -> Timing:
+    """Once, in this process."""
+    job.output.parent.mkdir(parents=True)
+    return _attempt(job.run, job.output)
+
+
+def take_turns(jobs: Sequence[Job], fewest_rounds: int = FEWEST_ROUNDS) -> list[Timing]:
+    """Each round runs every job once, so that a machine's drift falls on all alike."""
+    with ExitStack() as stack:
+        workers = [stack.enter_context(closing(_Worker(job))) for job in jobs]
+        for done in range(MOST_ROUNDS):
+            if not (working := [worker for worker in workers if not worker.timing.failure]):
+                break
+            spent = statistics.mean(sum(worker.timing.runs) for worker in working)
+            if spent > (MOST_SECONDS if done < fewest_rounds else ENOUGH_SECONDS):
+                break
+            # So that no job always follows the same one.
+            for worker in random.Random(done).sample(working, len(working)):
+                worker.take_turn()
+    return [worker.timing for worker in workers]
+
+
+class _Worker:
+    def __init__(self, job: Job) -> None:
+        job.output.parent.mkdir(parents=True)
+        self._job, self.timing = job, Timing()
+        self._pipe, theirs = _PROCESSES.Pipe()
+        self._process = _PROCESSES.Process(target=_serve, args=(theirs, job.output))
+        self._process.start()
+        theirs.close()
+        self._ask(job.warm_up or _nothing)
+
+    def take_turn(self) -> None:
+        earlier, self.timing = self.timing, self._ask(self._job.run)
+        if not self.timing.failure:
+            self.timing.runs[:0] = earlier.runs
+            self.timing.peak_bytes = earlier.peak_bytes or self.timing.peak_bytes
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
+
+    def _ask(self, run: Run) -> Timing:
+        # Writing over a file takes longer than writing a new one.
+        shutil.rmtree(self._job.output.parent)
+        self._job.output.parent.mkdir()
         try:
-            timing = receiver.recv() if receiver.poll(timeout) else Timing(f"over {timeout:g} s")
-        except EOFError:
-            timing = Timing("crashed")
-    process.kill()
-    process.join()
-    return timing
+            self._pipe.send(run)
+            if self._pipe.poll(TIMEOUT_SECONDS):
+                timing: Timing = self._pipe.recv()
+                return timing
+        except (EOFError, ConnectionError):
+            return Timing("crashed")
+        self._process.kill()
+        return Timing(f"over {TIMEOUT_SECONDS} s")
 
 
-def _attempt(run: Callable[[], Timing]) -> Timing:
-    try:
-        return run()
-    except Exception as error:  # A tool's failure is a result.
-        return Timing(f"{type(error).__name__}: {first_line(error)}")
-
-
-def _child(sender: Connection, tool: Tool, model: Model, output: Path, warm_up: Model) -> None:
+def _serve(pipe: Connection, output: Path) -> None:
     # Some peers print from C++.
     with Path(os.devnull).open("wb") as nowhere:
         os.dup2(nowhere.fileno(), 1)
         os.dup2(nowhere.fileno(), 2)
-    measure(tool, warm_up, output, warm_up=None)
-    sender.send(_attempt(lambda: _timed(tool, model, output)))
+    while True:
+        run = pipe.recv()
+        start = time.perf_counter()
+        timing = _attempt(run, output)
+        # A run pays for freeing all that it made, in cycles or not, and for nothing older.
+        gc.collect()
+        if not timing.failure:
+            timing.runs, timing.peak_bytes = [time.perf_counter() - start], _peak_bytes()
+        gc.freeze()
+        pipe.send(timing)
 
 
-def _timed(tool: Tool, model: Model, output: Path) -> Timing:
-    """Repeats runs for about a second. The peak is read after the first."""
-    wall: list[float] = []
-    cpu: list[float] = []
-    timing = Timing()
-    while len(wall) < MOST_RUNS and sum(wall) < 1:
-        start, cpu_start = time.perf_counter(), _cpu_seconds()
-        timing.reported = tool.run(model, output) or {}
-        wall.append(time.perf_counter() - start)
-        cpu.append(_cpu_seconds() - cpu_start)
-        timing.peak_bytes = timing.peak_bytes or _peak_bytes()
-    timing.seconds, timing.cpu_seconds = statistics.median(wall), statistics.median(cpu)
-    return timing
+def _nothing(output: Path) -> None:
+    pass
 
 
-def _usages() -> list[resource.struct_rusage]:
-    return [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
-
-
-def _cpu_seconds() -> float:
-    return sum(usage.ru_utime + usage.ru_stime for usage in _usages())
+def _attempt(run: Run, output: Path) -> Timing:
+    try:
+        return Timing(reported=run(output) or {})
+    except _MissingError as error:
+        return Timing(f"missing: {error} is not installed")
+    except Exception as error:  # A tool's failure is a result.
+        return Timing(f"{type(error).__name__}: {first_line(error)}")
 
 
 def _peak_bytes() -> int:
-    return max(usage.ru_maxrss for usage in _usages()) * (1 if sys.platform == "darwin" else 1024)
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return max(usage.ru_maxrss for usage in usages) * (1 if sys.platform == "darwin" else 1024)

@@ -1,22 +1,21 @@
 """The tools that are compared. To add one, write a function from file to file, and list it."""
 
-import shutil
 import subprocess
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import partial
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from benchmarks.corpus import Model
 from benchmarks.oracles.tosa import MLIR_OPT
+from benchmarks.timing import Job, needing
 from egraph.errors import InputError, did_you_mean
 
-RULE_FAMILIES = ("insertion", "chains", "routes", "commutation", "layout", "quantization")
 MLIR_PIPELINE = [
+    "--verify-each=false",
     "--canonicalize",
     "--cse",
     "--tosa-layerwise-constant-fold",
@@ -39,9 +38,9 @@ class Tool:
     #: A tool that drops roundings is set beside `castopt-relaxed`, and any other beside `castopt`.
     drops_roundings: bool = False
 
-    @property
-    def installed(self) -> bool:
-        return bool(shutil.which(self.needs) or find_spec(self.needs))
+    def job(self, model: Model, output: Path, warm_up: Model | None = None) -> Job:
+        run = needing(self.needs, partial(self.run, model))
+        return Job(run, output, partial(self.run, warm_up) if warm_up else None)
 
 
 def castopt(model: Model, output: Path, extractor: str = "", **options: Any) -> dict[str, Any]:
@@ -49,8 +48,7 @@ def castopt(model: Model, output: Path, extractor: str = "", **options: Any) -> 
 
     if extractor:
         options["extractor"] = getattr(import_module("extract"), extractor)
-    # TOSA has no f64, in which torch-mlir computes LayerNorm.
-    options = {"target": model.target, "allow_lossy": model.format == ".mlir", **options}
+    options = {"target": model.target, "allow_lossy": model.allow_lossy, **options}
     result = egraph.optimize(model.path, **options)
     result.save(output)
     return {
@@ -67,6 +65,9 @@ def onnxruntime(model: Model, output: Path) -> None:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.optimized_model_filepath = str(output)
     options.log_severity_level = 4
+    # Threads and packed weights serve only to run the model.
+    options.intra_op_num_threads = 1
+    options.add_session_config_entry("session.disable_prepacking", "1")
     onnxruntime.InferenceSession(model.path, options, providers=["CPUExecutionProvider"])
 
 
@@ -79,10 +80,12 @@ def onnxslim(model: Model, output: Path) -> None:
 
 
 def onnxsim(model: Model, output: Path) -> None:
-    import onnx
     import onnxsim
 
-    onnx.save(onnxsim.simplify(str(model.path))[0], output)
+    # Each option spares it work: a second copy of the file, a copy of every schema, and a proof.
+    onnxsim.simplify(
+        str(model.path), output_path=str(output), import_custom_schemas=False, certify=False
+    )
 
 
 def onnxscript(model: Model, output: Path) -> None:
@@ -117,21 +120,24 @@ TOOLS = [
     Tool("wrap-and-shorten", "baselines", partial(wrap, shorten=True), _ONNX, drops_roundings=True),
     Tool("greedy-extraction", "baselines", partial(castopt, extractor="greedy")),
     Tool("tree-extraction", "baselines", partial(castopt, extractor="tree")),
-    *(
-        Tool(f"without-{family}", "baselines", partial(castopt, rules=[f"-{family}"]))
-        for family in RULE_FAMILIES
-    ),
 ]
 
 
 def select(patterns: list[str]) -> list[Tool]:
     """The tools whose name or group matches one of the globs."""
+    # Imported late, since each peer's process imports this module and should not hold egglog.
+    from rules import FAMILIES
+
+    tools = TOOLS + [
+        Tool(f"without-{family}", "baselines", partial(castopt, rules=[f"-{family}"]))
+        for family in FAMILIES
+    ]
 
     def matches(tool: Tool, pattern: str) -> bool:
         return fnmatch(tool.name, pattern) or tool.group == pattern
 
     for pattern in patterns:
-        if not any(matches(tool, pattern) for tool in TOOLS):
-            names = [name for tool in TOOLS for name in (tool.name, tool.group)]
+        if not any(matches(tool, pattern) for tool in tools):
+            names = [name for tool in tools for name in (tool.name, tool.group)]
             raise InputError(f"no tool is called {pattern!r}.{did_you_mean(pattern, names)}")
-    return [tool for tool in TOOLS if any(matches(tool, pattern) for pattern in patterns)]
+    return [tool for tool in tools if any(matches(tool, pattern) for pattern in patterns)]

@@ -6,12 +6,13 @@ import onnx
 import pytest
 from typer.testing import CliRunner
 
-from benchmarks import corpus, generated, tables
+from benchmarks import corpus, generated, tables, timing
 from benchmarks.__main__ import app
 from benchmarks.claims import broken_claims
-from benchmarks.compare import compare
+from benchmarks.compare import Row, compare
 from benchmarks.corpus import Model
 from benchmarks.folders import BUNDLED
+from benchmarks.timing import Timing
 from benchmarks.tools import Tool, select
 from egraph.errors import InputError
 
@@ -60,6 +61,17 @@ def test_a_missing_tool_and_a_failing_one_are_rows():
     assert "ValueError: not today" in tables.details(rows)
 
 
+def test_castopt_is_set_beside_the_fastest_peer_that_ran():
+    rows = [
+        Row("m", "castopt", "ours", timing=Timing(runs=[9, 2, 2])),
+        Row("m", "wrap", "baselines", timing=Timing(runs=[1])),
+        Row("m", "slow", "peers", timing=Timing(runs=[7])),
+        Row("m", "fast", "peers", timing=Timing(runs=[3])),
+        Row("m", "broken", "peers", timing=Timing("crashed")),
+    ]
+    assert tables.times(rows).replace(" ", "").endswith("|failed|1.50|")
+
+
 def test_claims_catch_a_loss_and_a_wrong_answer():
     before, ours, wrapped = compare(GPT2, select(["castopt", "wrap"]))
     assert not list(broken_claims([before, ours, wrapped]))
@@ -75,7 +87,8 @@ def test_a_bad_selection_is_named(selection, tmp_path):
         corpus.collect([selection], tmp_path)
 
 
-def test_a_run_is_saved_and_published(tmp_path):
+def test_a_run_is_saved_and_published(tmp_path, monkeypatch):
+    monkeypatch.setattr(timing, "MOST_ROUNDS", 1)
     page = tmp_path / "page.md"
     page.write_text("Intro\n<!-- run -->\nstale\n<!-- end -->\n![](page/run.svg)\n")
     invoke("compare", "residual:20", "--tool", "castopt", "--latency", 0.01, "-o", tmp_path / "run")

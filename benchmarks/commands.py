@@ -1,0 +1,31 @@
+"""Command lines, as runs to time from the start of their process to its end."""
+
+import shutil
+import subprocess
+import sysconfig
+from functools import partial
+from pathlib import Path
+
+from benchmarks.corpus import Model
+from benchmarks.timing import Run, needing
+
+#: Stands for the path that a run is given.
+OUTPUT = "<output>"
+
+
+def command(name: str, *arguments: str | Path, exits: tuple[int, ...] = (0,)) -> Run:
+    """A program beside this Python comes before one on the PATH."""
+    program = shutil.which(name, path=sysconfig.get_path("scripts")) or name
+    return needing(program, partial(_run, [program, *map(str, arguments)], exits))
+
+
+def optimize_command(model: Model, *options: str) -> Run:
+    options += ("--target", model.target) + ("--allow-lossy",) * model.allow_lossy
+    return command("castopt", "optimize", model.path, "-o", OUTPUT, *options)
+
+
+def _run(words: list[str], exits: tuple[int, ...], output: Path) -> None:
+    words = [word.replace(OUTPUT, str(output)) for word in words]
+    done = subprocess.run(words, capture_output=True, text=True, errors="replace")
+    if done.returncode not in exits:
+        raise RuntimeError(done.stderr.strip().rpartition("\n")[2] or f"exit {done.returncode}")
