@@ -16,7 +16,7 @@ from egraph.cli.output import show, tell
 from egraph.errors import CastoptError, InputError, did_you_mean
 
 RESULTS = Path("build/benchmarks")
-QUICK_TOOLS = ["ours", "onnxruntime", "mlir-opt", "wrap*", "greedy-extraction"]
+QUICK_TOOLS = ["ours", "onnxruntime", "mlir-opt", "wrap*", "*-extraction"]
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 

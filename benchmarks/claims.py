@@ -8,7 +8,7 @@ from benchmarks.compare import INPUT, Row
 LARGEST_ERROR = 0.03
 #: Each pair is one of ours, and a tool with like numerics whose output must cost no less.
 _COSTS_NO_MORE = [
-    *(("castopt", other) for other in ("wrap", "greedy-extraction", "tree-extraction")),
+    *(("castopt", other) for other in ("wrap", "greedy-extraction", "egglog-extraction")),
     ("castopt-relaxed", "wrap-and-shorten"),
 ]
 #: As above, for the bytes of casts and transposes that the oracle counted.

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import partial
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from benchmarks.corpus import Model
@@ -47,7 +47,7 @@ def castopt(model: Model, output: Path, extractor: str = "", **options: Any) -> 
     import egraph
 
     if extractor:
-        options["extractor"] = getattr(import_module("extract"), extractor)
+        options["extractor"] = resolve_name(extractor)
     options = {"target": model.target, "allow_lossy": model.allow_lossy, **options}
     result = egraph.optimize(model.path, **options)
     result.save(output)
@@ -118,8 +118,12 @@ TOOLS = [
     Tool("mlir-opt", "peers", mlir_opt, (".mlir",), MLIR_OPT),
     Tool("wrap", "baselines", wrap, _ONNX),
     Tool("wrap-and-shorten", "baselines", partial(wrap, shorten=True), _ONNX, drops_roundings=True),
-    Tool("greedy-extraction", "baselines", partial(castopt, extractor="greedy")),
-    Tool("tree-extraction", "baselines", partial(castopt, extractor="tree")),
+    Tool("greedy-extraction", "baselines", partial(castopt, extractor="extract:greedy")),
+    Tool(
+        "egglog-extraction",
+        "baselines",
+        partial(castopt, extractor="benchmarks.egglog_extraction:extract"),
+    ),
 ]
 
 
