@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import corpus, generated, plots, records, speed, tables, tools
+from benchmarks import arm_passes, corpus, generated, plots, records, speed, tables, tools
 from benchmarks.claims import broken_claims
 from benchmarks.compare import compare
 from benchmarks.folders import BUNDLED
@@ -53,7 +53,6 @@ def run_comparison(
 ) -> None:
     """Run the tools on the models, and judge every result."""
     chosen = tools.select(tool or ["*"])
-    output.parent.mkdir(parents=True, exist_ok=True)
     rows, faults = [], list[str]()
     with TemporaryDirectory() as scratch:
         for model in corpus.collect(models or ["bundled"], Path(scratch)):
@@ -94,7 +93,6 @@ def scaling(
             raise InputError(
                 f"no family is called {name!r}.{did_you_mean(name, generated.FAMILIES)}"
             )
-    output.parent.mkdir(parents=True, exist_ok=True)
     families, sizes = family or ["residual"], ops or [5_000, 50_000, 100_000]
     with TemporaryDirectory() as scratch:
         results = list(speed.scaling(families, sizes, int(weights * 1e9), Path(scratch)))
@@ -110,7 +108,6 @@ def cold(
     output: Output = RESULTS / "cold",
 ) -> None:
     """Time each tool's command line, from the start of its process to the end."""
-    output.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory() as scratch:
         results = [
             result
@@ -118,6 +115,15 @@ def cold(
             for result in speed.cold_starts(model, runs)
         ]
     records.save(output, results, table := tables.times(results))
+    show(table)
+
+
+@app.command()
+def executorch(runs: Runs = FEWEST_ROUNDS, output: Output = RESULTS / "executorch") -> None:
+    """Lower with ExecuTorch's Arm backend, with castopt's pass and without."""
+    with TemporaryDirectory() as scratch:
+        results = list(arm_passes.compare(Path(scratch), runs))
+    records.save(output, results, table := tables.arm_passes(results))
     show(table)
 
 

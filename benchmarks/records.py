@@ -22,12 +22,14 @@ from egraph.files import replacing
 PACKAGES = [
     "castopt",
     "egglog",
+    "executorch",
     "highspy",
     "onnx",
     "onnxruntime",
     "onnxscript",
     "onnxsim",
     "onnxslim",
+    "torch",
 ]
 
 
@@ -51,6 +53,7 @@ def environment() -> dict[str, Any]:
 
 def save(stem: Path, results: Sequence[Any], summary: str, details: str = "") -> None:
     """Write STEM.json, and STEM.md with `summary` first."""
+    stem.parent.mkdir(parents=True, exist_ok=True)
     facts = environment()
     versions = ", ".join(" ".join(pair) for pair in facts["versions"].items())
     origin = f"From `{facts['command']}` on {facts['hardware']}, {facts['system']}; {versions}."

@@ -16,9 +16,10 @@ ABSENT = "-"
 
 def summary(rows: Sequence[Row]) -> str:
     """A table for each headline figure, with a line for each model and a column for each tool."""
+    timed = any(row.timing.runs for row in rows)
     figures: dict[str, Callable[[Sequence[Row]], str]] = {
         "Bytes moved by casts and transposes": lambda rows: _grid(_cells(rows, _moved)),
-        "Time from load to save": times,
+        "Time from load to save": lambda rows: times(rows) if timed else "",
         "Latency of the result": lambda rows: _grid(_cells(rows, lambda row: _time(row.latency))),
     }
     return "\n\n".join(
@@ -31,8 +32,6 @@ def summary(rows: Sequence[Row]) -> str:
 
 def times(rows: Sequence[Row]) -> str:
     """The last column is over 1 where castopt is faster than every peer."""
-    if not any(row.timing.runs for row in rows):
-        return ""
     cells = _cells(rows, lambda row: _timed(row.timing))
     peers = [(row.timing.seconds, row) for row in rows if row.group == "peers"]
     for ours in rows:
@@ -69,6 +68,19 @@ def scaling(results: Sequence[Growth]) -> str:
         }
         for result in results
     )
+
+
+def arm_passes(rows: Sequence[Row]) -> str:
+    def reported(key: str, form: str) -> str:
+        cells = _cells(rows, lambda row: _format(row.timing.reported.get(key), form))
+        return _grid(cells)
+
+    figures = {
+        "Largest difference from PyTorch": reported("difference", ".2g"),
+        "Casts": reported("casts", ","),
+        "Time to export and lower": times(rows),
+    }
+    return "\n\n".join(f"{title}:\n\n{table}" for title, table in figures.items() if table)
 
 
 def _columns(row: Row) -> dict[str, str]:

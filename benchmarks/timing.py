@@ -38,6 +38,7 @@ class Job:
     run: Run
     #: In a folder that does not exist yet. Each run finds that folder empty.
     output: Path
+    #: Runs first, untimed. What it returns is kept too, unless `run` returns the same keys.
     warm_up: Run | None = None
 
 
@@ -99,12 +100,13 @@ class _Worker:
         self._process = _PROCESSES.Process(target=_serve, args=(theirs, job.output))
         self._process.start()
         theirs.close()
-        self._ask(job.warm_up or _nothing)
+        self.timing.reported = self._ask(job.warm_up or _nothing).reported
 
     def take_turn(self) -> None:
         earlier, self.timing = self.timing, self._ask(self._job.run)
         if not self.timing.failure:
             self.timing.runs[:0] = earlier.runs
+            self.timing.reported = {**earlier.reported, **self.timing.reported}
             self.timing.peak_bytes = earlier.peak_bytes or self.timing.peak_bytes
 
     def close(self) -> None:
