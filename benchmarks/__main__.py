@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import arm_passes, corpus, generated, plots, records, speed, tables, tools
+from benchmarks import arm_passes, corpus, features, generated, plots, records, speed, tables, tools
 from benchmarks.claims import broken_claims
 from benchmarks.compare import compare
 from benchmarks.folders import BUNDLED
@@ -115,6 +115,23 @@ def cold(
             for result in speed.cold_starts(model, runs)
         ]
     records.save(output, results, table := tables.times(results))
+    show(table)
+
+
+@app.command("features")
+def time_features(
+    models: Models = None, runs: Runs = 3, output: Output = RESULTS / "features"
+) -> None:
+    """Time each of castopt's commands and functions. Also takes .pt2 files and `encoder:LAYERS`."""
+    results = list[features.FeatureTime]()
+    with TemporaryDirectory() as scratch:
+        paths = [
+            p for text in models or ["bundled:*gpt2*"] for p in corpus.find(text, Path(scratch))
+        ]
+        for path in paths:
+            tell(path.name)
+            results += features.times(corpus.Model.at(path), runs)
+    records.save(output, results, table := tables.features(results))
     show(table)
 
 

@@ -27,5 +27,6 @@ def optimize_command(model: Model, *options: str) -> Run:
 def _run(words: list[str], exits: tuple[int, ...], output: Path) -> None:
     words = [word.replace(OUTPUT, str(output)) for word in words]
     done = subprocess.run(words, capture_output=True, text=True, errors="replace")
-    if done.returncode not in exits:
+    # A Python program that raises exits with 1 too.
+    if done.returncode not in exits or "Traceback" in done.stderr:
         raise RuntimeError(done.stderr.strip().rpartition("\n")[2] or f"exit {done.returncode}")

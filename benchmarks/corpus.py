@@ -1,6 +1,8 @@
 """The models of a run, from the names and paths that the user gives."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import generated
@@ -8,7 +10,9 @@ from benchmarks.folders import BUNDLED, FULL_SIZE
 from benchmarks.oracles import tosa
 from egraph.errors import InputError
 
-TARGETS = {".onnx": "onnxruntime-cpu", ".mlir": "TOSA-1.0+INT+FP+bf16"}
+TARGETS = {".onnx": "onnxruntime-cpu", ".mlir": "TOSA-1.0+INT+FP+bf16", ".pt2": "ascend-910b"}
+#: The formats that have peers and oracles.
+COMPARED = (".onnx", ".mlir")
 GENERATED_OPS = 300
 
 
@@ -41,8 +45,8 @@ class Model:
 
 
 def collect(selections: list[str], scratch: Path) -> list[Model]:
-    """Each selection is a file, a folder, `bundled[:GLOB]`, `full[:GLOB]`, or `FAMILY[:OPS]`."""
-    paths = dict.fromkeys(path for text in selections for path in _paths(text, scratch))
+    """The models to compare tools on."""
+    paths = dict.fromkeys(path for text in selections for path in find(text, scratch, COMPARED))
     models: dict[str, Model] = {}
     for path in paths:
         model = Model.at(path)
@@ -56,21 +60,33 @@ def collect(selections: list[str], scratch: Path) -> list[Model]:
     return list(models.values())
 
 
-def _paths(selection: str, scratch: Path) -> list[Path]:
+def find(selection: str, scratch: Path, formats: Collection[str] = TARGETS) -> list[Path]:
+    """A selection is a file, a folder, `bundled[:GLOB]`, `full[:GLOB]`, or `FAMILY[:SIZE]`."""
     name, _, detail = selection.partition(":")
+    if name == "encoder" and ".pt2" in formats:
+        if not find_spec("torch"):
+            raise InputError(f"{selection}: this needs PyTorch: pip install '.[torch]'.")
+        from benchmarks import programs
+
+        return [programs.write_encoder(_size(selection, 1, "layers, as in encoder:12"), scratch)]
     if name == "generated" or name in generated.FAMILIES:
-        if detail and not detail.isdecimal():
-            raise InputError(f"{selection}: expected a number of ops, as in {name}:5000.")
         families = generated.FAMILIES if name == "generated" else [name]
-        ops = max(int(detail or GENERATED_OPS), 1)
+        ops = _size(selection, GENERATED_OPS, f"ops, as in {name}:5000")
         return [generated.write_graph(family, ops, scratch) for family in families]
     if folder := {"bundled": BUNDLED, "full": FULL_SIZE}.get(name):
         files = sorted(folder.glob(detail or "*"))
     else:
         path = Path(selection)
         files = sorted(path.iterdir()) if path.is_dir() else [path]
-    models = [file for file in files if file.suffix.lower() in TARGETS and file.is_file()]
+    models = [file for file in files if file.suffix.lower() in formats and file.is_file()]
     if not models:
         advice = " Run `python -m benchmarks.export` first." if name == "full" else ""
-        raise InputError(f"{selection}: found no {' or '.join(TARGETS)} model.{advice}")
+        raise InputError(f"{selection}: found no {' or '.join(formats)} model.{advice}")
     return models
+
+
+def _size(selection: str, default: int, expected: str) -> int:
+    text = selection.partition(":")[2] or str(default)
+    if not text.isdecimal():
+        raise InputError(f"{selection}: expected a number of {expected}.")
+    return max(int(text), 1)

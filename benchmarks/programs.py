@@ -1,5 +1,7 @@
 """Seeded PyTorch models, each with an input. Importing this needs torch."""
 
+from pathlib import Path
+
 import torch
 from torch import nn
 
@@ -27,3 +29,10 @@ def encoder(dtype: str, layers: int = 1) -> Example:
         *(nn.TransformerEncoderLayer(width, layers, 4 * width) for _ in range(layers))
     )
     return model.to(element).eval(), torch.randn(32, 1, width, dtype=element)
+
+
+def write_encoder(layers: int, folder: Path) -> Path:
+    model, example = encoder("bfloat16", layers)
+    path = folder / f"encoder_{layers}_bf16.pt2"
+    torch.export.save(torch.export.export(model, (example,)), path)
+    return path

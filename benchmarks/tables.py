@@ -8,6 +8,7 @@ from tabulate import tabulate
 
 from benchmarks.claims import moved_bytes
 from benchmarks.compare import INPUT, Row
+from benchmarks.features import FeatureTime
 from benchmarks.speed import Growth
 from benchmarks.timing import Timing
 
@@ -68,6 +69,14 @@ def scaling(results: Sequence[Growth]) -> str:
         }
         for result in results
     )
+
+
+def features(results: Sequence[FeatureTime]) -> str:
+    lines: dict[tuple[str, str], dict[str, str]] = {}
+    for each in results:
+        heading = {"model": each.model, "through": each.through}
+        lines.setdefault((each.model, each.through), heading)[each.feature] = _timed(each.timing)
+    return _table(lines.values())
 
 
 def arm_passes(rows: Sequence[Row]) -> str:
