@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 import egraph
 from benchmarks.folders import BUNDLED
 from egraph import InputError, cost_file
-from egraph.cli import app
+from egraph.cli.commands import app
 from egraph.cost_models import cost_model
 from tests.extract.enodes import enode, matmul, view
 

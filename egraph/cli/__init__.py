@@ -1,39 +1,31 @@
 """The `castopt` command. Each subcommand only parses and prints, and imports what it runs late."""
 
+import atexit
+import gc
 import io
+import signal
 import sys
 from typing import NoReturn
 
-import typer
-
-from egraph.cli import calibrate, check, extract, lower_casts, optimize, targets, verify
 from egraph.cli.output import tell
-from egraph.cli.signals import stopping_promptly
 from egraph.errors import CastoptError
 
-app = typer.Typer(
-    help="Find the cheapest legal dtypes, casts and layouts for a model on a target.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command("optimize")(optimize.command)
-app.command("check")(check.command)
-app.command("verify")(verify.command)
-app.command("targets")(targets.command)
-app.command("lower-casts")(lower_casts.command)
-app.command("extract")(extract.command)
-app.command("calibrate")(calibrate.command)
+#: A command keeps nearly all that its imports and its model allocate, so it seldom needs a sweep.
+_ALLOCATIONS_PER_SWEEP = 500_000
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name from a model may have letters that the terminal lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_PER_SWEEP)
+    # Or Python would sweep every object once more as it exits.
+    atexit.register(gc.freeze)
     try:
-        with stopping_promptly():
-            app(prog_name="castopt")
+        _run()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except CastoptError as error:
         _fail(str(error), error.exit_code)
     except MemoryError:
@@ -41,6 +33,18 @@ def main() -> None:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         _fail(f"{place}{error.strerror or error}.")
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def _run() -> None:
+    """Imports late, so that Ctrl-C during an import ends the command quietly too."""
+    from egraph.cli.signals import stopping_promptly
+
+    with stopping_promptly():
+        from egraph.cli.commands import app
+
+        app(prog_name="castopt")
 
 
 def _fail(message: str, exit_code: int = CastoptError.exit_code) -> NoReturn:

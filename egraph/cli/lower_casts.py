@@ -7,7 +7,6 @@ import typer
 
 from egraph.cli.output import show
 from egraph.errors import InputError
-from egraph.files import replacing
 
 
 def command(
@@ -15,6 +14,7 @@ def command(
     output: Annotated[Path, typer.Option("--output", "-o", help="Where to write the result.")],
 ) -> None:
     """Lower each tosa.cast to linalg.generic over arith."""
+    from egraph.files import replacing
     from egraph.formats import read
     from egraph.formats.tosa.lowering import casts, lower_casts
     from egraph.formats.tosa.program import TosaProgram

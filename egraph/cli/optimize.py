@@ -19,8 +19,6 @@ from egraph.cli.options import (
 from egraph.cli.output import show
 from egraph.cli.progress import spinner
 from egraph.errors import InputError
-from egraph.files import check_writable
-from egraph.ir import DType
 from egraph.stages import DEFAULT_TIME_LIMIT
 
 
@@ -57,6 +55,9 @@ def command(
     ] = None,
 ) -> None:
     """Write the cheapest program that the target can run."""
+    from egraph.files import check_writable
+    from egraph.ir import DType
+
     check_writable(output)
     if report and report.resolve() == output.resolve():
         raise InputError(f"{report}: --report and --output name the same file. Give each its own.")

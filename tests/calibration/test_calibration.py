@@ -10,7 +10,7 @@ from egraph.calibration import calibrator
 from egraph.calibration.fit import fit_prices
 from egraph.calibration.probes import probes
 from egraph.calibration.timing import model_of, session_of
-from egraph.cli import app
+from egraph.cli.commands import app
 from egraph.cost_models import cost_model
 from egraph.ir import DType
 from egraph.targets.names import row_name

@@ -4,7 +4,7 @@ import onnx
 import pytest
 from typer.testing import CliRunner
 
-from egraph.cli import app
+from egraph.cli.commands import app
 from tests.verification.models import chain, model
 
 TOSA = """func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {

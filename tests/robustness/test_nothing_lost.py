@@ -15,6 +15,10 @@ from tests.robustness.models import MLIR, onnx_model, weighted_model
 #: Preludes that call `stop()` at the worst moments.
 MOMENTS = {
     "before the rename": "os.fsync = lambda file: stop()",
+    "in the first imports": """
+import sys
+sys.addaudithook(lambda event, args: event == "import" and args[0] == "typer" and stop())
+""",
     "in an import that hides it": """
 import egraph
 def optimize(*args, **kwargs):

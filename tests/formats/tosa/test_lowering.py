@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from egraph.cli import app
+from egraph.cli.commands import app
 from egraph.errors import InputError
 from egraph.formats.tosa.lowering import lower_casts
 from egraph.formats.tosa.syntax import Document
