@@ -41,6 +41,8 @@ class Result:
         self.optimal = solution.optimal
         #: No program in the space costs less than this.
         self.lower_bound = max(cost - (solution.cost - solution.lower_bound), 0.0)
+        #: Whether `optimize` reached its time limit before it had a proof.
+        self.timed_out = False
         self._stages = stages
 
     @cached_property

@@ -36,6 +36,7 @@ class Summary:
     cost: float
     lower_bound: float
     optimal: bool
+    timed_out: bool
     stop_reason: str
     #: All that the result relies on besides the model: ranges, new dtypes, dropped roundings.
     assumptions: list[str]
@@ -115,13 +116,21 @@ class Summary:
         return notes
 
     def _proof(self) -> str:
-        if not self.optimal:
-            gap = 1 - self.lower_bound / self.cost if self.cost else 0
-            proof = f"Not proven optimal: the lower bound is {format_cost(self.lower_bound)}"
-            return f"{proof}, {gap:.1%} below the cost."
-        if self.stop_reason == "saturated":
-            return "Proven optimal."
-        return f"Optimal among the programs explored: saturation stopped at its {self.stop_reason}."
+        stop = "" if self.stop_reason == "saturated" else f"stopped at its {self.stop_reason}."
+        if self.optimal:
+            return (
+                f"Optimal among the programs explored: saturation {stop}"
+                if stop
+                else "Proven optimal."
+            )
+        gap = 1 - self.lower_bound / self.cost if self.cost else 0
+        proof = (
+            f"Not proven optimal: the lower bound is {format_cost(self.lower_bound)}, "
+            f"{gap:.1%} below the cost."
+        )
+        if self.timed_out:
+            proof += " Extraction stopped at its time limit; raise it with --time-limit."
+        return f"{proof} Saturation {stop}" if stop else proof
 
 
 def summarize(result: Result) -> Summary:
@@ -156,6 +165,7 @@ def summarize(result: Result) -> Summary:
         cost=result.cost,
         lower_bound=result.lower_bound,
         optimal=result.optimal,
+        timed_out=result.timed_out,
         stop_reason=space.stop_reason,
         assumptions=_assumptions(result) if result.changed else [],
         lossy_steps=space.prepared.lossy_steps if result.changed else [],
