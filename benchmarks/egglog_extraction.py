@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from math import fsum, inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from egglog import bindings
 
@@ -21,7 +22,8 @@ def extract(problem: Problem) -> Solution:
         node: round(cost * _SCALE) for node, cost in enumerate(problem.node_cost) if cost < inf
     }
     egraph = _loaded(problem, costs)
-    model: bindings.CostModel[int, int] = bindings.CostModel(
+    # egglog 13's stubs take no built-in number for a cost.
+    model: bindings.CostModel[Any, int] = bindings.CostModel(
         lambda _, own, children: own + sum(children),
         lambda _, operands: costs[egraph.value_to_i64(operands[0])],
         lambda _, __, elements: sum(elements),

@@ -6,7 +6,7 @@ import onnx
 import pytest
 from typer.testing import CliRunner
 
-from benchmarks import corpus, generated, tables, timing
+from benchmarks import commands, corpus, features, generated, tables, timing
 from benchmarks.__main__ import app
 from benchmarks.claims import broken_claims
 from benchmarks.compare import Row, compare
@@ -15,6 +15,8 @@ from benchmarks.folders import BUNDLED
 from benchmarks.timing import Timing
 from benchmarks.tools import Tool, select
 from egraph.errors import InputError
+from tests.robustness.command import castopt
+from tests.robustness.models import MLIR
 
 GPT2 = Model.at(BUNDLED / "gpt2_fp16.onnx")
 
@@ -100,3 +102,12 @@ def test_a_run_is_saved_and_published(tmp_path, monkeypatch):
     assert "residual_20.onnx" in page.read_text()
     assert "stale" not in page.read_text()
     assert (tmp_path / "page" / "run.svg").exists()
+
+
+def test_every_feature_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(features, "take_turns", lambda jobs, _: map(timing.run_untimed, jobs))
+    monkeypatch.setattr(commands.subprocess, "run", lambda words, **_: castopt(*words[1:]))
+    model = tmp_path / "model.mlir"
+    model.write_text(MLIR)
+    results = list(features.times(Model.at(model), runs=1))
+    assert [result.timing.failure for result in results] == [""] * 11
