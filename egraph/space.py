@@ -154,9 +154,10 @@ class Space:
             answers.add_sinks()
             add_requantizations(lifted)
         with self._stages.timed("saturate"):
-            with engine.session(self._rules) as session:
-                session.saturate(lifted.vocabulary.take_rows, answers.answer, self._deadline)
-                self.terms, self._run = Terms(session.egraph, lifted), session.run
+            self._run, tables = engine.saturate(
+                self._rules, lifted.vocabulary.take_rows, answers.answer, self._deadline
+            )
+            self.terms = Terms(tables, lifted)
             self.prepared, self.stored = prepared, StoredForms(self.terms)
 
     @cached_property

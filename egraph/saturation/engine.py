@@ -3,8 +3,7 @@
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -17,6 +16,9 @@ from egraph.files import draft_in
 from egraph.saturation.vocabulary import Rows
 from rules import Family
 from rules.program import RuleProgram, compile_families
+
+#: Is given each question that a rule asks: its table, and its columns.
+Answer = Callable[[str, tuple[int, ...]], None]
 
 #: The improving rules stop after this many rounds,
 MAX_ROUNDS = 96
@@ -48,6 +50,19 @@ class Run:
     script: list[Rows | str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Tables:
+    """The e-graph as saturation left it."""
+
+    frozen: dict[str, bindings.FrozenFunction]
+    #: Reads a number under 2**31, which egglog stores in place and not in the e-graph.
+    number: Callable[[bindings.Value], int]
+
+    def take(self, table: str) -> list[bindings.FrozenRow]:
+        """The rows of a table, which is then let go."""
+        return self.frozen.pop(table).rows if table in self.frozen else []
+
+
 class Session:
     """One model in an egglog e-graph. It must stay on the thread that made it."""
 
@@ -56,12 +71,7 @@ class Session:
         self.run = Run(rules={name: RuleStats() for name in rules.rule_names})
         self._answered: dict[str, set[str]] = {}
 
-    def saturate(
-        self,
-        take_rows: Callable[[], Rows],
-        answer: Callable[[str, tuple[int, ...]], None],
-        deadline: float,
-    ) -> None:
+    def saturate(self, take_rows: Callable[[], Rows], answer: Answer, deadline: float) -> None:
         """Legalize to the end, whatever the time, and then improve while the budget lasts."""
         facts = take_rows()
         node_limit = NODES_PER_VALUE * len(facts["value_row"]) + SPARE_NODES
@@ -123,9 +133,7 @@ class Session:
     def _sizes(self) -> dict[str, int]:
         return dict(self._execute("(print-size)")[0].sizes)
 
-    def _ask(
-        self, sizes: Mapping[str, int], answer: Callable[[str, tuple[int, ...]], None]
-    ) -> None:
+    def _ask(self, sizes: Mapping[str, int], answer: Answer) -> None:
         for table in sorted(name for name in sizes if name.startswith("ask_")):
             answered = self._answered.setdefault(table, set())
             if sizes[table] > len(answered):
@@ -151,23 +159,28 @@ def compiled(families: tuple[Family, ...]) -> RuleProgram:
 _idle = threading.local()
 
 
-@contextmanager
-def session(rules: RuleProgram) -> Iterator[Session]:
-    """An empty e-graph that has the rules. A thread compiles them once, and reuses the e-graph."""
+def saturate(
+    rules: RuleProgram, take_rows: Callable[[], Rows], answer: Answer, deadline: float
+) -> tuple[Run, Tables]:
+    """A thread compiles the rules once, and reuses its e-graph."""
     known, egraph = vars(_idle).pop("egraph", (None, None))
     if known is not rules:
         egraph = bindings.EGraph()
         egraph.run_program(*egraph.parse_program(rules.text + _WARM_UP))
     egraph.run_program(bindings.Push(1))
     with draft_in(Path(tempfile.gettempdir())) as path, path.open("xb") as scratch:
-        opened = Session(egraph, rules, scratch)
+        session = Session(egraph, rules, scratch)
+        del egraph
         try:
-            yield opened
+            session.saturate(take_rows, answer, deadline)
+            frozen = session.egraph.freeze()
+            # First, so that the copies which reading takes can have this memory.
+            session.egraph.run_program(bindings.Pop(bindings.PanicSpan(), 1))
+            _idle.egraph = rules, session.egraph
+            return session.run, Tables(frozen.functions, session.egraph.value_to_i64)
         finally:
             # A traceback could carry the session to another thread, which cannot free the e-graph.
-            del opened.egraph
-    egraph.run_program(bindings.Pop(bindings.PanicSpan(), 1))
-    _idle.egraph = rules, egraph
+            del session.egraph
 
 
 def as_egg(rules: RuleProgram, run: Run) -> str:

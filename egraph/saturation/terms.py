@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from egraph.ir import DType, Node, Shape, Signature, Value
 from egraph.ir.edit import accumulator_for, new_node
 from egraph.numerics.folding import may_fold
+from egraph.saturation.engine import Tables
 from egraph.saturation.geometry import permute
 from egraph.saturation.lift import Lifted
 from egraph.saturation.vocabulary import DTYPES, conversion_of, converts_per_tensor
-
-if TYPE_CHECKING:
-    from egglog.bindings import EGraph
 
 
 @dataclass(slots=True, eq=False)
@@ -34,14 +32,14 @@ class Term:
 class Terms:
     """Classes are numbered from 0. Those in `bundles` stand for all the results of an op."""
 
-    def __init__(self, egraph: EGraph, lifted: Lifted) -> None:
+    def __init__(self, tables: Tables, lifted: Lifted) -> None:
         self.lifted = lifted
         self.terms: list[Term] = []
         self.dtypes: list[DType] = []
         self.bundles: dict[int, Sequence[DType | None]] = {}
         #: The prototypes of casts, transposes and reshapes, which any scope can use.
         self.moves: dict[tuple[str, int], Node] = {}
-        self._read(egraph)
+        self._read(tables)
         self._moves = set(self.moves.values())
         #: The leaf of each class that is one of the model's constants.
         self.constants = {term.eclass: term for term in self.terms if term.leaf and term.leaf.load}
@@ -70,45 +68,65 @@ class Terms:
         accumulator = term.prototype.attributes.get("accumulator")
         return Signature(operands, results, accumulator_for(accumulator, operands))
 
-    def _read(self, egraph: EGraph) -> None:
-        tables, number = egraph.freeze().functions, egraph.value_to_i64
-
-        def rows(table: str) -> Iterator[tuple[Any, Any]]:
-            found = tables[table].rows if table in tables else ()
-            return ((row.inputs, row.output) for row in found if not row.subsumed)
-
-        by_value = sorted((number(value), tensor) for (value,), tensor in rows("Value"))
+    def _read(self, tables: Tables) -> None:
+        number, values, terms = tables.number, self.lifted.values, self.terms
+        tensors: list[Any] = [None] * len(values)
+        for row in tables.take("Value"):
+            tensors[number(row.inputs[0])] = row.output
         classes: dict[Any, int] = {}
-        self._value_classes = [classes.setdefault(tensor, len(classes)) for _, tensor in by_value]
+        self._value_classes = [classes.setdefault(tensor, len(classes)) for tensor in tensors]
         #: The classes that hold a value of the model come first.
         self.model_class_count = len(classes)
-        typed = [(classes.setdefault(t, len(classes)), number(d)) for (t,), d in rows("dtype")]
-        self.dtypes = [DTYPES[dtype] for _, dtype in sorted(typed)]
+        typed = {
+            classes.setdefault(row.inputs[0], len(classes)): number(row.output)
+            for row in tables.take("dtype")
+        }
+        self.dtypes = [DTYPES[typed[eclass]] for eclass in range(len(classes))]
 
-        values, terms = self.lifted.values, self.terms
-        terms += [Term(classes[t], leaf=values[number(value)]) for (value,), t in rows("Leaf")]
-        cells = {cell: (classes[head], tail) for (head, tail), cell in rows("Cons")}
-        forks = {fork: parts for parts, fork in rows("Joined")}
+        for row in tables.take("Leaf"):
+            terms.append(Term(classes[row.output], leaf=values[number(row.inputs[0])]))
+        self._read_ops(tables, classes)
+        for table in ("Cast", "Reshape", "Transpose"):
+            prototypes: dict[int, Node] = {}
+            for row in tables.take(table):
+                if not row.subsumed:
+                    operand, column = row.inputs
+                    if (key := number(column)) not in prototypes:
+                        prototypes[key] = self._move(table.lower(), key)
+                    terms.append(Term(classes[row.output], (classes[operand],), prototypes[key]))
+
+    def _read_ops(self, tables: Tables, classes: dict[Any, int]) -> None:
+        cells = {row.output: row.inputs for row in tables.take("Cons")}
+        forks = {row.output: row.inputs for row in tables.take("Joined")}
+
+        def listed(operands: Any) -> tuple[int, ...]:
+            children, parts = [], [operands]
+            while parts:
+                rest = parts.pop()
+                while cell := cells.get(rest):
+                    children.append(classes[cell[0]])
+                    rest = cell[1]
+                if forks:
+                    parts += reversed(forks.get(rest, ()))
+            return tuple(children)
+
         operators = self.lifted.vocabulary.operators.items
         bundled: dict[tuple[Node, tuple[int, ...]], int] = {}
-        for (op, _, operands), tensor in rows("Apply"):
-            (prototype, index), children = operators[number(op)], _listed(cells, forks, operands)
+        for row in tables.take("Apply"):
+            if row.subsumed:
+                continue
+            op, _, operands = row.inputs
+            prototype, index = operators[tables.number(op)]
+            eclass, children = classes[row.output], listed(operands)
             if len(prototype.results) == 1:
-                terms.append(Term(classes[tensor], children, prototype))
+                self.terms.append(Term(eclass, children, prototype))
                 continue
             if (prototype, children) not in bundled:
                 bundled[prototype, children] = len(self.dtypes)
-                terms.append(Term(len(self.dtypes), children, prototype))
+                self.terms.append(Term(len(self.dtypes), children, prototype))
                 self.bundles[len(self.dtypes)] = prototype.signature.results
                 self.dtypes.append(DType.OPAQUE)
-            self._add_result(classes[tensor], bundled[prototype, children], prototype, index)
-        for table in ("Cast", "Reshape", "Transpose"):
-            prototypes: dict[int, Node] = {}
-            for (operand, column), tensor in rows(table):
-                key = number(column)
-                if key not in prototypes:
-                    prototypes[key] = self._move(table.lower(), key)
-                terms.append(Term(classes[tensor], (classes[operand],), prototypes[key]))
+            self._add_result(eclass, bundled[prototype, children], prototype, index)
 
     def _add_result(self, eclass: int, bundle: int, prototype: Node, index: int) -> None:
         """A result that no rule has reached has the dtype of any that shares its variable."""
@@ -189,15 +207,3 @@ class Terms:
                     is_constant[term.eclass] = True
                     ready += waiting.pop(term.eclass, ())
         return is_constant
-
-
-def _listed(
-    cells: dict[Any, tuple[int, Any]], forks: dict[Any, Sequence[Any]], operands: Any
-) -> tuple[int, ...]:
-    if parts := forks.get(operands):
-        return tuple([child for part in parts for child in _listed(cells, forks, part)])
-    children = []
-    while cell := cells.get(operands):
-        children.append(cell[0])
-        operands = cell[1]
-    return tuple(children)
