@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from math import prod
 
-from onnx import GraphProto, ModelProto, shape_inference
+from onnx import GraphProto, ModelProto, TypeProto, shape_inference
 
 from egraph.formats.onnx.outline import outline, part_of
 from egraph.formats.onnx.propagation import refresh_stand_ins
@@ -123,12 +123,15 @@ def _infer_symbolically(model: ModelProto) -> ModelProto:
     from onnx_shape_inference import infer_symbolic_shapes  # type: ignore[import-untyped]
 
     inferred = infer_symbolic_shapes(onnx_ir.from_proto(model), warn_on_missing=False)
-    for node in onnx_ir.traversal.RecursiveGraphIterator(inferred.graph):
-        for value in node.outputs:
-            # onnx_ir would print a warning for each shape that has no type.
-            value.shape = value.shape if value.type else None
-    proto: ModelProto = onnx_ir.to_proto(inferred)
-    return proto
+    # Few types are distinct, and to serialize the whole model would take as long as to infer.
+    types: dict[tuple[object, ...], TypeProto] = {}
+    model.graph.ClearField("value_info")
+    for value in (value for node in inferred.graph for value in node.outputs if value.type):
+        key = (repr(value.type), repr(value.shape))
+        if key not in types:
+            types[key] = onnx_ir.serde.serialize_value(value).type
+        model.graph.value_info.add(name=value.name, type=types[key])
+    return model
 
 
 def _computed_values(graph: Graph) -> Iterator[Value]:

@@ -17,6 +17,7 @@ from egraph.files import PathLike, draft_in, replacing, synced, write_chunks
 from egraph.formats.onnx import wire
 from egraph.formats.onnx.protos import tensors
 from egraph.formats.onnx.weights import (
+    HELD,
     LARGE_BYTES,
     Span,
     Weights,
@@ -40,6 +41,7 @@ _VECTOR_BYTES = 64
 # From this size on, a tensor is worth a page of padding, and worth keeping from protobuf.
 _BULK_BYTES = 1 << 16
 _CHUNKS_AHEAD = 4
+_HELD_MARK = HELD.encode()
 
 
 def load(path: Path) -> tuple[ModelProto, Weights]:
@@ -79,8 +81,9 @@ def _set_aside(weights: Weights, serialized: memoryview) -> Stream | None:
 
 
 def _put_back(weights: Weights, serialized: memoryview) -> Stream | None:
-    tensor = TensorProto.FromString(bytes(serialized))
-    if not is_held(tensor):
+    if _HELD_MARK not in (data := bytes(serialized)):
+        return None
+    if not is_held(tensor := TensorProto.FromString(data)):
         return None
     raw_data = Stream(held_length(tensor), [weights.chunks(weights.find(tensor))])
     set_raw_data(tensor, b"")
@@ -108,7 +111,9 @@ def save(model: ModelProto, weights: Weights, path: PathLike) -> Path | None:
         with replacing(path) as file:
             if moved:
                 weights_file, is_new = _save_weights(moved, weights, Path(path).parent)
-            whole = wire.edit_initializers(model.SerializeToString(), partial(_put_back, weights))
+            whole = Stream.of(light := model.SerializeToString())
+            if _HELD_MARK in light:
+                whole = wire.edit_initializers(light, partial(_put_back, weights))
             write_chunks(file, whole.chunks())
     except InputError:
         if weights_file and is_new:

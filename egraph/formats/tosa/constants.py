@@ -64,9 +64,14 @@ class ConstantWriter:
 
     def _resources_in(self, pieces: Sequence[Piece]) -> set[str]:
         names: list[str] = []
+        text = self.document.text
         for piece in pieces:
-            if isinstance(piece, slice):
-                names += RESOURCE.findall(self.document.text, piece.start, piece.stop)
+            # `find` crosses a constant's hex digits far faster than the pattern does.
+            if (
+                isinstance(piece, slice)
+                and text.find("dense_resource", piece.start, piece.stop) >= 0
+            ):
+                names += RESOURCE.findall(text, piece.start, piece.stop)
             elif isinstance(piece, str):
                 names += RESOURCE.findall(piece)
         return {name.strip('"') for name in names}
