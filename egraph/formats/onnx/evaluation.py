@@ -22,6 +22,7 @@ from egraph.formats.onnx.protos import CODES, tensors
 from egraph.formats.onnx.spelling import spell
 from egraph.formats.onnx.weights import LARGE_BYTES, Weights, is_external, numpy_dtype
 from egraph.ir import DType, Node, NotEvaluableError, Role, Value
+from egraph.ir.edit import in_dtype, version_of
 from egraph.numerics.variants import half_quotient
 
 _IR_VERSION = 10
@@ -37,6 +38,14 @@ def evaluate_alone(
     """An operand or result is an array, a list for a sequence, or None."""
     if node.op.name == "Constant" and node.result.dtype.is_numeric:
         return [_dense(node.source.resolved.attribute[0].sparse_tensor, weights)]
+    is_nearest = node.op.name in ("Resize", "Upsample") and node.op.kind.role is Role.LAYOUT
+    if is_nearest and not node.result.dtype.is_float and node.result.dtype is not DType.I32:
+        # Neither library resizes every dtype, so it is the elements' places that are resized.
+        x = operands[0]
+        data, result = (in_dtype(value, DType.I32) for value in (node.reads()[0], node.result))
+        on_places = version_of(node, [data, *node.operands[1:]], [result])
+        places = np.arange(x.size).reshape(x.shape)
+        return [x.take(*evaluate_alone(on_places, [places, *operands[1:]], opsets, weights))]
     wide = _widened(node)
     if precision := half_quotient(node):
         # The runtime divides in f32, whatever the specification says.

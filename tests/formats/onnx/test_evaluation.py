@@ -62,3 +62,14 @@ def test_an_unknown_op_says_that_it_cannot_be_run(capfd):
 def test_a_distribution_without_width_gives_its_one_value(call):
     (y,) = evaluated(model_of(f"(float16[3] x) => (float16[3] y) {{ y = {call} }}"), H)
     assert y.tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("element", ["bool", "int64"])
+def test_a_nearest_resize_runs_in_a_dtype_that_the_runtime_lacks(element):
+    program = read(
+        model_of(f"""({element}[1, 1, 2, 2] x) => ({element}[1, 1, 2, 4] y)
+        <float[4] scales = {{1, 1, 1, 2}}> {{ y = Resize(x, , scales) }}""")
+    )
+    x = np.array([[[[0, 2**40 + 1], [1, 0]]]]).astype(element)
+    (y,) = evaluate_graph(program.graphs[0], [x], (), program)
+    np.testing.assert_array_equal(y, x.repeat(2, 3), strict=True)
