@@ -13,6 +13,7 @@ from egraph.targets import Target, Verdict
 from egraph.targets.menu import cast_signature
 
 _NAMES_SHOWN = 3
+_GIVE_I64 = {"shape", "size", "argmax", "argmin", "nonzero"}
 
 
 def culprits(
@@ -90,7 +91,8 @@ def describe(nodes: Sequence[Node], terms: Terms, target: Target, *, was_lossy: 
         lines.append(f"  {node.op.name} on {node.signature}: {names}{more}")
         lines += [f"    {line}" for line in _reasons(node, terms, target)]
     ways = ["choose a target that has the op"]
-    if any(value.dtype.is_integer for node in nodes for value in node.reads()):
+    narrowable = (node for node in nodes if not _fixed_source(node, terms, target))
+    if any(value.dtype.is_integer for node in narrowable for value in node.reads()):
         ways.insert(0, "bound the inputs with --range, so that a narrower dtype is proven enough")
     program, menu = terms.lifted.program, terms.lifted.menu
     if not was_lossy and any(lossy_form(program, node, menu, target) for node in nodes):
@@ -104,7 +106,19 @@ def _reasons(node: Node, terms: Terms, target: Target) -> list[str]:
     operand = next(iter([node.operands[at] for at in node.data_positions()] or node.reads()), None)
     if operand and operand.dtype.is_numeric and (harm := _harm(node, operand, terms, target)):
         lines.append(harm)
+    if source := _fixed_source(node, terms, target):
+        lines.append(f"It reads {source.op.name}, whose result can only be {source.result.dtype}.")
     return lines
+
+
+def _fixed_source(cast: Node, terms: Terms, target: Target) -> Node | None:
+    """The op before a cast, if the format fixes its result in a dtype that the target lacks."""
+    if cast.op.kind.role is not Role.CAST or target.stores(cast.reads()[0].dtype):
+        return None
+    nodes = (node for graph in walk(terms.lifted.graphs) for node in graph.nodes)
+    source = next((node for node in nodes if cast.reads()[0] in node.results), None)
+    is_fixed = source and source.op.dialect != "tosa" and source.op.kind.name in _GIVE_I64
+    return source if is_fixed else None
 
 
 def _harm(node: Node, operand: Value, terms: Terms, target: Target) -> str | None:

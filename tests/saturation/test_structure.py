@@ -158,3 +158,9 @@ def test_an_op_runs_wide_if_only_one_of_its_results_is_narrow():
     result = egraph.optimize(model, ORT)
     _, mean = run_on_runtime(result.model, {"x": x, "s": np.ones(4, np.float32)})
     assert_same_bits(mean, x.mean(1, keepdims=True).astype(ml_dtypes.bfloat16))
+
+
+def test_a_refusal_names_the_op_whose_result_can_only_be_i64():
+    with pytest.raises(NoLegalProgramError, match="ArgMax, whose result can only be i64") as error:
+        egraph.optimize(pipeline("x:f32[2,4] | ArgMax axis=1 | cast i32"), TOSA)
+    assert "--range" not in str(error.value)
