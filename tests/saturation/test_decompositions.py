@@ -10,8 +10,7 @@ from tests.formats.onnx.graphs import model_of
 from tests.oracle import assert_same_bits, run_exactly
 from tests.support import ORT, count, custom_target, run_on_runtime
 
-RANDOM = np.random.default_rng(0)
-X = RANDOM.uniform(-40, 40, (6, 50)).astype(ml_dtypes.bfloat16)
+X = np.random.default_rng(0).uniform(-40, 40, (6, 50)).astype(ml_dtypes.bfloat16)
 
 
 def quantization(attributes="", scale="", x="6, 50", opset=23):
@@ -70,7 +69,8 @@ def test_an_f16_quantize_is_divided_apart_only_where_the_target_lacks_it(tmp_pat
     model = model_of("(float16[300] x, float16 s) => (uint8[300] y) { y = QuantizeLinear(x, s) }")
     assert not egraph.optimize(model, ORT).changed
     target = custom_target(tmp_path, 'deny = ["quantize"]\ndtypes = "f16"', extends=ORT)
-    feeds = {"x": RANDOM.uniform(0, 80, 300).astype(np.float16), "s": np.array(0.33, np.float16)}
+    x = np.random.default_rng(2).uniform(0, 80, 300).astype(np.float16)
+    feeds = {"x": x, "s": np.array(0.33, np.float16)}
     actual = run_on_runtime(egraph.optimize(model, target).model, feeds)
     assert_same_bits(actual, ReferenceEvaluator(model).run(None, feeds))
 

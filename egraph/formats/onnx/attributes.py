@@ -201,7 +201,8 @@ def _gemm(node: Reading) -> None:
 @_reads(*(name for name, row in ROWS.items() if row.kind in ("quantize", "dequantize")))
 def _quantization(node: Reading) -> None:
     scale = node.operand(1)
-    shape, block, precision = scale and scale.shape, node.get("block_size"), node.get("precision")
+    shape = scale.shape if scale else None
+    block, precision = node.get("block_size"), node.get("precision")
     if block and (axes := node.axes([node.get("axis", 1)])):
         node.lift(blocks=(axes[0], block))
     elif shape is not None and len(shape) == 1 and shape != (1,) and not block:

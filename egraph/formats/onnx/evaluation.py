@@ -49,11 +49,9 @@ def evaluate_alone(
     wide = _widened(node)
     if precision := half_quotient(node):
         # The runtime divides in f32, whatever the specification says.
-        operands = [
-            _quotient(node, *operands[:2], precision),
-            np.ones_like(operands[1]),
-            *operands[2:],
-        ]
+        x, scale, *zero = operands
+        operands = [_quotient(node, x, scale, precision), np.ones_like(scale), *zero]
+        wide.operands = [*(in_dtype(v, DType.F32) for v in wide.reads()[:2]), *wide.operands[2:]]
         if "precision" in node.attributes:
             wide.attributes = {**node.attributes, "precision": DType.F32}
     values = (*wide.operands, *wide.captures)

@@ -66,10 +66,14 @@ def test_a_distribution_without_width_gives_its_one_value(call):
 
 @pytest.mark.parametrize("element", ["bool", "int64"])
 def test_a_nearest_resize_runs_in_a_dtype_that_the_runtime_lacks(element):
-    program = read(
-        model_of(f"""({element}[1, 1, 2, 2] x) => ({element}[1, 1, 2, 4] y)
+    model = model_of(f"""({element}[1, 1, 2, 2] x) => ({element}[1, 1, 2, 4] y)
         <float[4] scales = {{1, 1, 1, 2}}> {{ y = Resize(x, , scales) }}""")
-    )
     x = np.array([[[[0, 2**40 + 1], [1, 0]]]]).astype(element)
-    (y,) = evaluate_graph(program.graphs[0], [x], (), program)
+    (y,) = evaluated(model, x)
     np.testing.assert_array_equal(y, x.repeat(2, 3), strict=True)
+
+
+def test_integers_are_quantized_by_a_half_float_quotient():
+    model = model_of("(int32[2] x, float16 s) => (uint8[2] y) { y = QuantizeLinear(x, s) }", 23)
+    (y,) = evaluated(model, np.int32([3, 7]), np.array(4, np.float16))
+    assert y.tolist() == [1, 2]
