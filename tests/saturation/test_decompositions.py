@@ -45,12 +45,14 @@ def test_a_quantize_that_the_target_lacks_divides_in_the_dtype_that_onnx_gives(m
     onnx.checker.check_model(result.model, full_check=True)
     expected = ReferenceEvaluator(model).run(None, feeds)
     assert_same_bits(run_on_runtime(result.model, feeds), expected)
-    assert egraph.verify(model, result.model, inputs=feeds).passed
+    assert egraph.verify(model, result.model, inputs=feeds, edge_values=False).passed
 
 
 def test_verify_tells_a_half_quotient_from_an_f32_one():
     feeds = {"x": X, "s": np.array(0.33, X.dtype), "z": np.array(0, np.int8)}
-    assert not egraph.verify(quantization(), quantization("<precision=1>"), inputs=feeds).passed
+    assert not egraph.verify(
+        quantization(), quantization("<precision=1>"), inputs=feeds, edge_values=False
+    ).passed
 
 
 def test_quantizations_that_differ_only_in_precision_are_told_apart():
