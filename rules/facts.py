@@ -144,6 +144,11 @@ def moves_all(op: i64Like) -> Unit:
     """Every element of the op's result is an element of one of its operands, which are all data."""
 
 
+@function(egg_fn="reshapes_to")
+def reshapes_to(op: i64Like, shape: i64Like) -> Unit:
+    """The op is a reshape that is spelled in another way, as a squeeze is."""
+
+
 @function(egg_fn="reads_shape")
 def reads_shape(op: i64Like) -> Unit:
     """The op looks at no element of its operand."""

@@ -42,6 +42,10 @@ def layout(
 
     yield equality("drop-identity-reshape", x.reshape(t), x, eq(t).to(shape(x)))
     yield equality("merge-reshapes", x.reshape(s).reshape(t), x.reshape(t))
+    # Or a cast would go round a squeeze and its inverse for ever, making new tensors.
+    yield equality(
+        "op-as-reshape", apply(op, d, cons(x, xs)), x.reshape(s), facts.reshapes_to(op, s)
+    )
 
     twice = x.transpose(p).transpose(q)
     yield rule(twice, name="ask-composed").then(questions.ask_composed(p, q))

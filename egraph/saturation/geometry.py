@@ -7,7 +7,7 @@ from math import prod
 from operator import mul
 from typing import NamedTuple, TypeGuard, TypeVar
 
-from egraph.ir import Shape
+from egraph.ir import Node, Shape
 
 Item = TypeVar("Item")
 Permutation = tuple[int, ...]
@@ -27,6 +27,25 @@ def invert(permutation: Sequence[int]) -> Permutation:
 def is_reshape_target(shape: Shape | None) -> TypeGuard[Shape]:
     """Whether the number of elements settles what is unknown of this shape."""
     return shape is not None and 0 not in shape and sum(not isinstance(d, int) for d in shape) <= 1
+
+
+def reshaped_to(node: Node) -> Shape | None:
+    """The shape that a reshape gives, if that alone says all that the reshape does."""
+    if node.op.kind.name != "reshape":
+        return None
+    shape = node.result.shape
+    spelled = node.attributes.get("shape")
+    if spelled is None and not all(value.load for value in node.reads()[1:]):
+        return None
+    if spelled is not None and not _agrees(shape, spelled):
+        shape = tuple(None if size < 0 else size for size in spelled)
+    return shape if is_reshape_target(shape) else None
+
+
+def _agrees(shape: Shape | None, spelled: Sequence[int]) -> bool:
+    if shape is None or len(shape) != len(spelled):
+        return False
+    return all(size in (dim, -1) for dim, size in zip(shape, spelled, strict=True))
 
 
 def keeps_order(shape: Shape, permutation: Sequence[int]) -> bool:

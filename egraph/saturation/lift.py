@@ -3,13 +3,13 @@
 from collections.abc import Hashable, Mapping, Sequence
 from math import prod
 
-from egraph.ir import DType, Graph, Node, Program, Role, Shape, Value, walk
+from egraph.ir import DType, Graph, Node, Program, Role, Value, walk
 from egraph.ir.edit import has_effects
 from egraph.numerics.values import ValueSet
 from egraph.numerics.variants import Fidelity, Variant
 from egraph.saturation import quantized
 from egraph.saturation.cast_facts import add_cast_facts, dtype_holders, holders_of
-from egraph.saturation.geometry import is_reshape_target
+from egraph.saturation.geometry import reshaped_to
 from egraph.saturation.offers import Offers
 from egraph.saturation.op_facts import OpFacts
 from egraph.saturation.vocabulary import (
@@ -129,7 +129,7 @@ class Lifted:
                 "transpose_row", node, self.vocabulary.permutation(node.attributes["perm"])
             )
         else:
-            shape = reshaped_to(node) if kind.name == "reshape" else None
+            shape = reshaped_to(node)
             if shape is not None:
                 self._add_move("reshape_row", node, self.vocabulary.shapes.number(shape))
             if shape is None or "shape" not in node.attributes:
@@ -174,20 +174,3 @@ class Lifted:
             ]
             plan = self._plans[own, other] = self.vocabulary.plan(steps)
         return plan
-
-
-def reshaped_to(node: Node) -> Shape | None:
-    """The shape that a reshape gives, if that alone says all that the reshape does."""
-    shape = node.result.shape
-    spelled = node.attributes.get("shape")
-    if spelled is None and not all(value.load for value in node.reads()[1:]):
-        return None
-    if spelled is not None and not _agrees(shape, spelled):
-        shape = tuple(None if size < 0 else size for size in spelled)
-    return shape if is_reshape_target(shape) else None
-
-
-def _agrees(shape: Shape | None, spelled: Sequence[int]) -> bool:
-    if shape is None or len(shape) != len(spelled):
-        return False
-    return all(size in (dim, -1) for dim, size in zip(shape, spelled, strict=True))

@@ -7,6 +7,7 @@ from functools import cache
 from egraph.ir import CastMode, DType, Node, Role
 from egraph.numerics.casts import agreed_operands
 from egraph.numerics.values import ValueSet
+from egraph.saturation.geometry import reshaped_to
 from egraph.saturation.vocabulary import (
     DTYPES,
     KEEP,
@@ -62,6 +63,8 @@ class OpFacts:
             rows["per_tensor"].append((op,))
         else:
             rows["op_shape"].append((op, self._vocabulary.shapes.number(result.shape)))
+        if (shape := reshaped_to(node)) is not None:
+            rows["reshapes_to"].append((op, self._vocabulary.shapes.number(shape)))
         if kind.role is Role.SHAPE:
             rows["reads_shape"].append((op,))
         elif kind.role is Role.LAYOUT and node.op.result_variable(index) == node.op.data_variable:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from egraph.ir import DType, Node, Role, Value, walk
-from egraph.saturation.lift import reshaped_to
+from egraph.saturation.geometry import reshaped_to
 from egraph.saturation.terms import Term, Terms
 from egraph.saturation.vocabulary import conversion_number
 from extract.graph import strong_components

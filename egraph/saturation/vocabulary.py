@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
 from egraph.ir import KINDS, CastMode, DType, Node, Shape, Value
-from egraph.saturation.geometry import Permutation
+from egraph.saturation.geometry import Permutation, reshaped_to
 from rules.language import IDENTITY, SATURATING
 
 Key = TypeVar("Key", bound=Hashable)
@@ -135,6 +135,7 @@ class Vocabulary:
             # By `==`, 0.0 would equal -0.0.
             repr(node.attributes) if node.attributes else "",
             tuple([v.shape if v and v not in shapeless else bool(v) for v in values]),
+            reshaped_to(node),
             # One result cannot say what dtype the others have.
             node.signature.results if len(node.results) > 1 else None,
         )

@@ -25,6 +25,13 @@ def test_transposes_and_reshapes_compose(before, after):
     assert optimized(before) == after
 
 
+@pytest.mark.parametrize("undone", ["Unsqueeze [0] | Squeeze [0]", "Flatten axis=1"])
+def test_a_rounding_does_not_circle_reshapes_that_undo_each_other(undone):
+    space = egraph.saturate(pipeline(f"x:bf16[2,3] | Exp | {undone} | Exp"), ORT)
+    assert space.stop_reason == "saturated"
+    assert count(space.extract(), "reshape") == 0
+
+
 @pytest.mark.parametrize(
     "op",
     [
