@@ -154,8 +154,8 @@ class Node:
 
     @property
     def signature(self) -> Signature:
-        operands = tuple([value and value.dtype for value in self.operands])
-        results = tuple([value and value.dtype for value in self.results])
+        operands = tuple([value.dtype if value else None for value in self.operands])
+        results = tuple([value.dtype if value else None for value in self.results])
         return Signature(operands, results, self.attributes.get("accumulator"))
 
     @property

@@ -1,6 +1,5 @@
 """Gives values the shapes that the file lacks, and takes away those that cannot be trusted."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
@@ -8,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from math import prod
 
-from onnx import GraphProto, ModelProto, TypeProto, shape_inference
+from onnx import GraphProto, ModelProto, shape_inference
 
 from egraph.formats.onnx.outline import outline, part_of
 from egraph.formats.onnx.propagation import refresh_stand_ins
@@ -24,9 +23,6 @@ Inference = Callable[[ModelProto], ModelProto]
 _TOLERATED_GAPS, _TOLERATED_SHARE = 4, 0.05
 # What the two kinds of inference call a size that they do not know.
 _MADE_UP_NAME = re.compile(r"\b(unk__|_d)\d+\b")
-
-# Where it gives up is of no concern to the user.
-logging.getLogger("onnx_shape_inference").addHandler(logging.NullHandler())
 
 
 def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
@@ -64,10 +60,12 @@ def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
         fill(graph, _nodes_with_gaps(graph), infer_plainly)
     has_ranks = all(value.shape is not None for value in graph.inputs)
     if has_ranks and sum(map(_has_gap, values)) > _TOLERATED_GAPS + _TOLERATED_SHARE * len(values):
+        from egraph.formats.onnx.symbolic_inference import infer_symbolically
+
         for each in walk([graph]):
             # Given an If, it takes one branch's shape where it cannot find the other's.
             plain = [node for node in _nodes_with_gaps(each) if not node.bodies]
-            fill(each, plain, _infer_symbolically)
+            fill(each, plain, infer_symbolically)
             for node in each.nodes:
                 refresh_stand_ins(node)
 
@@ -115,23 +113,6 @@ def _nodes_with_gaps(graph: Graph) -> list[Node]:
             nodes.append(node)
             sizes.update(filter(_may_be_sizes, node.reads()))
     return nodes[::-1]
-
-
-def _infer_symbolically(model: ModelProto) -> ModelProto:
-    """Follows sizes through Shape, Gather and Concat into Reshape, and through contrib ops."""
-    import onnx_ir
-    from onnx_shape_inference import infer_symbolic_shapes  # type: ignore[import-untyped]
-
-    inferred = infer_symbolic_shapes(onnx_ir.from_proto(model), warn_on_missing=False)
-    # Few types are distinct, and to serialize the whole model would take as long as to infer.
-    types: dict[tuple[object, ...], TypeProto] = {}
-    model.graph.ClearField("value_info")
-    for value in (value for node in inferred.graph for value in node.outputs if value.type):
-        key = (repr(value.type), repr(value.shape))
-        if key not in types:
-            types[key] = onnx_ir.serde.serialize_value(value).type
-        model.graph.value_info.add(name=value.name, type=types[key])
-    return model
 
 
 def _computed_values(graph: Graph) -> Iterator[Value]:

@@ -1,8 +1,9 @@
+import numpy as np
 import pytest
 
 from egraph.formats import read
 from egraph.ir import DType, walk
-from tests.formats.onnx.graphs import model_of, rebuilt
+from tests.formats.onnx.graphs import model_of, rebuilt, run
 
 
 def values_of(text):
@@ -15,6 +16,18 @@ def test_sizes_are_followed_through_shape_arithmetic_and_not_written():
         s = Shape<end=2>(x) t = Concat<axis=0>(s, heads) u = Reshape(x, t) y = Transpose(u) }"""
     assert values_of(text)["y"].shape == (4, 2, "seq", "batch")
     assert rebuilt(model_of(text)) == model_of(text)
+
+
+@pytest.mark.parametrize(("mark", "inferred", "real"), [(-1, "batch", 3), (3, None, 1)])
+def test_sizes_are_followed_through_torchscripts_expand_alone(mark, inferred, real):
+    tail = " ".join(f"e{i + 1} = Neg(e{i})" for i in range(8))
+    text = f"""(float[batch,4] x, float[1,1,8] token) => (e8)
+        <int64[2] rest = {{{mark}, 8}}, int64 mark = {{{mark}}}> {{
+        b = Shape<end=1>(x) s = Concat<axis=0>(b, rest) rank = Shape(s)
+        ones = ConstantOfShape<value=int64[1] {{1}}>(rank) marks = Mul(ones, mark)
+        is_kept = Equal(s, marks) t = Where(is_kept, ones, s) e0 = Expand(token, t) {tail} }}"""
+    (result,) = run(model_of(text), x=np.zeros((3, 4), "f"), token=np.zeros((1, 1, 8), "f"))
+    assert (values_of(text)["e8"].shape[0], result.shape) == (inferred, (real, 1, 8))
 
 
 def test_dtypes_are_found_behind_contrib_ops():
