@@ -12,13 +12,16 @@ from egglog.declarations import RuleDecl, UnionDecl
 from rules import FAMILIES, LEGALIZING, Family, groundwork
 from rules.language import Rule
 
+#: Follows each step of the rules. A half-done operand list would look like a new one.
+SETTLING = "(saturate (run planning)) (run tidying) (saturate (run groundwork))"
+
 # egglog's Python layer resolves declarations lazily, in state that threads share.
 _compiling = threading.RLock()
 
 
 @dataclass(frozen=True, eq=False)
 class RuleProgram:
-    #: Declares the rulesets `loading`, `tidying`, `groundwork`, `legalizing` and `everything`.
+    #: Declares the rulesets `loading`, `legalizing` and `everything`, and those of `SETTLING`.
     text: str
     #: The tables of facts that some rule reads or writes.
     tables: frozenset[str]
@@ -47,8 +50,9 @@ def compile_families(families: tuple[Family, ...]) -> RuleProgram:
     with _compiling:
         phases: dict[str, list[Rule]] = {
             "loading": rules_of(groundwork.loading),
+            "planning": rules_of(groundwork.plans),
             "tidying": rules_of(groundwork.identities),
-            "groundwork": [*rules_of(groundwork.plans), *rules_of(groundwork.analysis)],
+            "groundwork": rules_of(groundwork.analysis),
             "legalizing": [],
             "improving": [],
         }
@@ -73,5 +77,5 @@ def compile_families(families: tuple[Family, ...]) -> RuleProgram:
         text,
         frozenset(re.findall(r"^\(relation (\S+)", text, flags=re.MULTILINE)),
         tuple(re.findall(r':ruleset (?:legalizing|improving) :name "(.*?)"', text)),
-        frozenset(re.findall(r':ruleset (?:loading|tidying|groundwork) :name "(.*?)"', text)),
+        frozenset(re.findall(r':ruleset (?:loading|planning|tidying|groundwork) :name "(.*?)"', text)),
     )

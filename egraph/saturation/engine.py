@@ -15,7 +15,7 @@ from egraph.errors import InputError
 from egraph.files import draft_in
 from egraph.saturation.vocabulary import Rows
 from rules import Family
-from rules.program import RuleProgram, compile_families
+from rules.program import SETTLING, RuleProgram, compile_families
 
 #: Is given each question that a rule asks: its table, and its columns.
 Answer = Callable[[str, tuple[int, ...]], None]
@@ -29,7 +29,7 @@ _LEGALIZING_ALLOWANCE = 4
 _TERMS = ("Leaf", "Cast", "Transpose", "Reshape", "Apply")
 _EVERY_ROW = 1 << 40
 # egglog plans a rule's query when it first runs, and a plan made after a push is lost at the pop.
-_WARM_UP = "(run-schedule (run loading) (run tidying) (run groundwork) (run everything))"
+_WARM_UP = f"(run-schedule (run loading) (run everything) {SETTLING})"
 
 
 @dataclass
@@ -101,8 +101,7 @@ class Session:
         return self.egraph.run_program(*self.egraph.parse_program(text))
 
     def _step(self, ruleset: str) -> bool:
-        # A half-done operand list would look like a new one, and be rewritten all over again.
-        command = f"(run-schedule (run {ruleset}) (run tidying) (saturate (run groundwork)))"
+        command = f"(run-schedule (run {ruleset}) {SETTLING})"
         self.run.script.append(command)
         report = self._execute(command)[0].report
         times = report.search_and_apply_time_per_rule
