@@ -108,6 +108,7 @@ def _layouts(graph: GraphBuilder) -> Iterator[Tensor]:
         yield after.transpose(*np.roll(range(len(after.shape or ())), 1).tolist())
     yield fresh("f32").transpose(2, 0, 1) + fresh("f32").transpose(2, 0, 1)
     yield fresh("f32").transpose(0, 1, 2)
+    yield fresh("f32").op("Unsqueeze", [1]).op("Flatten", axis=3)
     yield fresh("f32").reshape(*_SHAPE)
     yield fresh("f32").reshape(16, 4).reshape(8, 8)
     yield fresh("f32", [2, 1, 3]).transpose(1, 0, 2)
