@@ -110,9 +110,11 @@ class _Worker:
             self.timing.peak_bytes = earlier.peak_bytes or self.timing.peak_bytes
 
     def close(self) -> None:
+        # It ends with its pipe, and frees its libraries' semaphores, which a kill would leave.
+        self._pipe.close()
+        self._process.join(1)
         self._process.kill()
         self._process.join()
-        self._pipe.close()
 
     def _ask(self, run: Run) -> Timing:
         # Writing over a file takes longer than writing a new one.
