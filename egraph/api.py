@@ -116,8 +116,6 @@ def optimize(
     space = saturate(model, [target], numerics, time_limit=time_limit - reserved, **options)
     left = max(start + time_limit - time.monotonic(), reserved)
     result = space.extract(model_of_cost, time_limit=left, extractor=extractor)
-    # A part of the problem is given up once it has had half of the time.
-    result.timed_out = not (extractor or result.optimal) and result.timings["extract"] >= left / 2
     if report:
         result.report(report)
     return result

@@ -33,6 +33,7 @@ class Result:
         cost: float,
         solution: Solution,
         stages: Stages,
+        timed_out: bool,
     ) -> None:
         self.space, self.target, self.cost_model, self.graphs = space, target, cost_model, graphs
         #: The cost of this program under the cost model that chose it.
@@ -41,8 +42,8 @@ class Result:
         self.optimal = solution.optimal
         #: No program in the space costs less than this.
         self.lower_bound = max(cost - (solution.cost - solution.lower_bound), 0.0)
-        #: Whether `optimize` reached its time limit before it had a proof.
-        self.timed_out = False
+        #: Whether extraction reached its time limit before it had a proof.
+        self.timed_out = timed_out
         self._stages = stages
 
     @cached_property

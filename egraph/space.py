@@ -109,6 +109,9 @@ class Space:
                 raise self._refusal(chosen) from None
             if not solution.optimal:
                 solution = replace(solution, lower_bound=solution.lower_bound - surcharge)
+        # A part of the problem is given up once it has had half of the time.
+        is_late = stages.seconds["extract"] >= time_limit / 2
+        timed_out = is_late and not (extractor or solution.optimal)
         with stages.timed("rebuild"):
             choice = {eclass: usable[node] for eclass, node in solution.choice.items()}
             choice = self.terms.constants | choice  # Settings are not in the problem.
@@ -124,7 +127,7 @@ class Space:
                     graphs, total = list(self.program.graphs), before
             if total == inf:
                 raise self._refusal(chosen)
-        return Result(self, chosen, model, graphs, total, solution, stages)
+        return Result(self, chosen, model, graphs, total, solution, stages, timed_out)
 
     def score(self, graphs: Sequence[Graph], target: Target, cost: CostSpec) -> float:
         return Pricer(cost_model(cost)).total(self.viewer(target).nodes(graphs))
