@@ -65,7 +65,8 @@ def _expand(node: Node, x: Array) -> Array | None:
 
 
 def _gather(node: Node, x: Array, indices: Array) -> Array:
-    return np.take(x, indices.astype(np.int64), node.attributes["axis"])
+    # `np.take` would first copy a transposed table.
+    return x[(*[slice(None)] * node.attributes["axis"], indices.astype(np.int64))]
 
 
 def _select(node: Node, condition: Array, chosen: Array, otherwise: Array) -> Array:
