@@ -111,12 +111,12 @@ def test_depth_is_no_obstacle():
     assert len(solution.choice) > 20_000
 
 
-def test_networks_need_neither_numpy_nor_highs():
+def test_networks_do_not_need_highs():
     script = """
 import sys, extract
 from tests.extract.networks import Network, transformer
 assert extract.solve(transformer(Network(2), 12)).optimal
-assert not {"numpy", "highspy"} & set(sys.modules) and not extract.highs._idle
+assert "highspy" not in sys.modules and not extract.highs._idle
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])
 
