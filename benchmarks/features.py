@@ -66,7 +66,9 @@ def _features(model: Model, optimized: Path, serialized: Path) -> dict[str, dict
 
 
 def _optimized(model: Model, output: Path) -> "egraph.Result":
-    result = egraph.optimize(model.path, model.target, allow_lossy=model.allow_lossy)
+    result = egraph.optimize(
+        model.path, model.target, allow_lossy=model.allow_lossy, copy_weights=False
+    )
     result.save(output)
     return result
 

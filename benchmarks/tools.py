@@ -49,7 +49,7 @@ def castopt(model: Model, output: Path, extractor: str = "", **options: Any) -> 
     if extractor:
         options["extractor"] = resolve_name(extractor)
     options = {"target": model.target, "allow_lossy": model.allow_lossy, **options}
-    result = egraph.optimize(model.path, **options)
+    result = egraph.optimize(model.path, copy_weights=False, **options)
     result.save(output)
     return {
         "lower_bound": result.lower_bound,

@@ -32,6 +32,7 @@ class SaturateOptions(TypedDict, total=False):
     keep: Collection[str]
     io_dtypes: Mapping[str, str | DType] | None
     rules: Sequence[str | Family]
+    copy_weights: bool
     progress: Callable[[str], None] | None
 
 
@@ -47,6 +48,7 @@ def saturate(
     io_dtypes: Mapping[str, str | DType] | None = None,
     rules: Sequence[str | Family] = (),
     time_limit: float = DEFAULT_TIME_LIMIT,
+    copy_weights: bool = True,
     progress: Callable[[str], None] | None = None,
 ) -> Space:
     """Find every program that the rules reach from `model`, for one target or several.
@@ -62,6 +64,7 @@ def saturate(
         io_dtypes: New dtypes for inputs and outputs, by name or pattern.
         rules: Functions that yield rules to add, and families to leave out, as in `"-layout"`.
         time_limit: Seconds after which the rules that only lower the cost stop.
+        copy_weights: False leaves an ONNX file's weights in it, so it must stay as it is.
         progress: Called with the name of each stage as it starts.
     """
     options = Options(
@@ -79,7 +82,7 @@ def saturate(
         raise InputError("the list of targets is empty. Give at least one.")
     with stages.timed("read"):
         loaded = list(dict.fromkeys(map(targets.load, specs)))
-        program = formats.read(model)
+        program = formats.read(model, copy_weights=copy_weights)
     return Space(program, loaded, options, stages, time_limit)
 
 
@@ -128,6 +131,6 @@ def score(
     dims: Mapping[str, int] | None = None,
 ) -> float:
     """The cost of a model as it stands, whether or not the target can run it."""
-    graphs = formats.read(model).graphs
+    graphs = formats.read(model, copy_weights=False).graphs
     viewer = Viewer(targets.load(target), Sizes(graphs, dims))
     return Pricer(cost_model(cost)).total(viewer.nodes(graphs))

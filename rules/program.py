@@ -77,5 +77,7 @@ def compile_families(families: tuple[Family, ...]) -> RuleProgram:
         text,
         frozenset(re.findall(r"^\(relation (\S+)", text, flags=re.MULTILINE)),
         tuple(re.findall(r':ruleset (?:legalizing|improving) :name "(.*?)"', text)),
-        frozenset(re.findall(r':ruleset (?:loading|planning|tidying|groundwork) :name "(.*?)"', text)),
+        frozenset(
+            re.findall(r':ruleset (?:loading|planning|tidying|groundwork) :name "(.*?)"', text)
+        ),
     )

@@ -1,6 +1,7 @@
 """The `castopt` command. Each subcommand only parses and prints, and imports what it runs late."""
 
 import atexit
+import errno
 import gc
 import io
 import signal
@@ -28,9 +29,9 @@ def main() -> None:
         sys.exit(128 + signal.SIGINT)
     except CastoptError as error:
         _fail(str(error), error.exit_code)
-    except MemoryError:
-        _fail("out of memory. Free some, or use a larger machine.")
-    except OSError as error:
+    except (MemoryError, OSError) as error:
+        if isinstance(error, MemoryError) or error.errno == errno.ENOMEM:
+            _fail("out of memory. Free some, or use a larger machine.")
         place = f"{error.filename}: " if error.filename else ""
         _fail(f"{place}{error.strerror or error}.")
     finally:

@@ -1,6 +1,7 @@
 """`castopt optimize`."""
 
 import json
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -76,6 +77,7 @@ def command(
             ),
             time_limit=time_limit,
             report=report,
+            copy_weights=os.path.realpath(output) == os.path.realpath(model),
             progress=progress,
         )
         files = [*result.save(output), *filter(None, [report])]

@@ -13,7 +13,7 @@ _BY_PACKAGE = {"onnx": "onnx", "onnx_ir": "onnx", "torch": "torch"}
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def read(model: object) -> Program:
+def read(model: object, *, copy_weights: bool = True) -> Program:
     """Read a path, an `onnx.ModelProto`, an `onnx_ir.Model` or an `ExportedProgram`."""
     if isinstance(model, Program):
         return model
@@ -23,6 +23,8 @@ def read(model: object) -> Program:
     else:
         name = _format_of_object(model)
     program: Program = import_module(f"{__name__}.{name}.program").read(model)
+    if copy_weights:
+        program.copy_weights()
     return program
 
 

@@ -29,6 +29,9 @@ class Program(ABC):
     #: The inputs that a caller may leave out, with what they then hold.
     defaults: Mapping[Value, Callable[[], Array]] = MappingProxyType({})
 
+    def copy_weights(self) -> None:  # noqa: B027  Most formats read the whole file.
+        """Read whatever was left in the model's file, so that the file may change."""
+
     @abstractmethod
     def op(self, kind: str) -> Op | None:
         """The op for a new node of this kind. All formats have cast, identity (which copies),

@@ -118,7 +118,7 @@ class Legality:
 def check(model: object, target: PathLike | Target) -> Legality:
     """Judge every op of a model: a path, an ONNX model or an `ExportedProgram`."""
     loaded = load(target)
-    return survey(formats.read(model).graphs, loaded)
+    return survey(formats.read(model, copy_weights=False).graphs, loaded)
 
 
 def survey(graphs: Sequence[Graph], target: Target) -> Legality:

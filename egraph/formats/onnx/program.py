@@ -70,6 +70,9 @@ class OnnxProgram(Program):
             if tensor.name in inputs
         }
 
+    def copy_weights(self) -> None:
+        self._weights.copy_held()
+
     def op(self, kind: str) -> Op | None:
         if kind not in NEW_OPS:
             return None

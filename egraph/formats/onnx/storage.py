@@ -2,9 +2,10 @@
 
 import hashlib
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from mmap import ACCESS_COPY, mmap
 from pathlib import Path
 from typing import BinaryIO
 
@@ -27,6 +28,7 @@ from egraph.formats.onnx.weights import (
     is_held,
     point_at,
     set_raw_data,
+    stamp_of,
 )
 from egraph.formats.onnx.wire import Buffer, Stream
 
@@ -49,9 +51,14 @@ def load(path: Path) -> tuple[ModelProto, Weights]:
         raise InputError(f"{path}: no ONNX file can pass 2 GB. Export it with external data.")
     weights = Weights(str(path), path.parent, path.resolve().parent)
     try:
-        # NumPy asks for huge pages, and so reads several times faster than `read_bytes`.
-        content = np.fromfile(path, np.uint8).data
-        light = wire.edit_initializers(content, partial(_set_aside, weights))
+        with path.open("rb") as file:
+            content = memoryview(mmap(file.fileno(), 0, access=ACCESS_COPY))
+            whole = Span(path.resolve(), 0, len(content), stamp_of(file))
+
+        def span_of(part: memoryview) -> Span:
+            return whole._replace(offset=_address(part) - _address(content), length=len(part))
+
+        light = wire.edit_initializers(content, partial(_set_aside, weights, span_of))
         model = ModelProto.FromString(b"".join(light.chunks()))
     except (DecodeError, ValueError) as error:
         raise InputError(
@@ -63,8 +70,14 @@ def load(path: Path) -> tuple[ModelProto, Weights]:
     return model, weights
 
 
-def _set_aside(weights: Weights, serialized: memoryview) -> Stream | None:
-    """A large tensor without its bytes, which `weights` then holds."""
+def _address(view: memoryview) -> int:
+    return np.frombuffer(view, np.uint8).ctypes.data
+
+
+def _set_aside(
+    weights: Weights, span_of: Callable[[memoryview], Span], serialized: memoryview
+) -> Stream | None:
+    """A large tensor without its bytes, whose place in the file `weights` then holds."""
     if len(serialized) < _BULK_BYTES:
         return None
     found: list[memoryview] = []
@@ -76,7 +89,7 @@ def _set_aside(weights: Weights, serialized: memoryview) -> Stream | None:
     tensor = TensorProto.FromString(b"".join(wire.edit_raw_data(serialized, take).chunks()))
     if not found or is_external(tensor):
         return None
-    weights.hold(tensor, found[-1], len(found[-1]))
+    weights.hold(tensor, span_of(found[-1]), len(found[-1]))
     return Stream.of(tensor.SerializeToString())
 
 

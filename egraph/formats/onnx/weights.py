@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
@@ -37,6 +37,13 @@ class Span(NamedTuple):
     path: Path
     offset: int
     length: int
+    #: What `stamp_of` must still give for the file, if anything.
+    stamp: tuple[int, ...] = ()
+
+
+def stamp_of(file: BinaryIO) -> tuple[int, ...]:
+    status = os.fstat(file.fileno())
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def numpy_dtype(dtype: DType) -> np.dtype[Any]:
@@ -97,7 +104,7 @@ class Weights:
         self.folder = folder.resolve()
         #: Where links may also lead: the folder of the file that the model's own path links to.
         self._linked_folder = linked_folder or self.folder
-        self.held: list[Held] = []
+        self.held: list[Span | Held] = []
         self._files: dict[str, tuple[Path, int]] = {}
 
     @property
@@ -113,7 +120,11 @@ class Weights:
         fork.held = [*self.held]
         return fork
 
-    def hold(self, tensor: TensorProto, elements: Held, length: int) -> None:
+    def copy_held(self) -> None:
+        """Read what is held in the model's own file, which may then change."""
+        self.held = [memoryview(self._read(p)) if isinstance(p, Span) else p for p in self.held]
+
+    def hold(self, tensor: TensorProto, elements: Span | Held, length: int) -> None:
         point_at(tensor, HELD, len(self.held), length)
         self.held.append(elements)
 
@@ -152,7 +163,7 @@ class Weights:
             return
         for start in range(0, place.length, _CHUNK_BYTES):
             length = min(_CHUNK_BYTES, place.length - start)
-            yield self._read(Span(place.path, place.offset + start, length))
+            yield self._read(place._replace(offset=place.offset + start, length=length))
 
     def load(self, tensor: TensorProto) -> Array:
         dtype = dtype_of_code(tensor.data_type)
@@ -186,6 +197,8 @@ class Weights:
             with span.path.open("rb") as file:
                 file.seek(span.offset)
                 data = file.read(span.length)
+                if span.stamp and span.stamp != stamp_of(file):
+                    raise InputError(f"{self.label}: it has changed since it was read. Try again.")
         except OSError as error:
             raise self._unreadable(span.path, error) from error
         if len(data) < span.length:

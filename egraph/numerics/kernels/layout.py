@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -66,7 +66,9 @@ def _expand(node: Node, x: Array) -> Array | None:
 
 def _gather(node: Node, x: Array, indices: Array) -> Array:
     # `np.take` would first copy a transposed table.
-    return x[(*[slice(None)] * node.attributes["axis"], indices.astype(np.int64))]
+    leading: tuple[Any, ...] = (slice(None),) * node.attributes["axis"]
+    taken: Array = x[(*leading, indices.astype(np.int64))]
+    return taken
 
 
 def _select(node: Node, condition: Array, chosen: Array, otherwise: Array) -> Array:

@@ -13,6 +13,7 @@ import onnx_ir
 import pytest
 from onnx import numpy_helper
 
+import egraph
 from egraph.errors import InputError
 from egraph.formats import read
 from egraph.formats.onnx import storage
@@ -240,3 +241,32 @@ def test_weights_of_over_2_gb_are_streamed(tmp_path):
     size = written.stat().st_size
     written.unlink()
     assert (size, kilobytes < 200_000) == (4 * count, True)
+
+
+def test_an_input_may_be_overwritten_once_it_is_optimized(tmp_path):
+    onnx.save(weighted_model(), source := tmp_path / "in.onnx")
+    result = egraph.optimize(source)
+    source.write_bytes(b"")
+    result.save(tmp_path / "out.onnx")
+    assert factor(tmp_path / "out.onnx") == 2
+
+
+def test_weights_left_in_the_input_are_written_from_there(tmp_path, monkeypatch):
+    onnx.save(weighted_model(), tmp_path / "in.onnx")
+    monkeypatch.chdir(tmp_path)
+    result = egraph.optimize("in.onnx", copy_weights=False)
+    monkeypatch.chdir(tmp_path.parent)
+    result.save(tmp_path / "out.onnx")
+    assert factor(tmp_path / "out.onnx") == 2
+    np.testing.assert_array_equal(result.model.graph.initializers["w"].const_value.numpy(), W)
+
+
+def test_weights_left_in_an_input_that_then_changes_are_refused(tmp_path):
+    onnx.save(model := weighted_model(), source := tmp_path / "in.onnx")
+    os.utime(source, (0, 0))
+    result = egraph.optimize(source, copy_weights=False)
+    model.graph.initializer[1].raw_data = ZEROS.tobytes()
+    onnx.save(model, source)
+    with pytest.raises(InputError, match="changed since it was read"):
+        result.save(tmp_path / "out.onnx")
+    assert list(tmp_path.iterdir()) == [source]
