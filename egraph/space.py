@@ -17,6 +17,7 @@ from egraph.options import Options
 from egraph.result import Result
 from egraph.saturation import blame, engine
 from egraph.saturation.answers import Answers
+from egraph.saturation.lift import Lifted
 from egraph.saturation.origins import Origins
 from egraph.saturation.prepare import Prepared, lift, prepare, with_lossy_steps
 from egraph.saturation.pricing import Pricer, Viewer, favouring_the_model, price_terms
@@ -29,6 +30,7 @@ from egraph.targets import Target
 from egraph.targets.legality import runs_as_it_is
 from extract import InfeasibleError, Problem, Solution, producible, solve, to_json
 from extract.costs import traffic
+from rules import FAMILIES
 
 Extractor = Callable[[Problem], Solution]
 
@@ -152,7 +154,7 @@ class Space:
 
     def _saturate(self, prepared: Prepared) -> None:
         with self._stages.timed("analyse"):
-            lifted = lift(prepared)
+            prepared, lifted = self._lifted(prepared)
             answers = Answers(lifted, may_reorder_sums=self.options.numerics is not Numerics.EXACT)
             answers.add_sinks()
             add_requantizations(lifted)
@@ -162,6 +164,19 @@ class Space:
             )
             self.terms = Terms(tables, lifted)
             self.prepared, self.stored = prepared, StoredForms(self.terms)
+
+    def _lifted(self, prepared: Prepared) -> tuple[Prepared, Lifted]:
+        """Takes the lossy steps that are sure to be needed, which spares a saturation."""
+        lifted = lift(prepared)
+        if not self.options.allow_lossy or not {*self.options.families} <= {*FAMILIES.values()}:
+            return prepared, lifted
+        culprits = [
+            (node, target)
+            for target in self.targets
+            for node in blame.sure_culprits(prepared.graphs, lifted, target)
+        ]
+        changed = with_lossy_steps(prepared, culprits)
+        return changed, lifted if changed is prepared else lift(changed)
 
     @cached_property
     def _origins(self) -> Origins:

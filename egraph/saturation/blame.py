@@ -1,13 +1,16 @@
 """Why no legal program exists: which ops are at fault, and the way out."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from egraph.ir import NUMERIC, DType, Graph, Node, Role, Value, walk
-from egraph.ir.edit import has_effects
+from egraph.ir.edit import has_effects, with_live_nodes
 from egraph.numerics.chains import changed_value
 from egraph.numerics.lossy import lossy_form, substituted
 from egraph.numerics.values import ValueSet
 from egraph.numerics.variants import Fidelity
+from egraph.saturation.lift import Lifted
+from egraph.saturation.quantized import CONVERSIONS
 from egraph.saturation.terms import Terms
 from egraph.targets import Target, Verdict
 from egraph.targets.menu import cast_signature
@@ -49,6 +52,26 @@ def culprits(
     ops = [node for node in illegal if node.op.kind.role is not Role.CAST]
     first = [node for node in illegal if not any(map(is_blocked, node.reads()))]
     return [node for node in ops if is_hopeless(node)] or first or illegal
+
+
+def sure_culprits(graphs: Sequence[Graph], lifted: Lifted, target: Target) -> list[Node]:
+    """Culprits that are plain before saturation: live float arithmetic with no legal form.
+
+    Of the ops that compute, our rules can do without none but a quantize and a dequantize.
+    """
+    made = Counter(v for graph in walk(lifted.graphs) for node in graph.nodes for v in node.results)
+    return [
+        node
+        for graph in walk(graphs)
+        for node in with_live_nodes(graph, graph.nodes).nodes
+        if node in lifted.menu.lacking
+        and node.op.kind.role is Role.ARITHMETIC
+        and node.op.kind.name not in CONVERSIONS
+        and node.result.dtype.is_float
+        and made[node.result] == 1
+        and target.judge(node.op, node.signature) is Verdict.ILLEGAL
+        and not lifted.offers.of(node)
+    ]
 
 
 def unstorable_ends(graph: Graph, target: Target) -> list[str]:

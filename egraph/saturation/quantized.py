@@ -17,7 +17,7 @@ from egraph.saturation.vocabulary import DTYPE_NUMBERS, Operator, converts_per_t
 if TYPE_CHECKING:
     from egraph.saturation.lift import Lifted
 
-_CONVERSIONS = ("quantize", "dequantize")
+CONVERSIONS = ("quantize", "dequantize")
 #: A pair is tried on every integer in every channel, unless there are more than this.
 _MOST_TRIALS = 1 << 22
 
@@ -27,7 +27,7 @@ def fused_nodes(graph: Graph) -> set[Node]:
 
     A runtime finds its integer kernels by these patterns, so they must stay as they are.
     """
-    conversions = [node for node in graph.nodes if node.op.kind.name in _CONVERSIONS]
+    conversions = [node for node in graph.nodes if node.op.kind.name in CONVERSIONS]
     if not conversions:
         return set()
     readers = readers_of(graph)
@@ -48,7 +48,7 @@ def _computes(node: Node) -> bool:
     kind = node.op.kind
     # Operands with different scales make a concat or a select more than a move.
     only_moves = kind.role in (Role.LAYOUT, Role.SHAPE) and len(node.data_positions()) <= 1
-    return node.source is not None and not only_moves and kind.name not in _CONVERSIONS
+    return node.source is not None and not only_moves and kind.name not in CONVERSIONS
 
 
 def add_requantizations(lifted: Lifted) -> None:

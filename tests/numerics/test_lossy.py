@@ -1,6 +1,8 @@
 import pytest
 
 import egraph
+from egraph.lang import Tensor, apply, equality, i64, is_kind, operands
+from tests.formats.onnx.graphs import model_of
 from tests.support import custom_target, optimized, pipeline
 
 
@@ -31,6 +33,20 @@ def test_no_step_is_taken_where_an_exact_form_exists(target):
     model = pipeline("x:f64[4,4] | Exp | transpose 1,0 | Sin")
     result = egraph.optimize(model, target, allow_lossy=True)
     assert [step.op for step in result.summary().lossy_steps] == ["Exp"]
+
+
+def test_no_step_is_taken_for_an_op_that_no_output_needs(target):
+    model = model_of("(double[4] x) => (double[4] y) { unread = Exp(x) y = Sin(x) }")
+    assert egraph.optimize(model, target, allow_lossy=True).summary().lossy_steps == []
+
+
+def test_no_step_is_taken_for_an_op_that_a_users_rule_removes(target):
+    def careless(x: Tensor, op: i64, d: i64):
+        yield equality("no-exp", apply(op, d, operands(x)), x, is_kind(op, "exp"))
+
+    model = pipeline("x:f64 | Exp | Sin")
+    result = egraph.optimize(model, target, allow_lossy=True, rules=[careless])
+    assert result.summary().lossy_steps == []
 
 
 def test_no_step_is_taken_to_save_cost(target):
