@@ -1,23 +1,20 @@
-"""Model files, and the weights files beside them."""
+"""Loads and saves model files, without passing their weights through protobuf."""
 
-import hashlib
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
 from functools import partial
 from mmap import ACCESS_COPY, mmap
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import ModelProto, TensorProto
 
 from egraph.errors import InputError
-from egraph.files import PathLike, draft_in, replacing, synced, write_chunks
+from egraph.files import PathLike, replacing, write_chunks
 from egraph.formats.onnx import wire
 from egraph.formats.onnx.protos import tensors
 from egraph.formats.onnx.weights import (
+    BULK_BYTES,
     HELD,
     LARGE_BYTES,
     Span,
@@ -26,23 +23,17 @@ from egraph.formats.onnx.weights import (
     held_length,
     is_external,
     is_held,
-    point_at,
     set_raw_data,
     stamp_of,
 )
-from egraph.formats.onnx.wire import Buffer, Stream
+from egraph.formats.onnx.weights_file import save_weights
+from egraph.formats.onnx.wire import Stream
 
 #: Protobuf's limit.
 MAX_FILE_BYTES = 2**31 - 1
 #: Leaves room for the graph.
 MAX_EMBEDDED_BYTES = MAX_FILE_BYTES - 2**27
 
-# Runtimes map a tensor into memory if it starts on a page.
-_PAGE_BYTES = 4096
-_VECTOR_BYTES = 64
-# From this size on, a tensor is worth a page of padding, and worth keeping from protobuf.
-_BULK_BYTES = 1 << 16
-_CHUNKS_AHEAD = 4
 _HELD_MARK = HELD.encode()
 
 
@@ -78,7 +69,7 @@ def _set_aside(
     weights: Weights, span_of: Callable[[memoryview], Span], serialized: memoryview
 ) -> Stream | None:
     """A large tensor without its bytes, whose place in the file `weights` then holds."""
-    if len(serialized) < _BULK_BYTES:
+    if len(serialized) < BULK_BYTES:
         return None
     found: list[memoryview] = []
 
@@ -123,7 +114,7 @@ def save(model: ModelProto, weights: Weights, path: PathLike) -> Path | None:
     try:
         with replacing(path) as file:
             if moved:
-                weights_file, is_new = _save_weights(moved, weights, Path(path).parent)
+                weights_file, is_new = save_weights(moved, weights, Path(path).parent)
             whole = Stream.of(light := model.SerializeToString())
             if _HELD_MARK in light:
                 whole = wire.edit_initializers(light, partial(_put_back, weights))
@@ -137,65 +128,3 @@ def save(model: ModelProto, weights: Weights, path: PathLike) -> Path | None:
 
 def _is_large(tensor: TensorProto) -> bool:
     return byte_count(tensor) >= LARGE_BYTES and tensor.data_type != TensorProto.STRING
-
-
-def _raw_data(tensor: TensorProto, weights: Weights) -> bytes:
-    if not tensor.HasField("raw_data"):
-        tensor.CopyFrom(numpy_helper.from_array(weights.load(tensor), tensor.name))
-    return tensor.raw_data
-
-
-def _save_weights(
-    moved: Sequence[TensorProto], weights: Weights, folder: Path
-) -> tuple[Path, bool]:
-    """Returns the file, and whether it is new."""
-    extents: list[tuple[int, int]] = []
-    with draft_in(folder) as draft:
-        with synced(draft) as file:
-            digest = _write_hashed(file, _laid_out(moved, weights, extents))
-        final = folder / f"weights-{digest[:16]}.data"
-        is_new = not final.exists()
-        draft.replace(final)
-    for tensor, (offset, length) in zip(moved, extents, strict=True):
-        point_at(tensor, final.name, offset, length)
-        tensor.data_location = TensorProto.EXTERNAL
-    return final, is_new
-
-
-def _laid_out(
-    moved: Sequence[TensorProto], weights: Weights, extents: list[tuple[int, int]]
-) -> Iterator[Buffer]:
-    """The content of a weights file. Adds each tensor's offset and length to `extents`."""
-    end = 0
-    # Tied weights share their bytes.
-    copied: dict[object, tuple[int, int]] = {}
-    for index, tensor in enumerate(moved):
-        place = weights.find(tensor) if is_external(tensor) else None
-        key = place if isinstance(place, Span) else index
-        if key not in copied:
-            alignment = _PAGE_BYTES if byte_count(tensor) >= _BULK_BYTES else _VECTOR_BYTES
-            if padding := -end % alignment:
-                yield bytes(padding)
-            start = end = end + padding
-            for chunk in [_raw_data(tensor, weights)] if place is None else weights.chunks(place):
-                yield chunk
-                end += len(chunk)
-            copied[key] = (start, end - start)
-        extents.append(copied[key])
-
-
-def _write_hashed(file: BinaryIO, chunks: Iterator[Buffer]) -> str:
-    """Returns a digest. Hashing takes as long as reading and writing, so a thread does it."""
-    digest = hashlib.sha256()
-
-    def hashed() -> Iterator[Buffer]:
-        with ThreadPoolExecutor(1) as hasher:
-            waiting: deque[Future[None]] = deque()
-            for chunk in chunks:
-                waiting.append(hasher.submit(digest.update, chunk))
-                yield chunk
-                if len(waiting) > _CHUNKS_AHEAD:
-                    waiting.popleft().result()
-
-    write_chunks(file, hashed())
-    return digest.hexdigest()

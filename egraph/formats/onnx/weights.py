@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 HELD = "#held"
 #: Smaller tensors stay in the model, where shape inference can read them.
 LARGE_BYTES = 1024
+#: From this size on, a tensor is worth a page of padding, and worth keeping from protobuf.
+BULK_BYTES = 1 << 16
 
 _CHUNK_BYTES = 1 << 22
 
@@ -43,7 +45,7 @@ class Span(NamedTuple):
 
 def stamp_of(file: BinaryIO) -> tuple[int, ...]:
     status = os.fstat(file.fileno())
-    return status.st_ino, status.st_size, status.st_mtime_ns
+    return status.st_size, status.st_mtime_ns
 
 
 def numpy_dtype(dtype: DType) -> np.dtype[Any]:

@@ -1,0 +1,78 @@
+"""Writes the file of a model's external weights, which is named after its content."""
+
+import hashlib
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import BinaryIO
+
+from onnx import TensorProto, numpy_helper
+
+from egraph.files import draft_in, synced, write_chunks
+from egraph.formats.onnx.weights import BULK_BYTES, Span, Weights, byte_count, is_external, point_at
+from egraph.formats.onnx.wire import Buffer
+
+# Runtimes map a tensor into memory if it starts on a page.
+_PAGE_BYTES = 4096
+_VECTOR_BYTES = 64
+_CHUNKS_AHEAD = 4
+
+
+def save_weights(moved: Sequence[TensorProto], weights: Weights, folder: Path) -> tuple[Path, bool]:
+    """Returns the file, and whether it is new."""
+    extents: list[tuple[int, int]] = []
+    with draft_in(folder) as draft:
+        with synced(draft) as file:
+            digest = _write_hashed(file, _laid_out(moved, weights, extents))
+        final = folder / f"weights-{digest[:16]}.data"
+        is_new = not final.exists()
+        draft.replace(final)
+    for tensor, (offset, length) in zip(moved, extents, strict=True):
+        point_at(tensor, final.name, offset, length)
+        tensor.data_location = TensorProto.EXTERNAL
+    return final, is_new
+
+
+def _laid_out(
+    moved: Sequence[TensorProto], weights: Weights, extents: list[tuple[int, int]]
+) -> Iterator[Buffer]:
+    """The content of a weights file. Adds each tensor's offset and length to `extents`."""
+    end = 0
+    # Tied weights share their bytes.
+    copied: dict[object, tuple[int, int]] = {}
+    for index, tensor in enumerate(moved):
+        place = weights.find(tensor) if is_external(tensor) else None
+        key = place if isinstance(place, Span) else index
+        if key not in copied:
+            alignment = _PAGE_BYTES if byte_count(tensor) >= BULK_BYTES else _VECTOR_BYTES
+            if padding := -end % alignment:
+                yield bytes(padding)
+            start = end = end + padding
+            for chunk in [_raw_data(tensor, weights)] if place is None else weights.chunks(place):
+                yield chunk
+                end += len(chunk)
+            copied[key] = (start, end - start)
+        extents.append(copied[key])
+
+
+def _raw_data(tensor: TensorProto, weights: Weights) -> bytes:
+    if not tensor.HasField("raw_data"):
+        tensor.CopyFrom(numpy_helper.from_array(weights.load(tensor), tensor.name))
+    return tensor.raw_data
+
+
+def _write_hashed(file: BinaryIO, chunks: Iterator[Buffer]) -> str:
+    """Returns a digest. Hashing takes as long as reading and writing, so a thread does it."""
+    digest = hashlib.sha256()
+    waiting: deque[Future[None]] = deque()
+
+    def hashed(chunk: Buffer) -> Buffer:
+        waiting.append(hasher.submit(digest.update, chunk))
+        if len(waiting) > _CHUNKS_AHEAD:
+            waiting.popleft().result()
+        return chunk
+
+    with ThreadPoolExecutor(1) as hasher:
+        write_chunks(file, map(hashed, chunks))
+    return digest.hexdigest()
