@@ -135,9 +135,11 @@ def _cells(rows: Sequence[Row], figure: Callable[[Row], str]) -> list[tuple[str,
 
 
 def _grid(cells: Iterable[tuple[str, str, str]]) -> str:
+    cells = list(cells)
+    blank = dict.fromkeys((column for _, column, _ in cells), ABSENT)
     lines: dict[str, dict[str, str]] = {}
     for model, column, cell in cells:
-        lines.setdefault(model, {"model": model})[column] = cell
+        lines.setdefault(model, {"model": model, **blank})[column] = cell
     return _table(lines.values())
 
 
