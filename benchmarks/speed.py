@@ -35,18 +35,20 @@ def scaling(
     (castopt,) = select(["castopt"])
     warm_up = Model.at(generated.write_graph("residual", 10, scratch))
 
-    def growth(name: str, path: Path) -> Growth:
-        ops = len(onnx.load(path, load_external_data=False).graph.node)
+    def growths(name: str, paths: Sequence[Path]) -> Iterator[Growth]:
+        """The sizes take turns, so that drift does not fall on their ratio."""
         with TemporaryDirectory() as folder:
-            job = castopt.job(Model.at(path), Path(folder, "castopt", path.name), warm_up)
-            return Growth(name, ops, *take_turns([job]))
+            jobs = [castopt.job(Model.at(p), Path(folder, p.stem, p.name), warm_up) for p in paths]
+            for path, timing in zip(paths, take_turns(jobs), strict=True):
+                ops = len(onnx.load(path, load_external_data=False).graph.node)
+                yield Growth(name, ops, timing)
 
     for family in families:
-        for size in sizes:
-            yield growth(family, generated.write_graph(family, size, scratch))
+        paths = [generated.write_graph(family, size, scratch) for size in dict.fromkeys(sizes)]
+        yield from growths(family, paths)
     if weight_bytes:
         path = generated.write_heavy_model(weight_bytes, scratch)
-        yield growth(f"{weight_bytes / 1e9:g} GB of external weights", path)
+        yield from growths(f"{weight_bytes / 1e9:g} GB of external weights", [path])
 
 
 def cold_starts(model: Model, runs: int) -> Iterator[Row]:
