@@ -48,18 +48,16 @@ def field(number: int, content: bytes) -> bytes:
 
 
 def _edit_fields(message: memoryview, number: int, edit: Edit) -> Stream:
-    parts: list[Iterable[Buffer]] = []
-    size, growth = len(message), 0
+    pieces: list[Stream] = []
     copied = position = 0
-    while position < size:
+    while position < len(message):
         tag, position = _read_varint(message, position)
         if tag & 7 == _DELIMITED:
             length, start = _read_varint(message, position)
             if tag >> 3 == number and (content := edit(message[start : start + length])):
-                prefix = _varint(content.length)
-                parts += [(message[copied:position], prefix), *content.parts]
+                prefix = Stream.of(_varint(content.length))
+                pieces += [Stream.of(message[copied:position]), prefix, content]
                 copied = start + length
-                growth += len(prefix) + content.length - (copied - position)
             position = start + length
         elif tag & 7 == _VARINT:
             _, position = _read_varint(message, position)
@@ -67,26 +65,25 @@ def _edit_fields(message: memoryview, number: int, edit: Edit) -> Stream:
             position += _FIXED_BYTES[tag & 7]
         else:
             raise ValueError("unknown wire type")
-        if not tag or position > size:
+        if not tag or position > len(message):
             raise ValueError("a field has no number, or is cut short")
-    return Stream(size + growth, [*parts, (message[copied:],)])
+    pieces.append(Stream.of(message[copied:]))
+    return Stream(sum(p.length for p in pieces), [part for p in pieces for part in p.parts])
 
 
 def _read_varint(data: memoryview, position: int) -> tuple[int, int]:
     """Returns the number and the position after it."""
+    if position < len(data) and data[position] < 0x80:
+        return data[position], position + 1
     number = shift = 0
-    try:
-        while (byte := data[position]) >= 0x80 and shift < 63:
-            number |= (byte & 0x7F) << shift
-            position, shift = position + 1, shift + 7
-    except IndexError:
-        raise ValueError("a number is cut short") from None
-    return number | byte << shift, position + 1
+    for byte in data[position : position + 10]:
+        number |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return number, position + shift // 7 + 1
+        shift += 7
+    raise ValueError("a number is cut short")
 
 
 def _varint(number: int) -> bytes:
-    spelled = bytearray()
-    while number >= 0x80:
-        spelled.append(number & 0x7F | 0x80)
-        number >>= 7
-    return bytes(spelled) + bytes([number])
+    shifts = range(0, number.bit_length() or 1, 7)
+    return bytes((number >> shift) & 0x7F | 0x80 * (shift != shifts[-1]) for shift in shifts)

@@ -16,7 +16,7 @@ from onnx import numpy_helper
 import egraph
 from egraph.errors import InputError
 from egraph.formats import read
-from egraph.formats.onnx import storage
+from egraph.formats.onnx import storage, wire
 from egraph.ir import DType
 from tests.formats.onnx.graphs import constant, model_of, run
 
@@ -241,6 +241,11 @@ def test_weights_of_over_2_gb_are_streamed(tmp_path):
     size = written.stat().st_size
     written.unlink()
     assert (size, kilobytes < 200_000) == (4 * count, True)
+
+
+def test_a_number_that_never_ends_is_not_protobuf():
+    with pytest.raises(ValueError, match="cut short"):
+        wire.edit_initializers(b"\x08" + b"\x80" * 10, lambda _: None)
 
 
 def test_an_input_may_be_overwritten_once_it_is_optimized(tmp_path):
