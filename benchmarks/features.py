@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import egraph
+from benchmarks import tools
 from benchmarks.commands import OUTPUT, command, optimize_command
 from benchmarks.corpus import Model
 from benchmarks.timing import Job, Run, Timing, take_turns
@@ -27,7 +28,7 @@ class FeatureTime:
 def times(model: Model, runs: int) -> Iterator[FeatureTime]:
     with TemporaryDirectory() as scratch:
         optimized, serialized = Path(scratch, model.name), Path(scratch, "egraph.json")
-        result = _optimized(model, optimized)
+        result = tools.optimized(model, optimized)
         serialized.write_text(result.space.to_json(), "utf-8")
         del result
         for through, features in _features(model, optimized, serialized).items():
@@ -65,16 +66,8 @@ def _features(model: Model, optimized: Path, serialized: Path) -> dict[str, dict
     return {"command": commands, "Python": functions}
 
 
-def _optimized(model: Model, output: Path) -> "egraph.Result":
-    result = egraph.optimize(
-        model.path, model.target, allow_lossy=model.allow_lossy, copy_weights=False
-    )
-    result.save(output)
-    return result
-
-
 def _optimize(model: Model, with_report: bool, output: Path) -> None:
-    result = _optimized(model, output)
+    result = tools.optimized(model, output)
     if with_report:
         result.report(f"{output}.html")
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+import egraph
 from benchmarks.corpus import Model
 from benchmarks.oracles.tosa import MLIR_OPT
 from benchmarks.timing import Job, needing
@@ -43,14 +44,18 @@ class Tool:
         return Job(run, output, partial(self.run, warm_up) if warm_up else None)
 
 
-def castopt(model: Model, output: Path, extractor: str = "", **options: Any) -> dict[str, Any]:
-    import egraph
-
-    if extractor:
-        options["extractor"] = resolve_name(extractor)
+def optimized(model: Model, output: Path, **options: Any) -> "egraph.Result":
+    """Optimize and save, as the command does."""
     options = {"target": model.target, "allow_lossy": model.allow_lossy, **options}
     result = egraph.optimize(model.path, copy_weights=False, **options)
     result.save(output)
+    return result
+
+
+def castopt(model: Model, output: Path, extractor: str = "", **options: Any) -> dict[str, Any]:
+    if extractor:
+        options["extractor"] = resolve_name(extractor)
+    result = optimized(model, output, **options)
     return {
         "lower_bound": result.lower_bound,
         "optimal": result.optimal,

@@ -27,7 +27,7 @@ from egraph.saturation.stored import StoredForms
 from egraph.saturation.terms import Term, Terms
 from egraph.stages import DEFAULT_TIME_LIMIT, Stages, checked_time_limit, collector_paused
 from egraph.targets import Target
-from egraph.targets.legality import runs_as_it_is
+from egraph.targets.legality import survey
 from extract import InfeasibleError, Problem, Solution, producible, solve, to_json
 from extract.costs import traffic
 from rules import FAMILIES
@@ -214,7 +214,8 @@ class Space:
 
     def _cost(self, graphs: Sequence[Graph], target: Target, price: Pricer) -> float:
         """Infinite for a program that the target cannot run as it is."""
-        if runs_as_it_is(graphs, target):
+        legality = survey(graphs, target)
+        if legality.ok and not legality.widened:
             return price.total(self._viewers[target].nodes(graphs))
         return inf
 

@@ -3,10 +3,10 @@
 from collections.abc import Hashable
 
 from egraph.ir import DType, Node, Role, Value, walk
+from egraph.ir.partition import Partition
 from egraph.saturation.geometry import reshaped_to
 from egraph.saturation.terms import Term, Terms
 from egraph.saturation.vocabulary import conversion_number
-from extract.graph import strong_components
 
 
 class Origins:
@@ -14,7 +14,11 @@ class Origins:
 
     def __init__(self, terms: Terms) -> None:
         self._terms = terms
-        self._family = _families(terms)
+        self._families: Partition[int] = Partition()
+        for term in terms.terms:
+            is_result = term.prototype is None and term.children
+            if is_result or terms.is_move(term):
+                self._families.join((term.eclass, term.children[0]))
 
         #: The model's values in each class, in the model's order.
         self.values: dict[int, list[Value]] = {}
@@ -34,7 +38,7 @@ class Origins:
 
     def version(self, term: Term) -> Node | None:
         """The model's node of which this e-node is a version, in other dtypes or another layout."""
-        prototype, family = term.prototype, self._family[term.eclass]
+        prototype, family = term.prototype, self._families.find(term.eclass)
         assert prototype
         if found := self.exact(term) or self._related.get((prototype, family)):
             return found
@@ -45,11 +49,11 @@ class Origins:
     def neighbour(self, term: Term) -> Node | None:
         """For a new transpose or reshape: one of the model's on the same tensor."""
         assert term.prototype
-        return self._related.get((term.prototype.op.kind, self._family[term.eclass]))
+        return self._related.get((term.prototype.op.kind, self._families.find(term.eclass)))
 
     def _add(self, node: Node) -> None:
         terms = self._terms
-        family = self._family[terms.class_of(node.result)]
+        family = self._families.find(terms.class_of(node.result))
         children = tuple(map(terms.class_of, node.reads()))
         if prototype := terms.lifted.prototypes.get(node):
             self._related.setdefault((node.op, node.fingerprint, family), node)
@@ -73,17 +77,3 @@ class Origins:
         else:
             return None
         return self._terms.moves.get((kind.name, column))
-
-
-def _families(terms: Terms) -> list[int]:
-    """For each class, the number of its family."""
-    linked: list[list[int]] = [[] for _ in terms.dtypes]
-    for term in terms.terms:
-        if terms.is_move(term) or (term.prototype is None and term.children):
-            linked[term.eclass].append(term.children[0])
-            linked[term.children[0]].append(term.eclass)
-    family = [0] * len(linked)
-    for number, members in enumerate(strong_components(linked, range(len(linked)))):
-        for member in members:
-            family[member] = number
-    return family

@@ -143,20 +143,6 @@ def survey(graphs: Sequence[Graph], target: Target) -> Legality:
     return Legality(target, count, illegal, widened, unchecked, _unstorable(graphs, target))
 
 
-def runs_as_it_is(graphs: Sequence[Graph], target: Target) -> bool:
-    """Whether `survey` would find nothing illegal, widened or unstorable. It stops at the first."""
-    seen: set[tuple[Op, Signature]] = set()
-    for graph in walk(graphs):
-        for node in graph.nodes:
-            if (use := (node.op, node.signature)) not in seen:
-                seen.add(use)
-                verdict = target.judge(*use)
-                is_widened = verdict is Verdict.UNCHECKED and target.runtime_widens(*use)
-                if is_widened or verdict is Verdict.ILLEGAL:
-                    return False
-    return not _unstorable(graphs, target)
-
-
 def _unstorable(graphs: Sequence[Graph], target: Target) -> list[ValueGroup]:
     lacking = target.unstorable
     if not lacking:
