@@ -63,18 +63,11 @@ def variants(
         for name, values in variables.items()
     ]
     for base, choice in product(bases, product(*options)):
-        chosen, fidelity = [], base.fidelity
-        for name, option in zip(variables, choice, strict=True):
-            if option:
-                chosen.append((name, option[0]))
-                if fidelity is Fidelity.SAME:
-                    fidelity = option[1]
-                elif option[1] not in (fidelity, Fidelity.SAME):
-                    break
-        else:
-            signature = _assigned(node.op, base.signature, *chosen)
-            if signature[:2] != own[:2]:
-                yield Variant(signature, fidelity)
+        chosen = {name: option for name, option in zip(variables, choice, strict=True) if option}
+        fidelities = {base.fidelity, *(fidelity for _, fidelity in chosen.values())}
+        signature = _assign(node, base.signature, {name: o[0] for name, o in chosen.items()})
+        if signature[:2] != own[:2] and not {Fidelity.WIDER, Fidelity.NARROWER} <= fidelities:
+            yield Variant(signature, max(fidelities, key=lambda fidelity: fidelity.value))
 
 
 def half_floats(values: Iterable[Value | None]) -> list[Value]:

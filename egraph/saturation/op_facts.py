@@ -29,19 +29,10 @@ class OpFacts:
     def __init__(self, vocabulary: Vocabulary, plain: CastMode) -> None:
         self._vocabulary, self._plain = vocabulary, plain
         self._conversions: Sequence[int] | None = None
-        #: A bit for each dtype in play; and by conversion, for each on all of which it is defined.
-        self._dtypes = 0
-        self._total_from: dict[int, int] = {}
 
     def begin(self, conversions: Sequence[int]) -> None:
         """Describe the ops so far, and each later one as it comes. The casts are now known."""
         self._conversions = conversions
-        dtypes = [source for source in conversions if source < SATURATING]
-        self._dtypes = sum(1 << dtype for dtype in dtypes)
-        self._total_from = {
-            conversion: sum(_is_total(DTYPES[d], conversion, self._plain) << d for d in dtypes)
-            for conversion in conversions
-        }
         for number, operator in enumerate(list(self._vocabulary.operators.items)):
             self._describe(number, operator)
 
@@ -91,8 +82,13 @@ class OpFacts:
             rows["moves_all"].append((op,))
         for conversion in self._conversions or ():
             steps: list[Step] = [("cast_step", conversion) if data else KEEP for data in is_data]
-            # An element that the op discards may be one whose cast is undefined.
-            sources = self._dtypes if name in _DISCARD_NOTHING else self._total_from[conversion]
+            sources = sum(
+                1 << source
+                for source in self._conversions or ()
+                if source < SATURATING
+                # An element that the op discards may be one whose cast is undefined.
+                and (name in _DISCARD_NOTHING or _is_total(DTYPES[source], conversion, self._plain))
+            )
             rows["cast_plan"].append((op, conversion, sources, self._vocabulary.plan(steps)))
 
     def _describe_flip(self, op: int, node: Node, table: str, flag: str, position: int) -> None:
