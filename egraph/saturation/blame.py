@@ -104,7 +104,7 @@ def describe(nodes: Sequence[Node], terms: Terms, target: Target, *, was_lossy: 
     groups: dict[object, list[Node]] = {}
     for node in nodes:
         groups.setdefault((node.op, node.signature), []).append(node)
-    lines = []
+    lines, fixed = [], _fixed_sources(nodes, terms, target)
     for group in groups.values():
         node = group[0]
         names = ", ".join(
@@ -113,8 +113,11 @@ def describe(nodes: Sequence[Node], terms: Terms, target: Target, *, was_lossy: 
         more = f" and {len(group) - _NAMES_SHOWN} more" if len(group) > _NAMES_SHOWN else ""
         lines.append(f"  {node.op.name} on {node.signature}: {names}{more}")
         lines += [f"    {line}" for line in _reasons(node, terms, target)]
+        if source := fixed.get(node):
+            name, dtype = source.op.name, source.result.dtype
+            lines.append(f"    It reads {name}, whose result can only be {dtype}.")
     ways = ["choose a target that has the op"]
-    narrowable = (node for node in nodes if not _fixed_source(node, terms, target))
+    narrowable = (node for node in nodes if node not in fixed)
     if any(value.dtype.is_integer for node in narrowable for value in node.reads()):
         ways.insert(0, "bound the inputs with --range, so that a narrower dtype is proven enough")
     program, menu = terms.lifted.program, terms.lifted.menu
@@ -129,19 +132,21 @@ def _reasons(node: Node, terms: Terms, target: Target) -> list[str]:
     operand = next(iter([node.operands[at] for at in node.data_positions()] or node.reads()), None)
     if operand and operand.dtype.is_numeric and (harm := _harm(node, operand, terms, target)):
         lines.append(harm)
-    if source := _fixed_source(node, terms, target):
-        lines.append(f"It reads {source.op.name}, whose result can only be {source.result.dtype}.")
     return lines
 
 
-def _fixed_source(cast: Node, terms: Terms, target: Target) -> Node | None:
-    """The op before a cast, if the format fixes its result in a dtype that the target lacks."""
-    if cast.op.kind.role is not Role.CAST or target.stores(cast.reads()[0].dtype):
-        return None
-    nodes = (node for graph in walk(terms.lifted.graphs) for node in graph.nodes)
-    source = next((node for node in nodes if cast.reads()[0] in node.results), None)
-    is_fixed = source and source.op.dialect != "tosa" and source.op.kind.name in _GIVE_I64
-    return source if is_fixed else None
+def _fixed_sources(nodes: Sequence[Node], terms: Terms, target: Target) -> dict[Node, Node]:
+    """The op before each cast, if the format fixes its result in a dtype that the target lacks."""
+    fixed = {
+        value: node
+        for graph in walk(terms.lifted.graphs)
+        for node in graph.nodes
+        if node.op.dialect != "tosa" and node.op.kind.name in _GIVE_I64
+        for value in node.results
+        if value and not target.stores(value.dtype)
+    }
+    casts = (node for node in nodes if node.op.kind.role is Role.CAST)
+    return {cast: source for cast in casts if (source := fixed.get(cast.reads()[0]))}
 
 
 def _harm(node: Node, operand: Value, terms: Terms, target: Target) -> str | None:
