@@ -18,6 +18,9 @@ def command(
     inputs: Annotated[
         Path | None, typer.Option(metavar="FILE.npz", help="Your own inputs, to try as well.")
     ] = None,
+    only_inputs: Annotated[
+        bool, typer.Option("--only-inputs", help="Try your own inputs, and make up none.")
+    ] = False,
     atol: Annotated[float, typer.Option(help="The absolute error to allow.")] = 0.0,
     rtol: Annotated[float, typer.Option(help="The relative error to allow.")] = 0.0,
     edge_values: Annotated[
@@ -35,6 +38,7 @@ def command(
         dims=parse_dims(dims),
         ranges=parse_ranges(ranges),
         inputs=inputs,
+        only_inputs=only_inputs,
         seed=seed,
         atol=atol,
         rtol=rtol,

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from egraph.ir import NotEvaluableError, Program, Value
 from egraph.numerics.casts import convert
 from egraph.numerics.interface import input_ranges
 from egraph.numerics.values import ValueSet
 from egraph.verification import runs
-from egraph.verification.comparison import Tolerance, compare, is_all_nan
+from egraph.verification.comparison import Tolerance, compare, dtype_names, mismatch, vacancy
 from egraph.verification.result import Outcome, OutputReport
 from egraph.verification.trials import Trial
 
@@ -28,10 +28,10 @@ class Pairing:
     def __init__(self, before: Program, after: Program, tolerance: Tolerance) -> None:
         self.before, self.after, self._tolerance = before, after, tolerance
         old, new = before.graphs[0], after.graphs[0]
-        #: For each input and output of the first model, the position of its twin in the second.
-        self._inputs = _positions(old.inputs, new.inputs, "inputs")
+        inputs = _positions(old.inputs, new.inputs, "inputs")
+        #: For each output of the first model, the position of its twin in the second.
         self._outputs = _positions(old.outputs, new.outputs, "outputs")
-        self.inputs = [(v, new.inputs[i]) for v, i in zip(old.inputs, self._inputs, strict=True)]
+        self.inputs = [(v, new.inputs[i]) for v, i in zip(old.inputs, inputs, strict=True)]
         self.outputs = [
             (v, new.outputs[i]) for v, i in zip(old.outputs, self._outputs, strict=True)
         ]
@@ -46,32 +46,27 @@ class Pairing:
         }
         return {value: domain for value, domain in domains.items() if domain.has_finite}
 
+    def probe(self, trial: Trial, watcher: runs.Watcher) -> bool:
+        """Whether the first model runs."""
+        try:
+            runs.watch(self.before, _in_order(self.before, self._feeds(trial)[0]), watcher)
+        except NotEvaluableError:
+            return False
+        return True
+
     def compare(self, trial: Trial) -> list[OutputReport]:
         """A report for each output. Raises `NotEvaluableError` if the second model cannot run."""
         draws: list[runs.Draw] = []
-        try:
-            old_inputs, new_inputs = self._feeds(trial)
-            expected, expected_draws = runs.run(self.before, old_inputs, draws)
-        except NotEvaluableError as error:
-            raise UndefinedTrialError(str(error)) from error
-        actual, drawn = runs.run(self.after, new_inputs, draws)
+        expected, expected_draws = self._evaluate_before(trial, draws)
+        actual, drawn = runs.run(self.after, _in_order(self.after, self._feeds(trial)[1]), draws)
         if drawn != expected_draws:
             raise NotEvaluableError(f"its count of random draws is {drawn}, not {expected_draws}")
-
-        reports = []
-        for (old, new), array, position in zip(self.outputs, expected, self._outputs, strict=True):
-            if old.dtype is not new.dtype and old.dtype.is_float and new.dtype.is_float:
-                array = convert(array, old.dtype, new.dtype, self.after.cast_mode)
-            report = compare(old.name, array, actual[position], self._tolerance)
-            if report.outcome is Outcome.SAME_BITS and is_all_nan(array):
-                report = OutputReport(old.name, Outcome.NOT_VERIFIED, 0, "it was only ever NaN")
-            reports.append(report)
-        return reports
+        return self._reports(expected, actual)
 
     def explain(self, trial: Trial) -> dict[str, str]:
         """For each output, the first tensor on the way to it whose values differ."""
         draws: list[runs.Draw] = []
-        old_inputs, new_inputs = self._feeds(trial)
+        old_inputs, new_inputs = map(_in_order, (self.before, self.after), self._feeds(trial))
         old = {v.name: facts for v, *facts in runs.digests(self.before, old_inputs, draws)}
         first: dict[Value, tuple[int, str]] = {}
         for order, (value, shape, digest) in enumerate(runs.digests(self.after, new_inputs, draws)):
@@ -83,19 +78,47 @@ class Pairing:
                 first.update({value: min(earlier) for value in node.results if value})
         return {old.name: first[new][1] for old, new in self.outputs if new in first}
 
-    def _feeds(self, trial: Trial) -> tuple[list[Array], list[Array]]:
+    def _evaluate_before(self, trial: Trial, draws: list[runs.Draw]) -> tuple[list[Array], int]:
+        try:
+            return runs.run(self.before, _in_order(self.before, self._feeds(trial)[0]), draws)
+        except NotEvaluableError as error:
+            raise UndefinedTrialError(str(error)) from error
+
+    def _reports(self, expected: Sequence[Any], actual: Sequence[Any]) -> list[OutputReport]:
+        return [
+            self._report(old, new, array, actual[position])
+            for (old, new), array, position in zip(
+                self.outputs, expected, self._outputs, strict=True
+            )
+        ]
+
+    def _report(self, old: Value, new: Value, expected: Any, actual: Any) -> OutputReport:
+        if old.dtype is new.dtype:
+            was, now = dtype_names(expected), dtype_names(actual)
+            if was and now and was != now:
+                return mismatch(old.name, f"dtype {min(was)} became {min(now)}")
+        elif old.dtype.is_float and new.dtype.is_float:
+            expected = convert(expected, old.dtype, new.dtype, self.after.cast_mode)
+        report = compare(old.name, expected, actual, self._tolerance)
+        if report.outcome is Outcome.SAME_BITS and (why := vacancy(expected)):
+            return OutputReport(old.name, Outcome.NOT_VERIFIED, 0, why)
+        return report
+
+    def _feeds(self, trial: Trial) -> tuple[dict[Value, Array], dict[Value, Array]]:
         """The same numbers for both models, even where an input was retyped."""
         mode = self.after.cast_mode
-        old_inputs, new_inputs = [], {}
-        for (old, new), position in zip(self.inputs, self._inputs, strict=True):
-            array = trial.arrays[old] if old in trial.arrays else self.before.defaults[old]()
-            if old not in trial.arrays and new in self.after.defaults:
-                new_inputs[position] = self.after.defaults[new]()
-                old_inputs.append(array)
-                continue
-            new_inputs[position] = convert(array, old.dtype, new.dtype, mode)
-            old_inputs.append(convert(new_inputs[position], new.dtype, old.dtype, mode))
-        return old_inputs, [new_inputs[position] for position in sorted(new_inputs)]
+        old_inputs, new_inputs = {}, {}
+        for old, new in self.inputs:
+            if old in trial.arrays or new not in self.after.defaults:
+                array = trial.arrays[old] if old in trial.arrays else self.before.defaults[old]()
+                new_inputs[new] = convert(array, old.dtype, new.dtype, mode)
+                old_inputs[old] = convert(new_inputs[new], new.dtype, old.dtype, mode)
+        return old_inputs, new_inputs
+
+
+def _in_order(program: Program, feeds: Mapping[Value, Array]) -> list[Array]:
+    """An array for every input, with its default for one that is not fed."""
+    return [feeds[v] if v in feeds else program.defaults[v]() for v in program.graphs[0].inputs]
 
 
 def _positions(old: Sequence[Value], new: Sequence[Value], what: str) -> list[int]:

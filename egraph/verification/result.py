@@ -33,6 +33,8 @@ class OutputReport:
     trial: str = ""
     #: The first tensor on the way to this output that both models name, and whose values differ.
     parts_at: str | None = None
+    #: The L2 norm of the error over that of the first model's output, at its worst in any trial.
+    relative_error: float = 0.0
 
     def __str__(self) -> str:
         line = f"{self.name}: {self.outcome}"
@@ -40,7 +42,8 @@ class OutputReport:
             return line
         if self.outcome is Outcome.NOT_VERIFIED:
             return f"{line}: {self.detail}"
-        line += f", largest error {self.largest_error:.3g}\n  on {self.trial}: {self.detail}"
+        line += f", largest error {self.largest_error:.3g}, relative {self.relative_error:.3g}"
+        line += f"\n  on {self.trial}: {self.detail}"
         return f"{line}\n  the two first part at {self.parts_at}" if self.parts_at else line
 
 
@@ -70,8 +73,7 @@ class Verification:
     def __str__(self) -> str:
         lines = [*map(str, self.outputs), *self.notes]
         if self.guessed_sizes:
-            sizes = ", ".join(f"{name}={size}" for name, size in self.guessed_sizes.items())
-            lines.append(f"Sizes: {sizes}. Set others with --dim.")
+            lines.append(f"Sizes: {spelled_sizes(self.guessed_sizes)}. Set others with --dim.")
         if self.dropped_trials and self.trials:
             lines.append(f"Trials dropped as undefined in the first model: {self.dropped_trials}.")
         verdict = self.outcome.capitalize()
@@ -85,6 +87,9 @@ class Verification:
         """The same facts, for `json.dumps`. JSON has no infinity, so that error is None."""
         facts = asdict(self)
         for output in facts["outputs"]:
-            if math.isinf(output["largest_error"]):
-                output["largest_error"] = None
+            output.update({key: None for key, fact in output.items() if fact == math.inf})
         return {"passed": self.passed, **facts}
+
+
+def spelled_sizes(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,16 @@ if TYPE_CHECKING:
     from egraph.ir.graph import Array
 
     Arrays = Sequence[Array | None]
+    #: Sees each node, in bodies too, with its operands and its results, or None if it failed.
+    Watcher = Callable[[Node, Arrays, Arrays | None], None]
+
+
+class NodeError(NotEvaluableError):
+    """A run stopped at `node`, which is the innermost if it stopped inside a body."""
+
+    def __init__(self, node: Node, cause: NotEvaluableError) -> None:
+        super().__init__(f"at {node.name or node.op}: {cause}")
+        self.node: Node = cause.node if isinstance(cause, NodeError) else node
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +52,22 @@ def run(program: Program, inputs: Sequence[Array], draws: list[Draw]) -> tuple[l
     ):
         raise first.undefined
     return outputs, first.drawn
+
+
+def watch(program: Program, inputs: Sequence[Array], watcher: Watcher) -> None:
+    """Run once, whatever undefined casts give."""
+    stepper = _Stepper([], "zero")
+
+    def step(node: Node, operands: Arrays, program: Program) -> Arrays:
+        results = None
+        try:
+            results = stepper(node, operands, program)
+        finally:
+            watcher(node, operands, results)
+        return results
+
+    with stepping(step):
+        evaluate_graph(program.graphs[0], inputs, (), program)
 
 
 def digests(
@@ -74,7 +100,7 @@ class _Stepper:
         try:
             return evaluate_node(node, operands, program)
         except NotEvaluableError as error:
-            located = NotEvaluableError(f"at {node.name or node.op}: {error}")
+            located = NodeError(node, error)
             if (filled := self._filled_cast(node, operands[0] if operands else None)) is None:
                 raise located from error
             self.undefined = self.undefined or located

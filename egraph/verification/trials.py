@@ -33,6 +33,7 @@ MOST_ELEMENTS = 2**31
 _WORK_BUDGET = 600
 _ELEMENTS_PER_NODE = 4096
 _MOST_RANDOM_ROUNDS = 4
+_MOST_NANS = 32
 #: One element out of an integer's range leaves a whole trial undefined, so some keep well inside.
 _EDGE_BOUNDS = {"edge values": None, "finite edge values": 1e308, "edge values to 2^30": 2**30}
 _EDGE_BOUNDS |= {"edge values to 2^14": 2**14, "edge values to 100": 100}
@@ -59,7 +60,7 @@ class Trials:
     ) -> None:
         self._given = given
         self._seed = seed
-        self._shapes = _shapes(graph.inputs, given, sizes)
+        self.shapes = _shapes(graph.inputs, given, sizes)
         #: The sizes that were guessed for the inputs.
         self.guessed = dict(sizes.guessed)
         limits = find_limits(graph, sizes)
@@ -72,11 +73,17 @@ class Trials:
         self._rounds = max(_WORK_BUDGET // (len(results) + elements // _ELEMENTS_PER_NODE + 1), 1)
 
     def __call__(self, *, edge_values: bool) -> Iterator[Trial]:
+        for value, shape in self.shapes.items():
+            if math.prod(shape) > MOST_ELEMENTS:
+                raise InputError(
+                    f"input {value.name!r} would have shape {list(shape)}, which is over the limit "
+                    f"of {MOST_ELEMENTS} elements. Give smaller sizes with --dim."
+                )
         generator = np.random.default_rng(self._seed)
         if self._given:
             rest = self._random(generator, _ordinary, padded=False)
             yield Trial(GIVEN, {**rest, **self._given})
-        draws = _DRAWS | ({"values of every magnitude": _scattered} if edge_values else {})
+        draws = _DRAWS | (_EXTREME_DRAWS if edge_values else {})
         for _ in range(min(self._rounds, _MOST_RANDOM_ROUNDS) if self._domains else 1):
             for name, draw in draws.items():
                 arrays = self._random(generator, draw, padded=draw is _positive)
@@ -84,15 +91,16 @@ class Trials:
         yield from self._overriding_trials(generator)
         if edge_values:
             yield from self._edge_trials(generator)
+            yield from self._nan_trials(generator)
 
     def _random(
         self, generator: np.random.Generator, draw: Draw, *, padded: bool
     ) -> dict[Value, Array]:
         arrays = {}
         for value, domain in self._domains.items():
-            numbers = conventions.conventional(value, self._shapes, padded=padded)
+            numbers = conventions.conventional(value, self.shapes, padded=padded)
             if numbers is None:
-                numbers = draw(generator, self._shapes[value], domain)
+                numbers = draw(generator, self.shapes[value], domain)
             arrays[value] = _fitted(numbers, value.dtype, domain)
         return arrays
 
@@ -103,7 +111,7 @@ class Trials:
             arrays = self._random(generator, _ordinary, padded=False)
             for value in values:
                 domain = self._optional[value]
-                numbers = _positive(generator, self._shapes[value], domain)
+                numbers = _positive(generator, self.shapes[value], domain)
                 arrays[value] = _fitted(numbers, value.dtype, domain)
             yield Trial("values in the place of defaults", {**self._given, **arrays})
 
@@ -115,12 +123,12 @@ class Trials:
                 for value, domain in self._domains.items()
                 # A mask that sets a length must stay a mask.
                 if value not in self._limited
-                or conventions.conventional(value, self._shapes, padded=False) is None
+                or conventions.conventional(value, self.shapes, padded=False) is None
             }
             if all(len(edges[value]) == len(previous.get(value, ())) for value in edges):
                 continue
             previous = edges
-            counts = {value: math.prod(self._shapes[value]) for value in edges}
+            counts = {value: math.prod(self.shapes[value]) for value in edges}
             needed = max(math.ceil(len(edges[value]) / max(counts[value], 1)) for value in edges)
             orders = {value: generator.permutation(len(edges[value])) for value in edges}
             for turn in range(min(needed, self._rounds)):
@@ -128,8 +136,23 @@ class Trials:
                 for value, count in counts.items():
                     places = turn * count + generator.permutation(count)
                     chosen = edges[value][orders[value].take(places, mode="wrap")]
-                    arrays[value] = chosen.reshape(self._shapes[value])
+                    arrays[value] = chosen.reshape(self.shapes[value])
                 yield Trial(name, {**self._given, **arrays})
+
+    def _nan_trials(self, generator: np.random.Generator) -> Iterator[Trial]:
+        """What a kernel makes of a NaN can depend on its place, and on the numbers beside it."""
+        places = [
+            (value, place)
+            for value, domain in self._domains.items()
+            if domain.specials & Special.NAN and (count := math.prod(self.shapes[value]))
+            for place in generator.choice(count, min(count, _MOST_NANS), replace=False)
+        ]
+        order = generator.permutation(len(places))
+        for turn in range(min(self._rounds, _MOST_NANS) if places else 0):
+            value, place = places[order[turn % len(places)]]
+            arrays = self._random(generator, _ordinary, padded=False)
+            arrays[value].flat[place] = np.nan
+            yield Trial("one NaN among random values", {**self._given, **arrays})
 
 
 def _shapes(
@@ -139,12 +162,6 @@ def _shapes(
     for value, shape in conventions.mask_shapes(shapes).items():
         if value not in given and sizes.is_guess(value.shape and value.shape[-1:]):
             shapes[value] = shape
-    for value, shape in shapes.items():
-        if math.prod(shape) > MOST_ELEMENTS:
-            raise InputError(
-                f"input {value.name!r} would have shape {list(shape)}, which is over the limit of "
-                f"{MOST_ELEMENTS} elements. Give smaller sizes with --dim."
-            )
     return shapes
 
 
@@ -194,8 +211,14 @@ def _scattered(generator: np.random.Generator, shape: Shape, domain: ValueSet) -
     return np.asarray(generator.choice([-1 if domain.low < 0 else 1, 1], shape) * 2.0**exponents)
 
 
+def _large(generator: np.random.Generator, shape: Shape, domain: ValueSet) -> Array:
+    """Any two of these overflow when they are added."""
+    return np.asarray(generator.uniform(0.5, 1, shape) * float(domain.high))
+
+
 _DRAWS: dict[str, Draw] = {
     "random values": _ordinary,
     "positive values": _positive,
     "values from 0 to 1": _unit,
 }
+_EXTREME_DRAWS: dict[str, Draw] = {"values of every magnitude": _scattered, "large values": _large}

@@ -9,19 +9,18 @@ from typing import TYPE_CHECKING, Any
 from egraph import formats
 from egraph.errors import InputError
 from egraph.files import PathLike
-from egraph.ir import NotEvaluableError, Value
+from egraph.ir import NotEvaluableError, Value, walk
 from egraph.ir.sizes import Sizes
-from egraph.verification.comparison import Tolerance, severity
+from egraph.verification.comparison import ONLY_EMPTY, Tolerance, severity, worst_of
+from egraph.verification.flow import downstream, is_call, is_filter
 from egraph.verification.given import read_given
 from egraph.verification.pairing import Pairing, UndefinedTrialError
 from egraph.verification.result import Outcome, OutputReport, Verification
+from egraph.verification.sizing import choose_sizes
 from egraph.verification.trials import GIVEN, Trial, Trials
 
 if TYPE_CHECKING:
     from egraph.ir.graph import Array
-
-#: Small sizes are quick, but a model that halves an image five times cannot run on them.
-_DEFAULT_SIZES = (8, 64)
 
 
 def verify(
@@ -35,46 +34,62 @@ def verify(
     atol: float = 0.0,
     rtol: float = 0.0,
     edge_values: bool = True,
+    only_inputs: bool = False,
 ) -> Verification:
     """Run two models on the same inputs, and compare their outputs.
 
     Each is a path or a model, as for `optimize`. `inputs` is an .npz file or a mapping from input
-    names to arrays, tried before the generated ones. Unless `atol` or `rtol` allows an error of
-    `atol + rtol * |before|`, the outputs must have the same bits, NaN payloads aside.
+    names to arrays, tried before the generated ones, or in their place with `only_inputs`. Unless
+    `atol` or `rtol` allows an error of `atol + rtol * |before|`, the outputs must have the same
+    bits, NaN payloads aside.
     """
     for option, number in (("--seed", seed), ("--atol", atol), ("--rtol", rtol)):
         if not number >= 0:
             raise InputError(f"{option} must be 0 or more, not {number}.")
+    if only_inputs and inputs is None:
+        raise InputError("--only-inputs needs your arrays. Give them with --inputs.")
     programs = formats.read(before), formats.read(after)
     try:
         pairing = Pairing(*programs, Tolerance(atol, rtol))
     except NotEvaluableError as error:
         return Verification(Outcome.NOT_VERIFIED, reason=str(error))
 
-    graph = pairing.before.graphs[0]
+    graph, optional = pairing.before.graphs[0], pairing.before.defaults
     given, unused = ({}, []) if inputs is None else read_given(inputs, graph.inputs)
-    domains, optional = pairing.domains(ranges or {}), pairing.before.defaults
+    domains = pairing.domains(ranges or {})
     for value in graph.inputs:
-        if not (value in domains or value in given or value in optional):
+        if value in given or value in optional:
+            continue
+        if only_inputs:
+            raise InputError(f"--only-inputs: there is no array for input {value}. Add one.")
+        if value not in domains:
             reason = f"cannot make up values for input {value}. Give them with --inputs."
             return Verification(Outcome.NOT_VERIFIED, reason=reason)
 
-    graphs = [graph for program in programs for graph in program.graphs]
-    results = []
-    for default in _DEFAULT_SIZES:
-        sizes = Sizes(graphs, {**(dims or {}), **_sizes_of(given)}, default)
-        trials = Trials(graph, domains, given, sizes, seed, optional)
-        result = _run_trials(pairing, trials(edge_values=edge_values))
-        results.append(replace(result, guessed_sizes=trials.guessed))
-        if result.trials or not result.dropped_trials or default not in trials.guessed.values():
-            break
-    return replace(results[-1], notes=list(_notes(pairing, unused)))
+    def trials_at(size: int, batch: int) -> Trials:
+        graphs = [graph for program in programs for graph in program.graphs]
+        sizes = Sizes(graphs, {**(dims or {}), **_sizes_of(given)}, size, batch)
+        return Trials(graph, domains, given, sizes, seed, optional)
+
+    def compared() -> Verification:
+        if only_inputs:
+            return _run_trials(pairing, [Trial(GIVEN, given)])
+        sizing = choose_sizes(pairing, trials_at)
+        result = _run_trials(pairing, sizing.trials(edge_values=edge_values), sizing.objection)
+        notes = [*result.notes, *filter(None, [sizing.note])]
+        return replace(result, guessed_sizes=sizing.trials.guessed, notes=notes)
+
+    result = compared()
+    return replace(result, notes=[*_notes(pairing, unused), *result.notes])
 
 
-def _run_trials(pairing: Pairing, trials: Iterable[Trial]) -> Verification:
+def _run_trials(
+    pairing: Pairing, trials: Iterable[Trial], objection: str | None = None
+) -> Verification:
     worst: dict[int, tuple[OutputReport, Trial]] = {}
-    compared, undefined, reason = 0, [], None
+    compared, undefined, reason, has_given = 0, [], None, False
     for trial in trials:
+        has_given |= trial.name == GIVEN
         try:
             reports = pairing.compare(trial)
         except UndefinedTrialError as error:
@@ -87,22 +102,44 @@ def _run_trials(pairing: Pairing, trials: Iterable[Trial]) -> Verification:
             continue
         compared += 1
         for position, report in enumerate(reports):
-            if position not in worst or _weight(report) > _weight(worst[position][0]):
-                worst[position] = report, trial
+            held, shown_by = worst.get(position, (report, trial))
+            is_worse = severity(report) > severity(held)
+            worst[position] = worst_of([held, report]), trial if is_worse else shown_by
 
     outputs = list(_explained(pairing, worst.values()))
     if not compared:
         reason = reason or undefined[0]
+    else:
+        outputs = _excusing_empty(pairing, outputs, has_given=has_given)
+    if all(report.outcome is not Outcome.DIFFERENT for report in outputs):
+        reason = reason or objection or _lack_of_evidence(outputs)
     outcomes = [report.outcome for report in outputs] + [Outcome.NOT_VERIFIED] * bool(reason)
-    outcome = max(outcomes, key=lambda outcome: outcome.rank, default=Outcome.NOT_VERIFIED)
-    if outcome is Outcome.NOT_VERIFIED and not reason:
-        reason = "an output never held a number. Give inputs that suit the model with --inputs."
+    outcome = max(outcomes, key=lambda outcome: outcome.rank)
     return Verification(outcome, outputs, reason, compared, len(undefined))
 
 
-def _weight(report: OutputReport) -> tuple[int, float]:
-    """A trial that said nothing about an output gives way to any that did."""
-    return (-1, 0) if report.outcome is Outcome.NOT_VERIFIED else severity(report)
+def _excusing_empty(
+    pairing: Pairing, outputs: list[OutputReport], *, has_given: bool
+) -> list[OutputReport]:
+    """An empty output counts beside a full one, unless made-up inputs matched nothing.
+
+    A detector finds no object in noise, so its boxes are empty whatever its weights are.
+    """
+    if all(report.detail == ONLY_EMPTY for report in outputs):
+        return outputs
+    filtered = set() if has_given else downstream(pairing.before, is_filter)
+    return [
+        OutputReport(report.name, Outcome.SAME_BITS)
+        if report.detail == ONLY_EMPTY and old not in filtered
+        else report
+        for report, (old, _) in zip(outputs, pairing.outputs, strict=True)
+    ]
+
+
+def _lack_of_evidence(outputs: list[OutputReport]) -> str | None:
+    if any(report.outcome is Outcome.NOT_VERIFIED for report in outputs):
+        return "an output never held a number. Give inputs that suit the model with --inputs."
+    return None if outputs else "the models have no output to compare."
 
 
 def _explained(
@@ -135,5 +172,9 @@ def _notes(pairing: Pairing, unused: list[str]) -> Iterator[str]:
                 retyped.setdefault(f"{old.dtype} to {new.dtype}", []).append(old.name)
         for change, names in retyped.items():
             yield f"{what} retyped from {change}: {', '.join(names)}."
+    main, *others = pairing.before.graphs
+    # ONNX functions are read only where they are called, but a TOSA module's all are.
+    if others and not any(is_call(node) for graph in walk([main]) for node in graph.nodes):
+        yield "Only the main function was run. The others count only where it calls them."
     if unused:
         yield f"Given arrays that name no input: {', '.join(unused)}."

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import onnx
 import pytest
 from typer.testing import CliRunner
@@ -21,6 +22,7 @@ def castopt(tmp_path, monkeypatch):
     onnx.save(chain("float", "float"), "plain.onnx")
     onnx.save(model("(float[4] x) => (float[4] y)", "y = com.example.Mystery(x)"), "odd.onnx")
     (tmp_path / "rounded.mlir").write_text(TOSA)
+    np.savez("in.npz", x=[1, 2, 3, 4])
     return lambda line: CliRunner().invoke(app, ["verify", *line.split()])
 
 
@@ -32,6 +34,7 @@ def castopt(tmp_path, monkeypatch):
         ("rounded.mlir plain.onnx", 1, "Different"),
         ("rounded.onnx plain.onnx --atol 0.01 --no-edge-values", 0, "Within tolerance"),
         ("rounded.onnx plain.onnx --rtol 0.001 --range x=1:9", 0, "Within tolerance"),
+        ("rounded.onnx plain.onnx --inputs in.npz --only-inputs", 0, "Same bits, over 1 trial."),
         ("plain.onnx odd.onnx", 1, "Not verified: odd.onnx cannot run"),
     ],
 )
@@ -47,4 +50,5 @@ def test_json_is_strict_even_if_the_error_is_infinite(castopt):
     )
     assert (report["passed"], report["outcome"]) == (False, "different")
     assert report["outputs"][0]["largest_error"] is None
+    assert report["outputs"][0]["relative_error"] is None
     assert report["outputs"][0]["parts_at"] == "y"

@@ -34,6 +34,23 @@ def test_given_inputs_that_cannot_run_are_not_verified():
     assert verify(proto, proto, inputs={"x": [np.inf]}).outcome is Outcome.NOT_VERIFIED
 
 
+def test_only_the_given_inputs_run_on_request():
+    pair = chain("float", "float16", "float", shape="[n]"), chain("float", "float", shape="[n]")
+    verification = verify(*pair, inputs={"x": [0.5, 3]}, only_inputs=True)
+    assert (verification.outcome, verification.trials) == (Outcome.SAME_BITS, 1)
+    assert not verify(*pair, inputs={"x": [0.5, 3]})
+    assert not verify(*pair, inputs={"x": [0.1, 3]}, only_inputs=True)
+
+
+def test_only_inputs_needs_an_array_for_each_input_without_a_default():
+    proto = model("(float a, float b, float c) => (float y)", "y = Sum(a, b, c)", "float c = {1}")
+    assert verify(proto, proto, inputs={"a": 1, "b": 2}, only_inputs=True)
+    with pytest.raises(InputError, match="no array for input b"):
+        verify(proto, proto, inputs={"a": 1}, only_inputs=True)
+    with pytest.raises(InputError, match="--inputs"):
+        verify(proto, proto, only_inputs=True)
+
+
 def test_strings_must_be_given():
     proto = model("(string[1] x) => (string[1] y)", "y = StringConcat(x, x)")
     assert "--inputs" in verify(proto, proto).reason

@@ -44,12 +44,10 @@ def test_the_mask_and_positions_follow_the_cache():
     assert arrays["position_ids"][0].tolist() == [list(range(8, 16))]
 
 
-def test_sizes_grow_if_the_model_cannot_run_on_small_ones():
-    proto = model("(float[n] x) => (float y)", "y = Gather(x, i)", "int64 i = {40}")
-    verification = verify(proto, proto)
-    assert verification
-    assert verification.guessed_sizes == {"n": 64}
-    assert not verify(proto, proto, dims={"n": 8})
+def test_a_lone_nan_visits_every_place_of_a_small_input():
+    arrays = np.array(arrays_for(chain("bfloat16", "float", shape="[2,4]"))["x"], np.float32)
+    lone = [x for x in arrays if np.isnan(x).sum() == 1 and np.nanmax(np.abs(x)) < 10]
+    assert np.isnan(lone).any(axis=0).all()
 
 
 def test_an_input_with_a_default_is_tried_with_it_and_without():

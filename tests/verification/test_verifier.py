@@ -139,9 +139,37 @@ def test_a_trial_that_only_the_second_model_fails_is_no_pass():
     assert verify(after, before)
 
 
-def test_an_output_that_is_only_ever_nan_is_not_verified():
-    vacuous = model(UNARY, "a = Sub(x, x) y = Div(a, a)")
+@pytest.mark.parametrize(
+    ("outputs", "body"),
+    [
+        ("float[8] y", "y = Div(zero, zero)"),
+        ("float[8] y", "y = Log(zero)"),
+        ("seq(float[8]) y", "n = Div(zero, zero) y = SequenceConstruct(n)"),
+        ("seq(float[8]) y", "y = SequenceEmpty()"),
+        ("float[8] zero, int64[1,?] y", "b = Less(zero, zero) y = NonZero(b)"),
+        ("", ""),
+    ],
+)
+def test_an_output_that_never_holds_a_number_is_not_verified(outputs, body):
+    vacuous = model(f"(float[8] x) => ({outputs})", f"zero = Sub(x, x) {body}")
     assert verify(vacuous, vacuous).outcome is Outcome.NOT_VERIFIED
+
+
+def test_the_elements_of_a_sequence_must_keep_their_dtype():
+    body = "a = Cast<to={}>(x) y = SequenceConstruct(a)"
+    before = model("(int8[2] x) => (seq(float[2]) y)", body.format(1))
+    after = model("(int8[2] x) => (seq(double[2]) y)", body.format(11))
+    assert verify(before, after).outputs[0].detail == "dtype float32 became float64"
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1, 1e200])
+def test_relative_error_is_a_ratio_of_norms_at_any_scale(scale):
+    signature = "(double[2] x) => (double[2] y)"
+    before = model(signature, "y = Identity(x)")
+    after = model(signature, "y = Mul(x, k)", "double[2] k = {1, 1.25}")
+    result = verify(before, after, inputs={"x": [3 * scale, 4 * scale]}, only_inputs=True)
+    assert result.outputs[0].relative_error == pytest.approx(0.2)
+    assert "relative 0.2\n" in str(result)
 
 
 def test_models_with_other_inputs_are_not_verified():
