@@ -24,6 +24,7 @@ _KEYS = (
     "name",
     "description",
     "extends",
+    "runtime",
     "stores",
     "widens",
     *_DEFAULTS,
@@ -44,6 +45,7 @@ def dumps(target: Target) -> str:
     """A file that stands alone, and gives the same verdicts as `target`."""
     top: dict[str, Any] = {"version": VERSION, "name": target.name}
     top["description"] = target.description or None
+    top["runtime"] = target.runtime or None
     top["stores"] = None if target.storable is None else labels(target.storable)
     top["widens"] = labels(target.widens) or None
     top |= {key: getattr(target, key).value for key in _DEFAULTS}
@@ -62,6 +64,7 @@ def _base(top: Table, load_base: Callable[[str], Target]) -> Target:
 def _settings(top: Table) -> dict[str, Any]:
     """The fields of `Target` that the file sets."""
     settings = {key: top.get(key, str, "a string") or None for key in ("name", "description")}
+    settings["runtime"] = top.get("runtime", str, "a string")
     settings |= {key: top.get(key, bool, "true or false") for key in _FLAGS}
     for key, field in (("stores", "storable"), ("widens", "widens")):
         settings[field] = parse_dtypes(top.dtypes(key)) if top.has(key) else None

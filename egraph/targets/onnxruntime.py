@@ -48,4 +48,5 @@ def target() -> Target:
         widens=frozenset([DType.F16]),
         folds_constants=True,
         fuses_quantized=True,
+        runtime=NAME,
     )

@@ -36,6 +36,8 @@ class Target:
     folds_constants: bool = False
     copies_outputs: bool = False
     fuses_quantized: bool = False
+    #: The real runtime on which `verify` can run its models, if there is one.
+    runtime: str = ""
 
     def judge(self, op: Op, signature: Signature) -> Verdict:
         """Whether the target runs `op` in these dtypes. Slots that are None match anything."""
