@@ -1,6 +1,5 @@
 """ONNX Runtime's CPU provider at ORT_ENABLE_ALL: does a model run, what does it move, how fast?"""
 
-import ctypes
 import json
 import time
 from collections import Counter
@@ -14,6 +13,7 @@ import onnxruntime as ort
 from onnx.reference import ReferenceEvaluator
 
 from benchmarks.oracles import Array, Judgement, first_line
+from egraph.formats.onnx.session import from_runtime, to_runtime
 
 GUESSED_SIZE = 32
 FEWEST_ROUNDS = 5
@@ -31,12 +31,12 @@ class Session:
         with TemporaryDirectory() as folder:
             options.profile_file_prefix = str(Path(folder, "profile"))
             self._session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-            self._arrays = {
+            arrays = {
                 value.name: np.ascontiguousarray(inputs[value.name], _dtype(value.type))
                 for value in self._session.get_inputs()
             }
-            self._feeds = {name: _to_runtime(array) for name, array in self._arrays.items()}
-            output = _from_runtime(self.run()[0])
+            self._feeds = {name: to_runtime(array) for name, array in arrays.items()}
+            output = from_runtime(self.run()[0])
             events = json.loads(Path(self._session.end_profiling()).read_bytes())
         kernels, moved = Counter[str](), Counter[str]()
         for event in events:
@@ -110,13 +110,3 @@ def make_sample(path: Path) -> dict[str, Array]:
 def _dtype(spelling: str) -> np.dtype[np.generic]:
     name = spelling.removeprefix("tensor(").removesuffix(")").upper()
     return onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(name))
-
-
-def _to_runtime(array: Array) -> ort.OrtValue:
-    element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, element)
-
-
-def _from_runtime(value: ort.OrtValue) -> Array:
-    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    return np.frombuffer(data, _dtype(value.data_type())).reshape(value.shape())

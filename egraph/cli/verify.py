@@ -13,6 +13,12 @@ from egraph.cli.output import show
 def command(
     before: Annotated[Path, typer.Argument(help="The original model.")],
     after: Annotated[Path, typer.Argument(help="The model that should give the same results.")],
+    target: Annotated[
+        str | None,
+        typer.Option(
+            "--target", "-t", help="Run both on this target's real runtime, and measure them."
+        ),
+    ] = None,
     dims: DimOption = None,
     ranges: RangeOption = None,
     inputs: Annotated[
@@ -35,6 +41,7 @@ def command(
     verification = verify(
         before,
         after,
+        target=target,
         dims=parse_dims(dims),
         ranges=parse_ranges(ranges),
         inputs=inputs,

@@ -1,6 +1,6 @@
 """Running two models on the same inputs, and comparing what they give."""
 
-from egraph.verification.result import Outcome, OutputReport, Verification
+from egraph.verification.result import Measurement, Outcome, OutputReport, Runs, Verification
 from egraph.verification.verifier import verify
 
-__all__ = ["Outcome", "OutputReport", "Verification", "verify"]
+__all__ = ["Measurement", "Outcome", "OutputReport", "Runs", "Verification", "verify"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from egraph.ir import NotEvaluableError, Program, Value
@@ -11,7 +11,7 @@ from egraph.numerics.interface import input_ranges
 from egraph.numerics.values import ValueSet
 from egraph.verification import runs
 from egraph.verification.comparison import Tolerance, compare, dtype_names, mismatch, vacancy
-from egraph.verification.result import Outcome, OutputReport
+from egraph.verification.result import Outcome, OutputReport, Verification
 from egraph.verification.trials import Trial
 
 if TYPE_CHECKING:
@@ -22,11 +22,21 @@ class UndefinedTrialError(Exception):
     """The first model has no result on a trial's inputs, so they prove nothing."""
 
 
+class FailureError(Exception):
+    """The real runtime cannot run the second model on a trial that the first model ran."""
+
+
 class Pairing:
     """Raises `NotEvaluableError` if the two models do not take and give as many tensors."""
 
+    #: Whether the first model's outputs come from castopt's evaluator.
+    evaluates_before = True
+
     def __init__(self, before: Program, after: Program, tolerance: Tolerance) -> None:
         self.before, self.after, self._tolerance = before, after, tolerance
+        self.before_label, self.after_label = before.label, after.label
+        if before.label == after.label:
+            self.before_label, self.after_label = "the first model", "the second model"
         old, new = before.graphs[0], after.graphs[0]
         inputs = _positions(old.inputs, new.inputs, "inputs")
         #: For each output of the first model, the position of its twin in the second.
@@ -45,6 +55,10 @@ class Pairing:
             if old.dtype.is_numeric and new.dtype.is_numeric
         }
         return {value: domain for value, domain in domains.items() if domain.has_finite}
+
+    def verdict(self, compared: Callable[[], Verification]) -> Verification:
+        """`compared` runs every trial on this pairing."""
+        return compared()
 
     def probe(self, trial: Trial, watcher: runs.Watcher) -> bool:
         """Whether the first model runs."""

@@ -14,6 +14,8 @@ class Outcome(StrEnum):
     WITHIN_TOLERANCE = "within tolerance"
     NOT_VERIFIED = "not verified"
     DIFFERENT = "different"
+    #: The target's runtime does not load the second model, or fails where the first model ran.
+    FAILED = "failed"
 
     @property
     def rank(self) -> int:
@@ -48,6 +50,46 @@ class OutputReport:
 
 
 @dataclass(frozen=True, slots=True)
+class Measurement:
+    """What one model costs on the runtime, or why that is not known."""
+
+    #: The median of the runs.
+    latency_seconds: float | None = None
+    #: Of a process that loads and runs only this model.
+    peak_memory_bytes: int | None = None
+    failure: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Runs:
+    """Both models on a target's real runtime."""
+
+    name: str
+    version: str
+    #: Where the first model's outputs came from: `runtime`, or else castopt's `evaluator`.
+    reference: str
+    #: The trial that was timed.
+    trial: str
+    before: Measurement
+    after: Measurement
+
+    def table(self, outputs: Sequence[OutputReport]) -> str:
+        old, new = self.before, self.after
+        rows = [
+            ["", "before", "after", ""],
+            ["latency, ms", *_cells(old.latency_seconds, new.latency_seconds, 1e-3)],
+            ["peak memory, MB", *_cells(old.peak_memory_bytes, new.peak_memory_bytes, 1e6)],
+        ]
+        if compared := [each for each in outputs if each.outcome is not Outcome.NOT_VERIFIED]:
+            largest = max(report.largest_error for report in compared)
+            relative = max(report.relative_error for report in compared)
+            rows.append(["largest error", "", f"{largest:.3g}", ""])
+            rows.append(["relative error", "", f"{relative:.3g}", ""])
+        lines = ["  {:<15} {:>10} {:>10} {:>7}".format(*row).rstrip() for row in rows]
+        return "\n".join([f"On {self.name} ({self.version}), timed on {self.trial}:", *lines])
+
+
+@dataclass(frozen=True, slots=True)
 class Verification:
     """True only if the two models were compared and agreed."""
 
@@ -62,6 +104,8 @@ class Verification:
     #: The dimensions that were given no size, with the size that they took.
     guessed_sizes: Mapping[str, int] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    #: None unless a target was named.
+    runtime: Runs | None = None
 
     @property
     def passed(self) -> bool:
@@ -71,7 +115,10 @@ class Verification:
         return self.passed
 
     def __str__(self) -> str:
-        lines = [*map(str, self.outputs), *self.notes]
+        lines = [*map(str, self.outputs)]
+        if self.runtime:
+            lines.append(self.runtime.table(self.outputs))
+        lines += self.notes
         if self.guessed_sizes:
             lines.append(f"Sizes: {spelled_sizes(self.guessed_sizes)}. Set others with --dim.")
         if self.dropped_trials and self.trials:
@@ -89,6 +136,13 @@ class Verification:
         for output in facts["outputs"]:
             output.update({key: None for key, fact in output.items() if fact == math.inf})
         return {"passed": self.passed, **facts}
+
+
+def _cells(before: float | None, after: float | None, unit: float) -> list[str]:
+    """Both amounts and their ratio."""
+    amounts = [amount and amount / unit for amount in (before, after)]
+    cells = [(f"{x:,.0f}" if x >= 100 else f"{x:.3g}") if x else "-" for x in amounts]
+    return [*cells, f"{after / before:.2f}x" if before and after else ""]
 
 
 def spelled_sizes(sizes: Mapping[str, int]) -> str:

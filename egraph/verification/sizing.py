@@ -96,7 +96,7 @@ def choose_sizes(pairing: Pairing, trials_at: Callable[[int, int], Trials]) -> S
     return Sizing(
         running[0].trials,
         f"these sizes leave tensor {name} empty, and no guess that fills it lets "
-        f"{pairing.before.label} run. Give its real sizes with --dim or --inputs.",
+        f"{pairing.before_label} run. Give its real sizes with --dim or --inputs.",
     )
 
 

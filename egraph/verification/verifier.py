@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from egraph import formats
@@ -14,13 +15,24 @@ from egraph.ir.sizes import Sizes
 from egraph.verification.comparison import ONLY_EMPTY, Tolerance, severity, worst_of
 from egraph.verification.flow import downstream, is_call, is_filter
 from egraph.verification.given import read_given
-from egraph.verification.pairing import Pairing, UndefinedTrialError
+from egraph.verification.pairing import FailureError, Pairing, UndefinedTrialError
 from egraph.verification.result import Outcome, OutputReport, Verification
 from egraph.verification.sizing import choose_sizes
 from egraph.verification.trials import GIVEN, Trial, Trials
 
 if TYPE_CHECKING:
     from egraph.ir.graph import Array
+    from egraph.targets import Target
+
+
+@dataclass(frozen=True, slots=True)
+class _Options:
+    dims: Mapping[str, int]
+    ranges: Mapping[str, tuple[float, float]]
+    inputs: PathLike | Mapping[str, Any] | None
+    only_inputs: bool
+    seed: int
+    edge_values: bool
 
 
 def verify(
@@ -35,6 +47,7 @@ def verify(
     rtol: float = 0.0,
     edge_values: bool = True,
     only_inputs: bool = False,
+    target: PathLike | Target | None = None,
 ) -> Verification:
     """Run two models on the same inputs, and compare their outputs.
 
@@ -42,45 +55,61 @@ def verify(
     names to arrays, tried before the generated ones, or in their place with `only_inputs`. Unless
     `atol` or `rtol` allows an error of `atol + rtol * |before|`, the outputs must have the same
     bits, NaN payloads aside.
+
+    With a `target`, both run on its real runtime and not on castopt's evaluator, and the result's
+    `runtime` has their latency and peak memory.
     """
     for option, number in (("--seed", seed), ("--atol", atol), ("--rtol", rtol)):
         if not number >= 0:
             raise InputError(f"{option} must be 0 or more, not {number}.")
     if only_inputs and inputs is None:
         raise InputError("--only-inputs needs your arrays. Give them with --inputs.")
-    programs = formats.read(before), formats.read(after)
-    try:
-        pairing = Pairing(*programs, Tolerance(atol, rtol))
-    except NotEvaluableError as error:
-        return Verification(Outcome.NOT_VERIFIED, reason=str(error))
+    with ExitStack() as stack:
+        try:
+            pairing = stack.enter_context(_paired(before, after, target, Tolerance(atol, rtol)))
+        except NotEvaluableError as error:
+            return Verification(Outcome.NOT_VERIFIED, reason=str(error))
+        options = _Options(dims or {}, ranges or {}, inputs, only_inputs, seed, edge_values)
+        return pairing.verdict(lambda: _compared(pairing, options))
 
+
+def _paired(
+    before: object, after: object, target: PathLike | Target | None, tolerance: Tolerance
+) -> AbstractContextManager[Pairing]:
+    if target is None:
+        return nullcontext(Pairing(formats.read(before), formats.read(after), tolerance))
+    # The runtime is slow to import, and other formats do not need it.
+    from egraph.verification.runtime import on_runtime
+
+    return on_runtime(target, (before, after), tolerance)
+
+
+def _compared(pairing: Pairing, options: _Options) -> Verification:
+    inputs = options.inputs
     graph, optional = pairing.before.graphs[0], pairing.before.defaults
     given, unused = ({}, []) if inputs is None else read_given(inputs, graph.inputs)
-    domains = pairing.domains(ranges or {})
+    domains = pairing.domains(options.ranges)
     for value in graph.inputs:
         if value in given or value in optional:
             continue
-        if only_inputs:
+        if options.only_inputs:
             raise InputError(f"--only-inputs: there is no array for input {value}. Add one.")
         if value not in domains:
             reason = f"cannot make up values for input {value}. Give them with --inputs."
             return Verification(Outcome.NOT_VERIFIED, reason=reason)
 
     def trials_at(size: int, batch: int) -> Trials:
-        graphs = [graph for program in programs for graph in program.graphs]
-        sizes = Sizes(graphs, {**(dims or {}), **_sizes_of(given)}, size, batch)
-        return Trials(graph, domains, given, sizes, seed, optional)
+        graphs = [*pairing.before.graphs, *pairing.after.graphs]
+        sizes = Sizes(graphs, {**options.dims, **_sizes_of(given)}, size, batch)
+        return Trials(graph, domains, given, sizes, options.seed, optional)
 
-    def compared() -> Verification:
-        if only_inputs:
-            return _run_trials(pairing, [Trial(GIVEN, given)])
-        sizing = choose_sizes(pairing, trials_at)
-        result = _run_trials(pairing, sizing.trials(edge_values=edge_values), sizing.objection)
-        notes = [*result.notes, *filter(None, [sizing.note])]
-        return replace(result, guessed_sizes=sizing.trials.guessed, notes=notes)
-
-    result = compared()
-    return replace(result, notes=[*_notes(pairing, unused), *result.notes])
+    notes = list(_notes(pairing, unused))
+    if options.only_inputs:
+        return replace(_run_trials(pairing, [Trial(GIVEN, given)]), notes=notes)
+    sizing = choose_sizes(pairing, trials_at)
+    result = _run_trials(pairing, sizing.trials(edge_values=options.edge_values), sizing.objection)
+    notes += filter(None, [sizing.note])
+    return replace(result, guessed_sizes=sizing.trials.guessed, notes=notes)
 
 
 def _run_trials(
@@ -93,12 +122,19 @@ def _run_trials(
         try:
             reports = pairing.compare(trial)
         except UndefinedTrialError as error:
-            undefined.append(f"{pairing.before.label} cannot run on {trial.name}: {error}")
+            undefined.append(f"{pairing.before_label} cannot run on {trial.name}: {error}")
             if trial.name == GIVEN:
                 reason = undefined[-1]
             continue
+        except FailureError as error:
+            if objection and pairing.evaluates_before:
+                # The evaluator accepts empty tensors that the runtime refuses in any model.
+                return Verification(Outcome.NOT_VERIFIED, reason=objection)
+            reason = f"{pairing.after_label} cannot run on {trial.name}: {error}"
+            outputs = list(_explained(pairing, worst.values()))
+            return Verification(Outcome.FAILED, outputs, reason, compared, len(undefined))
         except NotEvaluableError as error:
-            reason = reason or f"{pairing.after.label} cannot run on {trial.name}: {error}"
+            reason = reason or f"{pairing.after_label} cannot run on {trial.name}: {error}"
             continue
         compared += 1
         for position, report in enumerate(reports):

@@ -44,6 +44,15 @@ def test_the_last_line_and_the_exit_code_give_the_verdict(castopt, line, exit_co
     assert result.stdout.splitlines()[-1].startswith(verdict)
 
 
+def test_a_target_shows_error_latency_and_memory_side_by_side(castopt):
+    line = "rounded.onnx plain.onnx --target onnxruntime-cpu --inputs in.npz --only-inputs"
+    rows = [row.split("  ")[1] for row in castopt(line).stdout.splitlines()[3:7]]
+    assert rows == ["latency, ms", "peak memory, MB", "largest error", "relative error"]
+    runs = json.loads(castopt(f"{line} --json").stdout)["runtime"]
+    assert (runs["reference"], runs["trial"]) == ("runtime", "the given inputs")
+    assert runs["before"]["latency_seconds"] > 0 < runs["after"]["latency_seconds"]
+
+
 def test_json_is_strict_even_if_the_error_is_infinite(castopt):
     report = json.loads(
         castopt("rounded.onnx plain.onnx --json").stdout, parse_constant=pytest.fail

@@ -3,7 +3,7 @@ import onnx
 
 def model(signature, body, constants=""):
     """An ONNX model from its text form."""
-    header = '<ir_version: 10, opset_import: ["" : 21, "com.example" : 1]>'
+    header = '<ir_version: 10, opset_import: ["" : 21, "ai.onnx.ml" : 3, "com.example" : 1]>'
     initializers = f"<{constants}>" if constants else ""
     return onnx.parser.parse_model(f"{header} g {signature} {initializers} {{ {body} }}")
 
