@@ -116,7 +116,7 @@ class Verification:
 
     def __str__(self) -> str:
         lines = [*map(str, self.outputs)]
-        if self.runtime:
+        if self.runtime and not (self.runtime.before.failure and self.runtime.after.failure):
             lines.append(self.runtime.table(self.outputs))
         lines += self.notes
         if self.guessed_sizes:

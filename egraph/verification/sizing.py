@@ -83,18 +83,19 @@ def choose_sizes(pairing: Pairing, trials_at: Callable[[int, int], Trials]) -> S
             return Sizing(probe.trials)
         probes.append(probe)
 
-    largest = spelled_sizes((probes[-1].trials if probes else first).guessed)
-    running = [probe for probe in probes if probe.ran]
-    if not running:
-        return Sizing(first, note=f"Larger sizes did not help, up to {largest}.")
+    largest = spelled_sizes(probes[-1].trials.guessed)
     fillable = set().union(*(probe.filled for probe in probes))
-    for probe in running:
-        if fillable.isdisjoint(probe.emptied):
-            note = f"Tensor {probe.emptied[0].name} was empty at every size, up to {largest}."
-            return Sizing(probe.trials, note=note)
-    name = next(value.name for value in running[0].emptied if value in fillable)
+    candidates = [probe for probe in probes if probe.ran] or probes[:1]
+    for probe in candidates:
+        if not fillable.isdisjoint(probe.emptied):
+            continue
+        if not probe.ran:
+            return Sizing(probe.trials, note=f"Larger sizes were tried too, up to {largest}.")
+        note = f"Tensor {probe.emptied[0].name} was empty at every size, up to {largest}."
+        return Sizing(probe.trials, note=note)
+    name = next(value.name for value in candidates[0].emptied if value in fillable)
     return Sizing(
-        running[0].trials,
+        candidates[0].trials,
         f"these sizes leave tensor {name} empty, and no guess that fills it lets "
         f"{pairing.before_label} run. Give its real sizes with --dim or --inputs.",
     )

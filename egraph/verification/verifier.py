@@ -209,7 +209,7 @@ def _notes(pairing: Pairing, unused: list[str]) -> Iterator[str]:
         for change, names in retyped.items():
             yield f"{what} retyped from {change}: {', '.join(names)}."
     main, *others = pairing.before.graphs
-    # ONNX functions are read only where they are called, but a TOSA module's all are.
+    # An ONNX function is read only if it is called. A TOSA module can have several entry points.
     if others and not any(is_call(node) for graph in walk([main]) for node in graph.nodes):
         yield "Only the main function was run. The others count only where it calls them."
     if unused:

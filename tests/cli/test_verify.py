@@ -53,6 +53,12 @@ def test_a_target_shows_error_latency_and_memory_side_by_side(castopt):
     assert runs["before"]["latency_seconds"] > 0 < runs["after"]["latency_seconds"]
 
 
+def test_functions_that_did_not_run_are_owned_up_to(castopt, tmp_path):
+    (tmp_path / "two.mlir").write_text(f"{TOSA}\n{TOSA.replace('@main', '@other')}")
+    assert "Only the main function" in castopt("two.mlir two.mlir").stdout
+    assert "Only the main function" not in castopt("rounded.mlir rounded.mlir").stdout
+
+
 def test_json_is_strict_even_if_the_error_is_infinite(castopt):
     report = json.loads(
         castopt("rounded.onnx plain.onnx --json").stdout, parse_constant=pytest.fail

@@ -115,6 +115,14 @@ def test_a_model_that_does_not_load_is_compared_on_the_evaluator():
     assert "--atol" in str(wrong)
 
 
+def test_a_model_that_loads_but_never_runs_is_compared_on_the_evaluator():
+    signature = "(float16[1] x, float16[1] u) => (float16[1] y) <int64[1] i = {0}>"
+    before = model(signature, 'y = ScatterElements<reduction="add">(x, i, u)')
+    verification = on_runtime(before, model(signature, "y = Add(x, u)"), edge_values=False)
+    assert verification
+    assert verification.runtime.reference == "evaluator"
+
+
 def test_strings_maps_sequences_and_bf16_pass_together():
     signature = """(string[1,2] s, float8e4m3fn[1,2] x)
         => (seq(map(int64, float)) m, seq(float[1,2]) q, string[1,2] t, bfloat16[1,2] b)"""
