@@ -2,10 +2,13 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import fx
+from torch._ops import OpOverload
 from torch._subclasses import FakeTensorMode
 
 from egraph.formats.torch import strides
@@ -70,13 +73,14 @@ class Builder:
             meta = origin(served) | {"val": run_fake(target, args, kwargs)}
         return self._add(self._name(op_name(target).split(".")[-2]), target, args, kwargs, meta)
 
-    def _laid_out_like(self, original: fx.Node, node: fx.Node, served: fx.Node) -> fx.Node:
+    def _laid_out_like(
+        self, original: fx.Node, node: fx.Node, served: fx.Node, is_alike: Callable[..., bool]
+    ) -> fx.Node:
         """`node`, or a copy of it that lies in memory as `original` did."""
         want, have = val(original), val(node)
         if have is want or dtype_of(want) is DType.OPAQUE or shape_of(want) != shape_of(have):
             return node
-        can_match = strides.is_dense(want) or strides.has_gaps(want)
-        if (strides.same_strides if can_match else strides.same_order)(want, have):
+        if is_alike(want, have):
             return node
         key = node, id(want)
         if key not in self._relaid:
@@ -88,16 +92,43 @@ class Builder:
         order = strides.memory_order(want)
         if op_name(targets["identity"]).startswith("dim_order_ops"):
             return self._helper(served, targets["identity"], node, dim_order=order)
-        if strides.has_gaps(want):
-            aten, options = torch.ops.aten, {"dtype": val(node).dtype, "device": want.device}
-            sizes = list(want.shape), list(want.stride())
-            frame = self._helper(served, aten.empty_strided.default, *sizes, **options)
-            return self._helper(served, aten.copy.default, frame, node)
+        if isinstance(targets["identity"], OpOverload) and not strides.is_like_a_copy(want):
+            # PyTorch cannot spell a symbol that no input has as a size, or as a factor of one.
+            with suppress(AssertionError):
+                return self._strided_copy(want, node, served)
         if order == sorted(order):
             return self._contiguous(node, served)
         ordered = self._contiguous(self._helper(served, targets["transpose"], node, order), served)
         inverse = sorted(range(len(order)), key=order.__getitem__)
         return self._helper(served, targets["transpose"], ordered, inverse)
+
+    def _strided_copy(self, want: torch.Tensor, node: fx.Node, served: fx.Node) -> fx.Node:
+        """A copy with the very strides and offset of `want`, though they skip or repeat memory."""
+        aten, options = torch.ops.aten, {"dtype": val(node).dtype, "device": want.device}
+        offset, *numbers = self._sizes([want.storage_offset(), *want.shape, *want.stride()], served)
+        shape, steps = numbers[: want.dim()], numbers[want.dim() :]
+        repeated = strides.repeated_axes(want)
+        for axis in repeated:
+            node = self._helper(served, aten.slice.Tensor, node, axis, 0, 1)
+        stored = [1 if axis in repeated else size for axis, size in enumerate(shape)]
+        if offset:
+            stored, steps = [2, *stored], [offset, *steps]
+        frame = self._helper(served, aten.empty_strided.default, stored, steps, **options)
+        if offset:
+            frame = self._helper(served, aten.select.int, frame, 0, 1)
+        copy = self._helper(served, aten.copy.default, frame, node)
+        return self._helper(served, aten.expand.default, copy, shape) if repeated else copy
+
+    def _sizes(self, sizes: list[Any], served: fx.Node) -> list[fx.Node | int]:
+        """The sizes as arguments, with nodes that compute the symbolic ones."""
+        known = set(self.graph.nodes)
+        try:
+            return self.graph.materialize_symints(sizes)
+        finally:
+            for node in [node for node in self.graph.nodes if node not in known]:
+                node.name = self._name("size")
+                with faking(self._mode):
+                    node.meta = origin(served) | {"val": run_fake(node.target, node.args, {})}
 
     def _contiguous(self, node: fx.Node, served: fx.Node) -> fx.Node:
         clone = self._dialect.targets["identity"]

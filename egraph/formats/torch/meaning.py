@@ -21,7 +21,7 @@ from egraph.formats.torch.calls import (
     with_arguments,
 )
 from egraph.formats.torch.strides import same_order
-from egraph.formats.torch.table import Row, Slot, row_of
+from egraph.formats.torch.table import Row, Slot, float_kind, row_of
 from egraph.formats.torch.tensors import FLOATS, INTEGERS, NARROW, TORCH_DTYPES, dtype_of
 from egraph.ir import KINDS, DType, Kind, Op, Role, Trait
 
@@ -84,6 +84,8 @@ def understand(node: fx.Node, *, with_attributes: bool = True) -> Call:
     data = _data(node, row, arguments)
     dtype = dtype_of(data)
     kind = _kind(node, row.kind, dtype, arguments)
+    if dtype.is_float:
+        kind = float_kind(kind, is_scaled=len(slots) > len(row.slots))
     if kind.name == "rearrange" and row.kind.name == "pad":
         del slots[1:]
     if not dtype.is_numeric:

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._prims_common import are_strides_like_channels_last_or_false
 
 from egraph.formats.torch.tensors import dim_of, dtype_of
 from egraph.ir import DType
 
 #: Stands for every symbol when strides are compared. Asking PyTorch would add guards.
 _LARGE_SIZE = 5040
+#: A new tensor starts at a multiple of this many bytes. BLAS sums in another order off it.
+_ALIGNMENT = 64
 
 
 def _numbers(sizes: Sequence[int | torch.SymInt]) -> list[int]:
@@ -51,20 +54,34 @@ def is_contiguous(tensor: torch.Tensor) -> bool:
     return is_dense(tensor) and memory_order(tensor) == list(range(tensor.dim()))
 
 
-def has_gaps(tensor: torch.Tensor) -> bool:
-    """Whether the tensor has fixed sizes, and skips memory but never repeats it, like a slice."""
-    if not all(isinstance(size, int) for size in (*tensor.shape, *tensor.stride())):
-        return False
-    span = 1
-    for stride, size, _ in _steps(tensor):
-        if stride < span:
-            return False
-        span += stride * (size - 1)
-    return not is_dense(tensor)
-
-
 def same_strides(first: torch.Tensor, second: torch.Tensor) -> bool:
     return first is second or _steps(first) == _steps(second)
+
+
+def same_kernel(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Whether an op takes the same path through its kernels for both."""
+    return same_strides(first, second) and _hints(first) == _hints(second)
+
+
+def _hints(tensor: torch.Tensor) -> tuple[Any, ...]:
+    """What else picks a kernel: the strides of axes of size 1, and the alignment."""
+    sizes, strides = _numbers(tensor.shape), _numbers(tensor.stride())
+    offset: Any = tensor.storage_offset()
+    start = (offset if isinstance(offset, int) else offset.node.expr) * tensor.element_size()
+    innermost = [stride == 1 for stride in strides]
+    return innermost, are_strides_like_channels_last_or_false(sizes, strides), start % _ALIGNMENT
+
+
+def is_like_a_copy(tensor: torch.Tensor) -> bool:
+    """Whether a new tensor with its axes in the same order would serve as well."""
+    sizes, order = _numbers(tensor.shape), memory_order(tensor)
+    return same_kernel(
+        tensor, torch.empty_permuted(sizes, order, dtype=tensor.dtype, device="meta")
+    )
+
+
+def repeated_axes(tensor: torch.Tensor) -> list[int]:
+    return [axis for stride, _, axis in _steps(tensor) if not stride]
 
 
 def same_view(first: Any, second: Any) -> bool:
@@ -73,5 +90,5 @@ def same_view(first: Any, second: Any) -> bool:
         return True
     if DType.OPAQUE in (dtype_of(first), dtype_of(second)) or first.dtype != second.dtype:
         return False
-    shapes = (list(map(dim_of, tensor.shape)) for tensor in (first, second))
-    return next(shapes) == next(shapes) and same_strides(first, second)
+    one, other = ((*t.shape, *t.stride(), t.storage_offset()) for t in (first, second))
+    return list(map(dim_of, one)) == list(map(dim_of, other))

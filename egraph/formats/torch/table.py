@@ -6,12 +6,13 @@ whose dtype must stay or `name:I` an index that may be i32 or i64. `name=0` give
 that some overloads imply.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from torch import fx
 
 from egraph.formats.torch.calls import op_name, packet_name
-from egraph.ir import KINDS, Kind
+from egraph.ir import KINDS, Kind, Role, Trait
 
 
 class Slot(NamedTuple):
@@ -115,6 +116,22 @@ _OTHERS = {
     """,
     "input1 value": "pad:tosa.PAD",
 }
+
+#: The float arithmetic that is one IEEE 754 operation on each element, in every loop of its kernel.
+_ONE_OPERATION = {"add", "sub", "mul", "div", "reciprocal", "copysign", "leaky_relu", "prelu"}
+#: Each arithmetic kind, less the traits that any other float kernel lacks. Its vector loop and its
+#: scalar loop round differently, and an element's place in memory decides which of them it meets.
+_APPROXIMATE = {
+    name: replace(kind, traits=kind.traits & ~(Trait.ELEMENTWISE | Trait.CORRECTLY_ROUNDED))
+    for name, kind in KINDS.items()
+    if kind.role is Role.ARITHMETIC
+}
+
+
+def float_kind(kind: Kind, *, is_scaled: bool) -> Kind:
+    """The kind with the traits that eager mode's float kernels have, with an `alpha` or without."""
+    is_exact = kind.name in _ONE_OPERATION and not is_scaled
+    return kind if is_exact else _APPROXIMATE.get(kind.name, kind)
 
 
 def _slot(text: str) -> Slot:

@@ -26,7 +26,7 @@ from egraph.formats.torch.calls import (
 from egraph.formats.torch.meaning import Call
 from egraph.formats.torch.reader import STATE, has_several_results
 from egraph.formats.torch.spelling import Dialect
-from egraph.formats.torch.tensors import TORCH_DTYPES, dtype_of, faking, to_tensor
+from egraph.formats.torch.tensors import TORCH_DTYPES, dtype_of, faking, shape_of, to_tensor
 from egraph.ir import DType, Graph, Node, Role, Trait, Value
 
 
@@ -81,7 +81,7 @@ class Writer(Builder):
             for old, node, is_shared in zip(originals, nodes, shared, strict=True):
                 if old in finished:
                     continue
-                final = self._laid_out_like(old, node, old)
+                final = self._laid_out_like(old, node, old, strides.same_strides)
                 if is_shared and final is node:
                     final = self._copy_like(val(old), node, old)
                 if final is not node and node.name == old.name and node.op != "placeholder":
@@ -164,15 +164,17 @@ class Writer(Builder):
             return value.load().item()
         operand = self._tensor(value, served if is_tensor(served) else given)
         if self._dialect.has_strides and _feels_strides(node, value, given):
-            return self._laid_out_like(given, operand, served)
+            return self._laid_out_like(given, operand, served, strides.same_kernel)
         return operand
 
     def _infer(self, node: Node, served: fx.Node, target: Any, args: Any, kwargs: Any) -> Any:
         """The `val` of a call, and its arguments: a `view` may need a contiguous operand now."""
         if target is torch.ops.aten.view.default and not strides.is_contiguous(val(args[0])):
             try:
+                # With an axis of size 1, a fake tensor allows views that a real one does not.
+                ones = [at for at, size in enumerate(shape_of(val(args[0])) or ()) if size == 1]
                 with faking(self._mode):
-                    run_fake(target, args, kwargs)
+                    run_fake(target, (val(args[0]).squeeze(ones), *args[1:]), kwargs)
             except (RuntimeError, ValueError):
                 args = (self._contiguous(args[0], served), *args[1:])
         with faking(self._mode):
@@ -233,13 +235,16 @@ def _is_as_read(call: Call, node: Node, operands: Sequence[Any]) -> bool:
 
 
 def _feels_strides(node: Node, value: Value, given: fx.Node) -> bool:
-    """Whether other strides could change the op's bits: they set the order of a float sum."""
-    if node.op.kind.role is Role.OPAQUE:
+    """Whether other strides could change the op's bits: they pick its loops, and their order."""
+    kind = node.op.kind
+    # With its channels last, a pooling of integers counts the positions in their dtype.
+    if kind.role is Role.OPAQUE or (kind.name == "max_pool" and value.dtype.is_integer):
         return True
     is_as_written = (
         value.dtype is dtype_of(val(given)) and node.attributes == node.source.attributes
     )
-    return Trait.ACCUMULATES in node.op.kind.traits and value.dtype.is_float and is_as_written
+    is_approximate = kind.role is Role.ARITHMETIC and Trait.ELEMENTWISE not in kind.traits
+    return is_approximate and value.dtype.is_float and is_as_written
 
 
 def _share_constants(bodies: Sequence[Writer]) -> list[torch.Tensor]:
