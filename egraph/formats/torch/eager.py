@@ -73,12 +73,12 @@ def _operand(node: Node, position: int, array: Array | None) -> Any:
     if value.dtype is DType.OPAQUE:
         return array.item()
     tensor = to_tensor(array, value.dtype)
-    if is_number:
+    if is_number and tensor.numel() == 1:
         return tensor.item()
     if _runs_wide(node) and node.op.operand_variable(position) == "T":
         return tensor.float()
     given = val(node.source.operands[position].given) if node.source else tensor
-    return tensor.to(given.device)
+    return tensor if is_number else tensor.to(given.device)
 
 
 def _array(value: Value, result: Any) -> Array:

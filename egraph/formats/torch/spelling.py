@@ -13,6 +13,7 @@ from torch._ops import OpOverload
 
 from egraph.formats.torch.attributes import spell_attributes
 from egraph.formats.torch.calls import (
+    is_tensor,
     named_arguments,
     op_name,
     packet_name,
@@ -32,7 +33,11 @@ _PLAIN = {
     "transpose": "aten.permute.default",
     "select": "aten.where.self",
     "equal": "aten.eq.Tensor",
+    "not_equal": "aten.ne.Tensor",
+    "less": "aten.lt.Tensor",
+    "less_equal": "aten.le.Tensor",
     "greater": "aten.gt.Tensor",
+    "greater_equal": "aten.ge.Tensor",
     "logical_not": "aten.logical_not.default",
     "add": "aten.add.Tensor",
     "sub": "aten.sub.Tensor",
@@ -78,7 +83,7 @@ class Dialect:
 
     def spell(self, node: Node, operands: Sequence[Any]) -> Spelled:
         """The call for `node`, given what stands for each of its operands."""
-        if node.source is None or _is_respelled(node):
+        if node.source is None or _is_respelled(node) or _replaces_a_number(node.source, operands):
             return self._afresh(node, operands)
         target, args, kwargs = _version(node.source, node, operands)
         # `reshape` is `view` wherever the strides allow one.
@@ -118,6 +123,12 @@ def _is_respelled(node: Node) -> bool:
         or operand.shape != shape_of(given)
         or (node.op is CAST and dtypes != (dtype_of(given), dtype_of(val(call.node))))
     )
+
+
+def _replaces_a_number(call: Call, operands: Sequence[Any]) -> bool:
+    """Whether a tensor stands where the call had a Python number, which its overload may need."""
+    pairs = zip(call.operands, operands, strict=True)
+    return any(isinstance(read.given, torch.Tensor) and is_tensor(new) for read, new in pairs)
 
 
 def _version(call: Call, node: Node, operands: Sequence[Any]) -> Spelled:

@@ -154,7 +154,8 @@ class Writer(Builder):
         given = node.source.operands[position].given
         if isinstance(given, torch.Tensor):
             number = self._number(value)
-            assert number is not None, f"{node.op} needs a constant in the place of {value}"
+            if number is None:
+                return self._tensor(value, served)
             # In the dtype that it was written for, the number stays as it was written.
             is_as_written = number.dtype == given.dtype and repr(number.item()) == repr(
                 given.item()

@@ -60,6 +60,14 @@ def test_widened_comparison_rounds_its_number():
     assert run(optimized(lambda x: x == 0.1, x, target=target), x).tolist() == [True, False]
 
 
+@pytest.mark.parametrize("compare", [torch.lt, torch.le, torch.gt, torch.ge, torch.eq, torch.ne])
+@pytest.mark.parametrize("number", [300, -(2**24) - 1])
+def test_i32_is_compared_with_a_number_in_halves(compare, number):
+    x = torch.tensor([-(2**31), number - 1, number, number + 1, number + 2**16, 2**31 - 1]).to(I32)
+    result = optimized(lambda x: compare(x, number), x, target="TOSA-1.0+FP")
+    assert run(result, x).equal(compare(torch.tensor([-1, -1, 0, 1, 1, 1]), 0))
+
+
 PROMOTIONS = {
     "mixed floats": (lambda x, y: x + y, noise(40, dtype=F16), noise(40, dtype=BF16, seed=1)),
     "integer and float": (lambda x, y: x * y, noise(40, dtype=F16), torch.full((40,), 2049)),
