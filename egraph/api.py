@@ -17,6 +17,8 @@ from egraph.saturation.pricing import Pricer, Viewer
 from egraph.space import Extractor, Space
 from egraph.stages import DEFAULT_TIME_LIMIT, Stages, checked_time_limit
 from egraph.targets import Target
+from egraph.targets.legality import default_target
+from egraph.targets.widening import as_runtime_runs
 from rules import Family
 
 TargetSpec = PathLike | Target
@@ -31,6 +33,7 @@ class SaturateOptions(TypedDict, total=False):
     ranges: Mapping[str, tuple[float, float]] | None
     keep: Collection[str]
     io_dtypes: Mapping[str, str | DType] | None
+    wide_weights: bool
     rules: Sequence[str | Family]
     copy_weights: bool
     progress: Callable[[str], None] | None
@@ -38,14 +41,15 @@ class SaturateOptions(TypedDict, total=False):
 
 def saturate(
     model: object,
-    target: TargetSpec | Sequence[TargetSpec] = "any",
-    numerics: str = "exact",
+    target: TargetSpec | Sequence[TargetSpec] | None = None,
+    numerics: str = "runtime",
     *,
     allow_lossy: bool = False,
     dims: Mapping[str, int] | None = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
     keep: Collection[str] = (),
     io_dtypes: Mapping[str, str | DType] | None = None,
+    wide_weights: bool = False,
     rules: Sequence[str | Family] = (),
     time_limit: float = DEFAULT_TIME_LIMIT,
     copy_weights: bool = True,
@@ -56,12 +60,14 @@ def saturate(
     Args:
         model: A path, an `onnx.ModelProto`, an `onnx_ir.Model` or an `ExportedProgram`.
         target: A name from `castopt targets`, a TOML file or a `Target`; or a list of these.
-        numerics: `exact`, `excess-precision` or `relaxed`.
+            With none, an ONNX model that ONNX Runtime runs stays within what that runs.
+        numerics: `runtime`, `exact`, `excess-precision` or `relaxed`.
         allow_lossy: Where nothing else is legal, take the least harmful value-changing step.
         dims: Sizes of symbolic dimensions. They feed costs, never proofs.
         ranges: The bounds of inputs, by name or pattern. Proofs rely on them.
         keep: Values that keep their name, dtype and rounding.
         io_dtypes: New dtypes for inputs and outputs, by name or pattern.
+        wide_weights: Store each weight in the dtype that it is used in, and not behind a cast.
         rules: Functions that yield rules to add, and families to leave out, as in `"-layout"`.
         time_limit: Seconds after which the rules that only lower the cost stop.
         copy_weights: False leaves an ONNX file's weights in it, so it must stay as it is.
@@ -75,21 +81,26 @@ def saturate(
         (keep,) if isinstance(keep, str) else tuple(keep),
         {pattern: DType.parse(str(dtype)) for pattern, dtype in (io_dtypes or {}).items()},
         chosen_families([rules] if isinstance(rules, str) or callable(rules) else rules),
+        wide_weights,
+        is_targeted=target is not None,
     )
     time_limit, stages = checked_time_limit(time_limit), Stages(progress)
     specs = target if isinstance(target, Sequence) and not isinstance(target, str) else [target]
     if not specs:
         raise InputError("the list of targets is empty. Give at least one.")
     with stages.timed("read"):
-        loaded = list(dict.fromkeys(map(targets.load, specs)))
+        loaded = list(dict.fromkeys(targets.load(spec) for spec in specs if spec is not None))
         program = formats.read(model, copy_weights=copy_weights)
-    return Space(program, loaded, options, stages, time_limit)
+    if not loaded:
+        # No promise can be made for a user's own rules, which should see the whole model.
+        loaded = [default_target(program) if options.has_only_our_rules else targets.load("any")]
+    return Space(program, loaded, options, stages, time.monotonic() + time_limit)
 
 
 def optimize(
     model: object,
-    target: TargetSpec = "any",
-    numerics: str = "exact",
+    target: TargetSpec | None = None,
+    numerics: str = "runtime",
     *,
     cost: CostSpec = "traffic",
     time_limit: float = DEFAULT_TIME_LIMIT,
@@ -116,7 +127,7 @@ def optimize(
         check_page_path(report)
     model_of_cost, start = cost_model(cost), time.monotonic()
     reserved = checked_time_limit(time_limit) * _EXTRACTION_SHARE
-    space = saturate(model, [target], numerics, time_limit=time_limit - reserved, **options)
+    space = saturate(model, target, numerics, time_limit=time_limit - reserved, **options)
     left = max(start + time_limit - time.monotonic(), reserved)
     result = space.extract(model_of_cost, time_limit=left, extractor=extractor)
     if report:
@@ -126,11 +137,13 @@ def optimize(
 
 def score(
     model: object,
-    target: TargetSpec = "any",
+    target: TargetSpec | None = None,
     cost: CostSpec = "traffic",
     dims: Mapping[str, int] | None = None,
 ) -> float:
-    """The cost of a model as it stands, whether or not the target can run it."""
-    graphs = formats.read(model, copy_weights=False).graphs
-    viewer = Viewer(targets.load(target), Sizes(graphs, dims))
-    return Pricer(cost_model(cost)).total(viewer.nodes(graphs))
+    """The cost of a model with any casts that its runtime adds, whether or not it is legal."""
+    program = formats.read(model, copy_weights=False)
+    loaded = default_target(program) if target is None else targets.load(target)
+    viewer = Viewer(loaded, Sizes(program.graphs, dims))
+    run = as_runtime_runs(program, program.graphs, loaded)
+    return Pricer(cost_model(cost)).total(viewer.nodes(run))

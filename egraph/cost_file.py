@@ -8,11 +8,11 @@ from egraph import toml_tables
 from egraph.files import PathLike, replacing
 from egraph.targets.names import row_name
 from egraph.toml_tables import Table
-from extract.cost_table import PRICES, CostRow, CostTable
+from extract.cost_table import HELD_PRICE, PRICES, CostRow, CostTable
 
 VERSION = 1
 
-_KEYS = ("version", "description", *PRICES, "row")
+_KEYS = ("version", "description", *PRICES, HELD_PRICE, "row")
 _ROW_KEYS = ("ops", "dtypes", "to", "min_bytes", *PRICES)
 
 
@@ -39,7 +39,7 @@ def _prices(table: Table) -> dict[str, float]:
     prices = {}
     for key, price in table.items.items():
         name = key.lower()
-        if name not in PRICES:
+        if name not in (*PRICES, HELD_PRICE):
             continue
         if type(price) not in (int, float) or not 0 <= price <= sys.float_info.max:
             raise table.error(key, f"{name!r} must be a finite number that is 0 or more.")

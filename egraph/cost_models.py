@@ -16,6 +16,13 @@ CostSpec = PathLike | CostModel
 BUILT_IN: dict[str, CostModel] = {"traffic": traffic, "casts": casts, "roofline": roofline}
 
 
+def unit_of(model: CostModel) -> str | None:
+    """None for a table or a function, whose unit is its author's."""
+    return (
+        "seconds" if isinstance(model, Roofline) else "bytes" if model in (traffic, casts) else None
+    )
+
+
 def cost_model(cost: CostSpec) -> CostModel:
     """A built-in model by its name, in any letter case, a cost table by its path, or a callable.
 

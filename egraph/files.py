@@ -22,6 +22,8 @@ def check_writable(path: PathLike) -> None:
     """Refuse a path that can never be written, before any work is done."""
     final = Path(os.path.realpath(path))
     with _blaming(path):
+        if os.path.basename(path) in ("", ".", ".."):  # noqa: PTH119  Path drops a last slash.
+            raise OSError("this names a folder. Name a file in it")
         if not final.parent.is_dir():
             raise OSError(f"there is no folder {final.parent}")
         with suppress(FileNotFoundError):

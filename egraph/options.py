@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from egraph.errors import InputError, did_you_mean
 from egraph.ir import DType
 from egraph.numerics.levels import Numerics
+from egraph.targets.menu import Leaving
 from rules import FAMILIES, Family
 
 
@@ -18,6 +19,20 @@ class Options:
     keep: Collection[str]
     io_dtypes: Mapping[str, DType]
     families: tuple[Family, ...]
+    wide_weights: bool = False
+    #: False if no target was named, so that the model should stay fit for any other.
+    is_targeted: bool = True
+
+    @property
+    def has_only_our_rules(self) -> bool:
+        return {*self.families} <= {*FAMILIES.values()}
+
+    @property
+    def leaving(self) -> Leaving:
+        leaving = Leaving.NOTHING if self.is_targeted else Leaving.ILLEGAL
+        if self.numerics is Numerics.RUNTIME:
+            leaving |= Leaving.WIDENED
+        return leaving if self.numerics.drops_roundings else leaving | Leaving.PATTERNS
 
 
 def chosen_families(rules: Sequence[str | Family]) -> tuple[Family, ...]:

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from egraph import formats
 from egraph.cost_models import CostSpec
 from egraph.files import PathLike
 from egraph.ir import Graph
@@ -36,6 +37,8 @@ class Result:
         timed_out: bool,
     ) -> None:
         self.space, self.target, self.cost_model, self.graphs = space, target, cost_model, graphs
+        #: The level that was asked for. That of `space` is stricter if its program was cheaper.
+        self.numerics = space.options.numerics
         #: The cost of this program under the cost model that chose it.
         self.cost = cost
         #: Whether it is proven that no program in the space costs less.
@@ -44,6 +47,8 @@ class Result:
         self.lower_bound = max(cost - (solution.cost - solution.lower_bound), 0.0)
         #: Whether extraction reached its time limit before it had a proof.
         self.timed_out = timed_out
+        #: The size of its files, once it has been saved.
+        self.file_bytes: int | None = None
         self._stages = stages
 
     @cached_property
@@ -57,7 +62,8 @@ class Result:
     @property
     def changed(self) -> bool:
         """False if the input was legal, and nothing was cheaper."""
-        return list(self.graphs) != list(self.space.program.graphs)
+        program = self.space.program
+        return bool(program.repairs) or list(self.graphs) != list(program.graphs)
 
     @property
     def timings(self) -> Mapping[str, float]:
@@ -67,9 +73,11 @@ class Result:
     @collector_paused()
     def save(self, path: PathLike) -> list[Path]:
         """Write the program, whole or not at all. Returns its file, and any file of its weights."""
+        formats.check_output(path, self.space.program.suffix)
         with self._stages.timed("write"):
-            weights = self.space.program.save(self.graphs, path)
-        return [Path(path), *filter(None, [weights])]
+            files = [Path(path), *(self.space.program.save(self.graphs, path) or ())]
+        self.file_bytes = sum(file.stat().st_size for file in files[:2])
+        return files
 
     def score(self, cost: CostSpec) -> float:
         """The cost of this program under another cost model."""
@@ -96,3 +104,13 @@ class Result:
 
     def __repr__(self) -> str:
         return str(self.summary())
+
+
+def cheapest(results: Sequence[Result]) -> Result:
+    """The best of several levels, with what is proven of them all. The first was asked for."""
+    best = min(results, key=lambda result: result.cost)
+    best.numerics = results[0].numerics
+    best.optimal = all(result.optimal or result.lower_bound >= best.cost for result in results)
+    best.timed_out = not best.optimal and any(result.timed_out for result in results)
+    best.lower_bound = min(result.lower_bound for result in results)
+    return best

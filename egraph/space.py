@@ -1,7 +1,8 @@
 """A saturated e-graph, from which programs can be extracted under any cost model."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from math import inf
@@ -11,10 +12,10 @@ from egraph.cost_models import CostSpec, cost_model
 from egraph.errors import InputError, NoLegalProgramError
 from egraph.files import PathLike
 from egraph.ir import Graph, Node, Program
+from egraph.ir.edit import rewrite_graphs
 from egraph.ir.sizes import Sizes
-from egraph.numerics.levels import Numerics
 from egraph.options import Options
-from egraph.result import Result
+from egraph.result import Result, cheapest
 from egraph.saturation import blame, engine
 from egraph.saturation.answers import Answers
 from egraph.saturation.lift import Lifted
@@ -28,11 +29,16 @@ from egraph.saturation.terms import Term, Terms
 from egraph.stages import DEFAULT_TIME_LIMIT, Stages, checked_time_limit, collector_paused
 from egraph.targets import Target
 from egraph.targets.legality import survey
+from egraph.targets.menu import Leaving
+from egraph.targets.runtime_patterns import with_casts_apart
+from egraph.targets.widening import as_runtime_runs
 from extract import InfeasibleError, Problem, Solution, producible, solve, to_json
-from extract.costs import traffic
-from rules import FAMILIES
+from extract.costs import CostModel, traffic
 
 Extractor = Callable[[Problem], Solution]
+
+#: Of the time limit, a stricter level's extraction gets at least one part in this many.
+_LEAST_SHARE = 8
 
 
 class Space:
@@ -45,11 +51,12 @@ class Space:
         targets: Sequence[Target],
         options: Options,
         stages: Stages,
-        time_limit: float,
+        deadline: float,
+        prepared: Prepared | None = None,
     ) -> None:
         self.program, self.targets, self.options = program, tuple(targets), options
-        self._stages = stages
-        self._deadline = time.monotonic() + time_limit
+        self._stages, self._deadline = stages, deadline
+        is_asked_for = prepared is None
         with stages.timed("saturate"):
             self._rules = engine.compiled(options.families)
         with stages.timed("analyse"):
@@ -57,7 +64,7 @@ class Space:
             for value in program.graphs[0].inputs:
                 self.sizes.of(value.shape or ())  # So that their names are the first guessed.
             self._viewers = {target: Viewer(target, self.sizes) for target in targets}
-            prepared = prepare(program, targets, options, self.sizes)
+            prepared = prepared or prepare(program, targets, options, self.sizes)
         self._saturate(prepared)
         while options.allow_lossy:
             culprits = [(node, target) for target in targets for node in self._culprits(target)]
@@ -65,6 +72,7 @@ class Space:
             if prepared is self.prepared:
                 break
             self._saturate(prepared)
+        self._stricter = list(self._stricter_spaces()) if is_asked_for else []
 
     @property
     def class_count(self) -> int:
@@ -98,8 +106,23 @@ class Space:
         `extractor` takes the place of the optimal one: `extract.greedy` is an example.
         """
         chosen, stages = self._target(target), self._stages.branch()
-        time_limit, model = checked_time_limit(time_limit), cost_model(cost)
-        price = Pricer(model)
+        deadline, model = time.monotonic() + checked_time_limit(time_limit), cost_model(cost)
+        results = [self._extract(model, chosen, stages, time_limit, extractor)]
+        for space in self._stricter:
+            left = max(deadline - time.monotonic(), time_limit / _LEAST_SHARE)
+            with suppress(NoLegalProgramError):
+                results.append(space._extract(model, chosen, stages, left, extractor))
+        return cheapest(results)
+
+    def _extract(
+        self,
+        model: CostModel,
+        chosen: Target,
+        stages: Stages,
+        time_limit: float,
+        extractor: Extractor | None,
+    ) -> Result:
+        price, start = Pricer(model), time.monotonic()
         with stages.timed("extract"):
             if lines := blame.unstorable_ends(self.prepared.graphs[0], chosen):
                 raise self._refusal(chosen, lines)
@@ -112,18 +135,23 @@ class Space:
             if not solution.optimal:
                 solution = replace(solution, lower_bound=solution.lower_bound - surcharge)
         # A part of the problem is given up once it has had half of the time.
-        is_late = stages.seconds["extract"] >= time_limit / 2
+        is_late = time.monotonic() - start >= time_limit / 2
         timed_out = is_late and not (extractor or solution.optimal)
         with stages.timed("rebuild"):
             choice = {eclass: usable[node] for eclass, node in solution.choice.items()}
             choice = self.terms.constants | choice  # Settings are not in the problem.
             rebuilder = Rebuilder(self.terms, self._origins, self.stored, choice, chosen)
             graphs = rebuilder.graphs(self.terms.lifted.graphs)
+            if chosen.merges_casts and self.program.op("shape"):
+                left = {node.source for node in self.prepared.menu.left_to_runtime} - {None}
+                graphs = rewrite_graphs(graphs, lambda g: with_casts_apart(self.program, g, left))
             total = self._cost(graphs, chosen, price)
             if total == inf:
                 # Pinned ops and the copies under outputs are not in the problem.
                 solution = replace(solution, lower_bound=-inf, optimal=False)
-            if not self.prepared.retyped:
+            # The runtime would skip the rounding of a kept value in the input.
+            must_round = self.options.keep and self.prepared.menu.leaves_widened_ops
+            if not (self.prepared.retyped or must_round):
                 before = self._cost(self.program.graphs, chosen, price)
                 if before <= total:
                     graphs, total = list(self.program.graphs), before
@@ -132,7 +160,8 @@ class Space:
         return Result(self, chosen, model, graphs, total, solution, stages, timed_out)
 
     def score(self, graphs: Sequence[Graph], target: Target, cost: CostSpec) -> float:
-        return Pricer(cost_model(cost)).total(self.viewer(target).nodes(graphs))
+        run = as_runtime_runs(self.program, graphs, target)
+        return Pricer(cost_model(cost)).total(self.viewer(target).nodes(run))
 
     def viewer(self, target: Target) -> Viewer:
         return self._viewers[target]
@@ -152,10 +181,26 @@ class Space:
             f"{self.node_count:,} e-nodes, {self.stop_reason} after {self._run.rounds} rounds>"
         )
 
+    def _stricter_spaces(self) -> Iterator["Space"]:
+        """Roundings are dropped before any cost is known, and keeping them can be cheaper.
+
+        So a level also has the programs of each stricter one that keeps other roundings.
+        """
+        seen = {(self.prepared.dropped_roundings, False)}
+        for level in self.options.numerics.stricter:
+            options = replace(self.options, numerics=level)
+            with self._stages.timed("analyse"):
+                prepared = prepare(self.program, self.targets, options, self.sizes)
+            key = prepared.dropped_roundings, prepared.menu.leaves_widened_ops
+            if key not in seen:
+                seen.add(key)
+                stages, deadline = self._stages, self._deadline
+                yield Space(self.program, self.targets, options, stages, deadline, prepared)
+
     def _saturate(self, prepared: Prepared) -> None:
         with self._stages.timed("analyse"):
             prepared, lifted = self._lifted(prepared)
-            answers = Answers(lifted, may_reorder_sums=self.options.numerics is not Numerics.EXACT)
+            answers = Answers(lifted, may_reorder_sums=self.options.numerics.drops_roundings)
             answers.add_sinks()
             add_requantizations(lifted)
         with self._stages.timed("saturate"):
@@ -168,7 +213,7 @@ class Space:
     def _lifted(self, prepared: Prepared) -> tuple[Prepared, Lifted]:
         """Takes the lossy steps that are sure to be needed, which spares a saturation."""
         lifted = lift(prepared)
-        if not self.options.allow_lossy or not {*self.options.families} <= {*FAMILIES.values()}:
+        if not self.options.allow_lossy or not self.options.has_only_our_rules:
             return prepared, lifted
         culprits = [
             (node, target)
@@ -197,7 +242,8 @@ class Space:
         return wanted
 
     def _priced(self, target: Target, price: Pricer) -> tuple[list[Term], Problem]:
-        return price_terms(self.terms, self.stored, target, self._viewers[target], price)
+        viewer, wide = self._viewers[target], self.options.wide_weights
+        return price_terms(self.terms, self.stored, target, viewer, price, wide_weights=wide)
 
     def _culprits(self, target: Target) -> list[Node]:
         reachable = producible(self._priced(target, Pricer(traffic))[1])
@@ -215,9 +261,12 @@ class Space:
     def _cost(self, graphs: Sequence[Graph], target: Target, price: Pricer) -> float:
         """Infinite for a program that the target cannot run as it is."""
         legality = survey(graphs, target)
-        if legality.ok and not legality.widened:
-            return price.total(self._viewers[target].nodes(graphs))
-        return inf
+        leaving = self.options.leaving
+        is_left = legality.ok and (not legality.widened or Leaving.WIDENED in leaving)
+        if not (is_left or Leaving.ILLEGAL in leaving):
+            return inf
+        run = as_runtime_runs(self.program, graphs, target) if legality.widened else graphs
+        return price.total(self._viewers[target].nodes(run))
 
     def _label(self, term: Term) -> str:
         dtype = self.terms.dtypes[term.eclass]

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from extract.costs import LOAD_TIME_SHARE, ENode
 
 PRICES = ("per_op", "per_byte", "per_element", "per_flop")
+#: For the memory that an op takes which runs at load. Only the table has it, and no row.
+HELD_PRICE = "per_byte_held"
 
 
 def quantities(node: ENode) -> dict[str, int]:
@@ -46,7 +48,8 @@ class CostTable:
 
     def __call__(self, node: ENode) -> float:
         if node.is_constant:
-            return self.prices["per_op"] * LOAD_TIME_SHARE
+            held = self.prices.get(HELD_PRICE, 0.0) * node.bytes_held
+            return self.prices["per_op"] * LOAD_TIME_SHARE + held
         prices = dict(self.prices)
         for row in self.rows:
             if row.matches(node):

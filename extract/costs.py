@@ -55,6 +55,11 @@ class ENode:
         return self.bytes_read + self.bytes_written
 
     @property
+    def bytes_held(self) -> int:
+        """For an op that runs at load: the memory that its results take beyond its operands'."""
+        return max(self.bytes_written - self.bytes_read, 0) if self.is_constant else 0
+
+    @property
     def dtype(self) -> str:
         """The dtype of the first result."""
         return self.results[0].dtype if self.results else ""
@@ -82,8 +87,8 @@ CostModel = Callable[[ENode], float]
 
 
 def traffic(node: ENode) -> float:
-    """The bytes read and written at run time, plus a constant for each op."""
-    return LOAD_TIME_COST if node.is_constant else OP_OVERHEAD + node.bytes
+    """The bytes read and written at run time or held from load on, plus a constant for each op."""
+    return LOAD_TIME_COST + node.bytes_held if node.is_constant else OP_OVERHEAD + node.bytes
 
 
 def casts(node: ENode) -> float:

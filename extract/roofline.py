@@ -29,7 +29,7 @@ class Roofline:
 
     def __call__(self, node: ENode) -> float:
         if node.is_constant:
-            return self.overhead * LOAD_TIME_SHARE
+            return self.overhead * LOAD_TIME_SHARE + node.bytes_held / self.bandwidth
         rate = self.rates.get(node.data_dtype) or min(self.rates.values())
         return self.overhead + max(node.bytes / self.bandwidth, node.flops / rate)
 

@@ -46,6 +46,14 @@ def assert_same_bits(actual, expected):
     assert same.all(), f"{actual[~same][:8]} is not {expected[~same][:8]}"
 
 
+def same_bits(actual, expected):
+    try:
+        assert_same_bits(actual, expected)
+    except AssertionError:
+        return False
+    return True
+
+
 def is_float(dtype):
     return "float" in np.dtype(dtype).name
 

@@ -82,18 +82,31 @@ def custom_target(folder, *rows, extends="any", **flags):
 
 
 def run_on_runtime(model, feeds):
-    """ONNX Runtime's outputs, with bf16 in and out, which NumPy callers cannot otherwise pass."""
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-    values = {
-        name: onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(
-            np.ascontiguousarray(array), onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-        )
-        for name, array in feeds.items()
-    }
-    return [
-        np.frombuffer(
-            ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes()),
-            onnx.helper.tensor_dtype_to_np_dtype(value.element_type()),
-        ).reshape(value.shape())
-        for value in session.run_with_ort_values(None, values)
-    ]
+    return runtime_session(model)(feeds)
+
+
+def runtime_session(model, *, optimizes=True):
+    """Runs ONNX Runtime with bf16 in and out, which NumPy callers cannot otherwise pass."""
+    options, quiet = onnxruntime.SessionOptions(), onnxruntime.RunOptions()
+    options.intra_op_num_threads, options.log_severity_level, quiet.log_severity_level = 1, 4, 4
+    if not optimizes:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=0)
+
+    def run(feeds):
+        arrays = {name: np.array(array, order="C") for name, array in feeds.items()}
+        values = {
+            name: onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(
+                array, onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+            )
+            for name, array in arrays.items()
+        }
+        return [
+            np.frombuffer(
+                ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes()),
+                onnx.helper.tensor_dtype_to_np_dtype(value.element_type()),
+            ).reshape(value.shape())
+            for value in session.run_with_ort_values(None, values, quiet)
+        ]
+
+    return run

@@ -18,7 +18,7 @@ from egraph.ir import DType
 from egraph.ir.sizes import Sizes
 from egraph.saturation.pricing import Viewer
 from egraph.targets import Target, Verdict
-from extract.cost_table import CostRow, CostTable
+from extract.cost_table import HELD_PRICE, CostRow, CostTable
 from extract.costs import ENode
 
 #: Each timing is repeated seconds apart, so that a burst of other work spoils only one.
@@ -112,10 +112,11 @@ def _kernels(probe: Probe, target: Target) -> Iterator[_Kernel]:
     for dtype in probe.dtypes:
         timings = []
         for use in probe.uses:
-            graphs = formats.read(model_of(probe, use, dtype, copies=1)[0]).graphs
+            program = formats.read(model_of(probe, use, dtype, copies=1)[0])
+            graphs = program.graphs
             node, view = next(Viewer(target, Sizes(graphs)).nodes(graphs))
             is_legal = target.judge(node.op, node.signature) is Verdict.LEGAL
-            if not (is_legal and node.op.admits(node.signature)):
+            if program.repairs or not (is_legal and node.op.admits(node.signature)):
                 break
             timings.append(_Timing(use, view))
         else:
@@ -137,4 +138,5 @@ def _table(priced: list[tuple[_Kernel, dict[str, float]]], description: str) -> 
         rows.append(CostRow(complete, probe.stands_for, dtypes, to))
     per_op = median(prices["per_op"] for _, prices in priced)
     defaults = {"per_op": rounded(per_op), "per_byte": rounded(median(per_byte))}
+    defaults[HELD_PRICE] = defaults["per_byte"]
     return CostTable(defaults, tuple(rows), description)

@@ -12,7 +12,6 @@ from egraph.cli.options import (
     DimOption,
     JsonOption,
     RangeOption,
-    TargetOption,
     parse_dims,
     parse_pairs,
     parse_ranges,
@@ -25,11 +24,21 @@ from egraph.stages import DEFAULT_TIME_LIMIT
 
 def command(
     model: Annotated[Path, typer.Argument(help="An .onnx, .mlir or .pt2 file.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="Where to write the result.")],
-    target: TargetOption,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="FILE", help="Where to write the result.")
+    ],
+    target: Annotated[
+        str | None,
+        typer.Option(
+            "--target",
+            "-t",
+            help="A name from `castopt targets`, or a TOML file. With none, the model is cleaned "
+            "up, and still runs on ONNX Runtime if it did.",
+        ),
+    ] = None,
     numerics: Annotated[
-        str, typer.Option(metavar="LEVEL", help="exact, excess-precision or relaxed.")
-    ] = "exact",
+        str, typer.Option(metavar="LEVEL", help="runtime, exact, excess-precision or relaxed.")
+    ] = "runtime",
     allow_lossy: Annotated[
         bool, typer.Option("--allow-lossy", help="Change values where nothing else is legal.")
     ] = False,
@@ -44,8 +53,12 @@ def command(
     ] = None,
     io_dtype: Annotated[
         list[str] | None,
-        typer.Option(metavar="GLOB=DTYPE", help="Retype the inputs and outputs that match."),
+        typer.Option(metavar="GLOB=DTYPE", help="Retype inputs and outputs, by name or dtype."),
     ] = None,
+    wide_weights: Annotated[
+        bool,
+        typer.Option("--wide-weights", help="Store weights as they are used, with no cast."),
+    ] = False,
     time_limit: Annotated[
         float, typer.Option(metavar="SECONDS", help="When to settle for the best found.")
     ] = DEFAULT_TIME_LIMIT,
@@ -57,11 +70,18 @@ def command(
 ) -> None:
     """Write the cheapest program that the target can run."""
     from egraph.files import check_writable
+    from egraph.formats import check_output
     from egraph.ir import DType
 
     check_writable(output)
-    if report and report.resolve() == output.resolve():
-        raise InputError(f"{report}: --report and --output name the same file. Give each its own.")
+    others = {"--report": report, "--target": target, "--cost": cost}
+    for option, other in others.items():
+        is_file = other and (option == "--report" or os.path.isfile(other))  # noqa: PTH113
+        if other and is_file and os.path.realpath(other) == os.path.realpath(output):
+            raise InputError(
+                f"{other}: {option} and --output name the same file. Give each its own."
+            )
+    check_output(output, model.suffix.lower())
     with spinner() as progress:
         result = egraph.optimize(
             model,
@@ -75,6 +95,7 @@ def command(
             io_dtypes=parse_pairs(
                 "--io-dtype", "GLOB=DTYPE, as in 'past*=f32'", io_dtype, DType.parse
             ),
+            wide_weights=wide_weights,
             time_limit=time_limit,
             report=report,
             copy_weights=os.path.realpath(output) == os.path.realpath(model),

@@ -5,7 +5,7 @@ import io
 from typing import Any
 
 from egraph.files import PathLike, replacing
-from egraph.report.summary import format_cost
+from egraph.report.formatting import format_cost
 
 Row = dict[str, Any]
 

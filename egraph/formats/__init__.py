@@ -6,9 +6,12 @@ from importlib import import_module
 from pathlib import Path
 
 from egraph.errors import InputError
+from egraph.files import PathLike, check_writable
 from egraph.ir import Program
 
 _BY_SUFFIX = {".onnx": "onnx", ".mlir": "tosa", ".pt2": "torch"}
+#: Files that other tools would take for what they are not.
+_OTHER_SUFFIXES = (".tosa", ".mlirbc", ".ort", ".tflite", ".pt", ".pte", ".toml", ".npz")
 _BY_PACKAGE = {"onnx": "onnx", "onnx_ir": "onnx", "torch": "torch"}
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -23,9 +26,23 @@ def read(model: object, *, copy_weights: bool = True) -> Program:
     else:
         name = _format_of_object(model)
     program: Program = import_module(f"{__name__}.{name}.program").read(model)
+    program.suffix = next(suffix for suffix in _BY_SUFFIX if _BY_SUFFIX[suffix] == name)
+    if isinstance(model, Path):
+        program.file_bytes = model.stat().st_size + program.external_bytes
     if copy_weights:
         program.copy_weights()
     return program
+
+
+def check_output(path: PathLike, suffix: str) -> None:
+    """Refuse a place where a model cannot be written, if its own files end in `suffix`."""
+    check_writable(path)
+    given = Path(path).suffix.lower()
+    if suffix in _BY_SUFFIX and given != suffix and given in (*_BY_SUFFIX, *_OTHER_SUFFIXES):
+        raise InputError(
+            f"{path}: castopt writes the format that it read, and no {given} file. "
+            f"End the name in {suffix}."
+        )
 
 
 def _format_of_file(path: Path) -> str:

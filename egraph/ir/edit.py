@@ -52,7 +52,7 @@ def readers_of(graph: Graph) -> dict[Value, list[Node]]:
 
 def in_dtype(value: Value, dtype: DType) -> Value:
     """A new value of the same shape."""
-    return Value(f"{value.name}_{dtype}", dtype, value.shape)
+    return Value(f"{value.name}_{dtype}", dtype, value.shape, estimate=value.estimate)
 
 
 def origin_of(node: Node) -> Any:

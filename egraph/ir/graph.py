@@ -28,12 +28,18 @@ class Value:
     #: Without a `source` this is only a hint, which the writer makes unique.
     name: str
     dtype: DType
-    #: None if even the rank is unknown.
+    #: None if even the rank is not proven. A size that is only estimated is text, such as "64".
     shape: Shape | None
     #: Reads the elements of a constant that no caller can override. A constant has no node.
     load: Callable[[], Array] | None = None
     #: The format's own value, or None if castopt made this one.
     source: Any = None
+    #: Where there is no `shape`: what an annotation or an unsure inference says. For costs only.
+    estimate: Shape | None = None
+
+    @property
+    def likely_shape(self) -> Shape | None:
+        return self.estimate if self.shape is None else self.shape
 
     @property
     def static_shape(self) -> tuple[int, ...] | None:

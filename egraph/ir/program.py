@@ -18,6 +18,11 @@ class Program(ABC):
 
     #: The file's path or the model's type, for messages.
     label: str
+    #: How files of its format end.
+    suffix: str = ""
+    #: The size of its files, if it came from any, and that of the weights files alone.
+    file_bytes: int | None = None
+    external_bytes: int = 0
     #: The main graph, then any functions.
     graphs: Sequence[Graph]
     #: How the casts that castopt inserts round and overflow.
@@ -28,6 +33,8 @@ class Program(ABC):
     outputs_may_forward: bool = False
     #: The inputs that a caller may leave out, with what they then hold.
     defaults: Mapping[Value, Callable[[], Array]] = MappingProxyType({})
+    #: What made the model ill-typed, and how `graphs` differ from it for that: a sentence each.
+    repairs: Sequence[str] = ()
 
     def copy_weights(self) -> None:  # noqa: B027  Most formats read the whole file.
         """Read whatever was left in the model's file, so that the file may change."""
@@ -42,10 +49,10 @@ class Program(ABC):
         """A new model of the kind that was read, with `graphs` in the place of `self.graphs`."""
 
     @abstractmethod
-    def save(self, graphs: Sequence[Graph], path: PathLike) -> Path | None:
+    def save(self, graphs: Sequence[Graph], path: PathLike) -> Sequence[Path] | None:
         """Write the model that `build` gives, whole or not at all.
 
-        Returns the file of its weights, if they are kept apart.
+        Returns the files of its weights, if they are kept apart.
         """
 
     @abstractmethod

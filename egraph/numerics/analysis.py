@@ -1,18 +1,23 @@
 """What every tensor of a model can hold."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
-from egraph.ir import DType, Graph, Node, NotEvaluableError, Value, walk
+from egraph.ir import DType, Graph, Node, NotEvaluableError, Signature, Value, walk
+from egraph.ir.edit import in_dtype, version_of
 from egraph.numerics.transfer import transfer_for
 from egraph.numerics.values import ValueSet
 
 
 def analyse(
-    graphs: Iterable[Graph], given: Mapping[Value, ValueSet], inspect: Callable[[Value], bool]
+    graphs: Iterable[Graph],
+    given: Mapping[Value, ValueSet],
+    inspect: Callable[[Value], bool],
+    unknown: Container[Node] = (),
 ) -> dict[Value, ValueSet]:
     """A set for every numeric value, those of bodies too.
 
     The sets in `given` are taken on trust. Only the constants that `inspect` accepts are loaded.
+    The `unknown` nodes may give anything.
     """
     sets = dict(given)
 
@@ -26,6 +31,9 @@ def analyse(
         admit(graph.captures)
         for node in graph.nodes:
             admit(node.operands)
+            if node in unknown:
+                admit(node.results)
+                continue
             for result, values in zip(node.results, infer(node, sets), strict=True):
                 if result and values:
                     sets[result] = values & given[result] if result in given else values
@@ -60,6 +68,20 @@ def infer(node: Node, sets: Mapping[Value, ValueSet]) -> Sequence[ValueSet | Non
         else None
         for position, result in enumerate(node.results)
     ]
+
+
+def infer_as(node: Node, signature: Signature, sets: Mapping[Value, ValueSet]) -> ValueSet | None:
+    """The set of the node's first result, were it run in these dtypes on the same numbers."""
+    operands, results = (
+        [
+            value and in_dtype(value, dtype or value.dtype)
+            for value, dtype in zip(*side, strict=True)
+        ]
+        for side in zip((node.operands, node.results), signature[:2], strict=True)
+    )
+    pairs = zip(node.operands, operands, strict=True)
+    given = {new: sets[old] for old, new in pairs if old and new and old in sets}
+    return infer(version_of(node, operands, results), given)[0]
 
 
 def _infer_result(

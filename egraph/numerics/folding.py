@@ -73,6 +73,8 @@ class ConstantFolder:
         reads = node.reads()
         if not all(value.load or value in self._producers for value in reads) or not may_fold(node):
             return False
+        if node in self._menu.left_to_runtime:
+            return False
         results = [value for value in node.results if value]
         if not all(v.dtype.is_numeric and v.static_shape is not None for v in (*reads, *results)):
             return False
@@ -90,6 +92,8 @@ class ConstantFolder:
         if is_inexact and any(value.dtype.is_float for value in _tensors(node)):
             return False
         if not all(value.load or value in self._folded for value in reads):
+            return False
+        if any(target.departures(node.op, node.signature) for target in self._menu.targets):
             return False
         size = sum(stored_bytes(value) for value in node.results if value)
         if not self._runtime_folds:

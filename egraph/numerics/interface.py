@@ -34,10 +34,13 @@ def retype_interface(
     ends = [*graph.inputs, *graph.outputs]
     wanted: dict[Value, DType] = {}
     for pattern, dtype in patterns.items():
-        wanted |= dict.fromkeys(_matching("--io-dtype", pattern, ends, "input or output"), dtype)
+        found = _of_dtype(pattern, ends) or _matching(
+            "--io-dtype", pattern, ends, "input or output"
+        )
+        wanted |= dict.fromkeys(found, dtype)
     outer = {v: replace(v, dtype=d, load=None) for v, d in wanted.items() if d is not v.dtype}
     # The name goes to the retyped value, and the model computes on a nameless one.
-    inner = {v: Value(f"{v.name}_{v.dtype}", v.dtype, v.shape, v.load) for v in outer}
+    inner = {v: replace(v, name=f"{v.name}_{v.dtype}", source=None) for v in outer}
 
     def rewired(node: Node) -> Node:
         if inner.keys().isdisjoint([*node.reads(), *node.results]):
@@ -87,6 +90,19 @@ def input_ranges(graph: Graph, ranges: Mapping[str, tuple[float, float]]) -> dic
             except InputError as error:
                 raise InputError(f"--range {pattern!r}: {error}") from error
     return sets
+
+
+def _of_dtype(word: str, values: Sequence[Value]) -> list[Value]:
+    """The values of the dtype that `word` names, unless it is the name of one of them."""
+    try:
+        dtype = DType.parse(word)
+    except InputError:
+        return []
+    if any(value.name == word for value in values):
+        return []
+    if found := [value for value in values if value.dtype is dtype]:
+        return found
+    raise InputError(f"--io-dtype {word!r}: no input or output of the model is {dtype}.")
 
 
 def _matching(option: str, pattern: str, values: Sequence[Value], what: str) -> list[Value]:

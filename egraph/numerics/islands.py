@@ -65,7 +65,7 @@ class Islands:
                 if not value.load and web not in counted:
                     counted.add(web)
                     saved += _CAST_BYTES * _casts_saved(self._writers[web], self._readers[web])
-                savings[island_of[node]] += saved * prod(sizes.of(value.shape))
+                savings[island_of[node]] += saved * prod(sizes.of(value.likely_shape))
         return {
             node
             for node, island in island_of.items()

@@ -18,9 +18,22 @@ _COMPUTING = (Role.ARITHMETIC, Role.SELECTION, Role.COMPARISON)
 
 
 class Numerics(StrEnum):
+    RUNTIME = "runtime"
     EXACT = "exact"
     EXCESS_PRECISION = "excess-precision"
     RELAXED = "relaxed"
+
+    @property
+    def drops_roundings(self) -> bool:
+        return self in (Numerics.EXCESS_PRECISION, Numerics.RELAXED)
+
+    @property
+    def stricter(self) -> list["Numerics"]:
+        """The levels whose results this one also allows, the loosest first."""
+        if self is Numerics.RELAXED:
+            # Only this one allows what a runtime does: it skips the model's own casts too.
+            return [Numerics.EXCESS_PRECISION, Numerics.EXACT, Numerics.RUNTIME]
+        return [Numerics.EXACT] if self.drops_roundings else []
 
     @staticmethod
     def parse(text: str) -> "Numerics":

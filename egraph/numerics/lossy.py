@@ -19,8 +19,9 @@ _STAND_INS = {
     DType.U64: (DType.I64, DType.U32, DType.I32),
     DType.I64: (DType.I48, DType.I32, DType.F64, DType.F32),
     DType.I48: (DType.I32,),
-    DType.U32: (DType.I32,),
+    DType.U32: (DType.I64, DType.I32),
     DType.I32: (DType.F32, DType.I16),
+    **dict.fromkeys((DType.I16, DType.U16, DType.I8, DType.U8), (DType.I32,)),
 }
 
 

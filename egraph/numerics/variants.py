@@ -7,8 +7,8 @@ from itertools import product
 from typing import NamedTuple
 
 from egraph.ir import DType, Node, Op, Role, Signature, Trait, Value
-from egraph.ir.edit import in_dtype, retyped, version_of
-from egraph.numerics.analysis import infer
+from egraph.ir.edit import retyped
+from egraph.numerics.analysis import infer_as
 from egraph.numerics.float_formats import Special
 from egraph.numerics.values import MEMO_SIZE, ValueSet
 
@@ -20,6 +20,8 @@ _NUMBERS_ONLY = {"pow", "cumsum", "scatter_add", "mul"}
 _SCALED = {"quantize", "dequantize", "fused_contraction", "float_kernel"}
 #: Kinds that a float computes exactly on integers, if it holds the operands and the result.
 _EXACT_IN_FLOAT = {"add", "sub", "mul", "neg", "abs", "reduce_sum", "cumsum"}
+#: Variants that still only add and multiply.
+_POLYNOMIALS = {"Einsum", "CumSum", "CumProd", "ReduceSumSquare"}
 _WRAPPING_SELECTIONS = {"neg", "abs"}
 _LOGICAL_SHIFTS = {"shift_left", "shift_right"}
 
@@ -175,12 +177,7 @@ def _mixed_products(
 
 def _needs_no_rounding(node: Node, wide: Signature, sets: Mapping[Value, ValueSet]) -> bool:
     """Whether the op's own dtype holds whatever the wide op gives, as when it multiplies a mask."""
-    operands = [
-        v and in_dtype(v, d or v.dtype) for v, d in zip(node.operands, wide[0], strict=True)
-    ]
-    given = {new: sets[v] for v, new in zip(node.operands, operands, strict=True) if v and new}
-    result = in_dtype(node.result, wide.results[0] or node.result.dtype)
-    (values,) = infer(version_of(node, operands, [result]), given)
+    values = infer_as(node, wide, sets)
     return values is not None and values.fits(node.result.dtype)
 
 
@@ -207,14 +204,30 @@ def _options(
         return [(dtype, Fidelity.SAME) for dtype in holders if is_index and dtype.is_integer]
     # `eye` reads only its operand's shape.
     if kind.role in (Role.LAYOUT, Role.SHAPE) or kind.name == "eye":
-        return [(dtype, Fidelity.SAME) for dtype in holders]
+        # With the other sign an integer keeps its bits, which is all that these look at.
+        may_wrap = (
+            is_lacking
+            and own.is_integer
+            and kind.role is Role.LAYOUT
+            and not {"fill"} & node.attributes.keys()
+        )
+        twins = [
+            d for d in dtypes if may_wrap and d.is_integer and d.bits == own.bits and d is not own
+        ]
+        return (
+            [(d, Fidelity.WIDER) for d in twins]
+            if not holders
+            else [(dtype, Fidelity.SAME) for dtype in holders]
+        )
     if kind.role is Role.FIXED:
         # A shift by the width or more has no defined result, so a wider one loses nothing.
         is_shift = kind.name in _LOGICAL_SHIFTS and own.is_integer
         wider = _wider(own, dtypes) if is_shift and is_lacking else ()
         return [(dtype, Fidelity.WIDER) for dtype in wider if not dtype.is_signed]
     if kind.role is Role.ARITHMETIC or (own.is_integer and kind.name in _WRAPPING_SELECTIONS):
-        is_plain = own.is_integer and "variant" not in node.attributes
+        is_plain = own.is_integer and (
+            "variant" not in node.attributes or node.op.name in _POLYNOMIALS
+        )
         return _integer_options(node, values, sets, dtypes, is_lacking) if is_plain else ()
     if _may_clamp_an_infinity(node, sets):
         return [(dtype, Fidelity.WIDER) for dtype in _wider(own, dtypes) if is_lacking]

@@ -15,8 +15,8 @@ from egraph.errors import InputError
 from egraph.files import PathLike, check_writable, replacing
 from egraph.ir import DType, Graph, Shape
 from egraph.report.explanations import Explanation
+from egraph.report.formatting import format_bytes
 from egraph.report.picture import BOX_HEIGHT, BOX_WIDTH, Neighbours
-from egraph.report.summary import format_bytes
 from egraph.saturation.pricing import Viewer
 
 if TYPE_CHECKING:

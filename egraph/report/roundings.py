@@ -52,7 +52,8 @@ def _levels_by_origin(result: Result, rounders: set[int]) -> dict[int, Numerics]
     """Each looser level is applied to the model, so this cannot disagree with what it does."""
     space = result.space
     levels: dict[int, Numerics] = {}
-    for level in reversed(_LEVELS[_LEVELS.index(space.options.numerics) + 1 :]):
+    looser = _LEVELS[_LEVELS.index(result.numerics) + 1 :]
+    for level in (level for level in reversed(looser) if level.drops_roundings):
         options = replace(space.options, numerics=level)
         graphs = prepare(space.program, [result.target], options, space.sizes).graphs
         levels |= dict.fromkeys(rounders - _rounders(graphs), level)

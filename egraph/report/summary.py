@@ -4,47 +4,54 @@ from __future__ import annotations
 
 import textwrap
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
+from egraph.cost_models import unit_of
 from egraph.ir import walk
-from egraph.numerics.levels import Numerics
 from egraph.numerics.lossy import LossyStep
-from egraph.report.runtime_casts import as_runtime_runs
+from egraph.report.advice import advice
+from egraph.report.formatting import format_bytes, format_cost, some
 from egraph.report.tally import Tally, tally
 from egraph.saturation.pricing import Pricer
-from egraph.targets.legality import survey
+from egraph.targets.legality import Legality, survey
+from egraph.targets.widening import as_runtime_runs
 
 if TYPE_CHECKING:
     from egraph.result import Result
 
 _WIDTH = 100
-_NAMES_SHOWN = 4
+#: `--json` has them all.
+_REPAIRS_SHOWN = 40
 
 
 @dataclass(frozen=True)
 class Summary:
+    #: Whether it ran before and runs now, in a sentence.
+    outcome: str
     model: str
     target: str
     numerics: str
     changed: bool
     before: Tally
-    #: The input with the casts that its runtime would insert, if it would. An estimate.
-    runtime: Tally | None
     after: Tally
     cost: float
+    #: None for a cost table or a function.
+    cost_unit: str | None
     lower_bound: float
     optimal: bool
     timed_out: bool
     stop_reason: str
     #: All that the result relies on besides the model: ranges, new dtypes, dropped roundings.
     assumptions: list[str]
+    repairs: list[str]
     lossy_steps: list[LossyStep]
     #: The sizes that were guessed, and the share of the bytes moved that depends on them.
     guessed_sizes: dict[str, int]
     guessed_share: float
     unchecked: list[str]
+    advice: list[str]
     timings: dict[str, float]
 
     def to_json(self) -> dict[str, Any]:
@@ -63,45 +70,43 @@ class Summary:
             "   ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
             for label, *cells in table
         ]
-        return "\n".join([heading, "", *lines, "", *notes])
+        return "\n".join([self.outcome, heading, "", *lines, "", *notes])
 
     def table(self) -> list[list[str]]:
-        """A heading row, then a row for each figure."""
-        tallies = {
-            "before": self.before,
-            "as the runtime casts it": self.runtime,
-            "after": self.after,
-        }
-        shown = {name: each for name, each in tallies.items() if each}
-        figures: dict[str, Any] = {
-            "illegal_ops": "{:,}".format,
-            "casts": "{:,}".format,
-            "cast_bytes": format_bytes,
-            "transposes": "{:,}".format,
-            "transpose_bytes": format_bytes,
-            "cost": format_cost,
+        """A heading row, then a row for each figure that is not 0 throughout."""
+        count, before, after = "{:,}".format, asdict(self.before), asdict(self.after)
+        figures: dict[str, tuple[str, Any]] = {
+            "file_bytes": ("file", format_bytes),
+            "weight_bytes": ("weights", format_bytes),
+            "held_bytes": ("added to them at load", format_bytes),
+            "cost": (f"cost in {self.cost_unit or 'your unit'}", format_cost),
+            "illegal_ops": ("illegal ops", count),
+            "widened_ops": ("ops that the runtime widens", count),
+            "casts": ("casts", count),
+            "cast_bytes": ("cast bytes", format_bytes),
+            "transposes": ("transposes", count),
+            "transpose_bytes": ("transpose bytes", format_bytes),
         }
         rows = [
-            [name.replace("_", " "), *(spell(getattr(each, name)) for each in shown.values())]
-            for name, spell in figures.items()
-            if self.before.transposes or not name.startswith("transpose")
+            [label, spell(before[name]), spell(after[name])]
+            for name, (label, spell) in figures.items()
+            if (before[name] or after[name]) and None not in (before[name], after[name])
         ]
-        return [["", *shown], *rows]
+        return [["", "before", "after"], *rows]
 
     def notes(self) -> list[str]:
         """The proof, and each caveat, as sentences."""
         notes = [f"{self._proof()} Took {sum(self.timings.values()):.2f} s."]
-        if not self.changed:
-            notes.append("The input is legal and nothing found is cheaper, so it is unchanged.")
-        if self.runtime and self.after.cost > self.runtime.cost:
-            faster = "For more speed, use --numerics relaxed."
+        notes += [f"Repaired: {repair}." for repair in self.repairs[:_REPAIRS_SHOWN]]
+        if (more := len(self.repairs) - _REPAIRS_SHOWN) > 0:
+            notes.append(f"Repaired {more:,} more, which --json and `castopt check` list.")
+        if self.before.widened_ops and self.after.cost > self.before.cost:
             notes.append(
-                "The runtime can run the input by inserting casts of its own (estimated above). "
-                f"It drops roundings that {self.numerics} keeps, so this result can be "
-                f"slower than the input. {faster if self.numerics != Numerics.RELAXED else ''}"
+                f"The runtime skips roundings that {self.numerics} keeps, so this result can be "
+                "slower than the input, and give another answer."
             )
         if self.guessed_sizes:
-            sizes = _some([f"{name}={size}" for name, size in self.guessed_sizes.items()], str)
+            sizes = some([f"{name}={size}" for name, size in self.guessed_sizes.items()], str)
             notes.append(
                 f"Guessed sizes: {sizes}. {self.guessed_share:.0%} of the bytes moved depend on "
                 "them; set them with --dim."
@@ -113,7 +118,7 @@ class Summary:
             notes.append(
                 f"Unchecked, as the target cannot judge them: {', '.join(self.unchecked)}."
             )
-        return notes
+        return notes + self.advice
 
     def _proof(self) -> str:
         stop = "" if self.stop_reason == "saturated" else f"stopped at its {self.stop_reason}."
@@ -137,10 +142,10 @@ def summarize(result: Result) -> Summary:
     space, target = result.space, result.target
     program, viewer, price = space.program, space.viewer(target), Pricer(result.cost_model)
     before, after = survey(program.graphs, target), survey(result.graphs, target)
-    runtime = None
-    if before.ok and before.widened:
-        as_run = as_runtime_runs(program, program.graphs, target)
-        runtime = tally(as_run, survey(as_run, target), viewer, price)
+    views = list(viewer.nodes(as_runtime_runs(program, result.graphs, target)))
+    written = list(viewer.nodes(as_runtime_runs(program, program.graphs, target)))
+    old = tally(program.graphs, written, before, price, program.file_bytes)
+    new = tally(result.graphs, views, after, price, result.file_bytes)
     unchecked: Counter[str] = Counter()
     for group in after.unchecked:
         is_cast = group.op.kind.name == "cast"
@@ -148,32 +153,49 @@ def summarize(result: Result) -> Summary:
     moved = [
         (
             view.bytes,
-            any(space.sizes.is_guess(v.shape) for v in (*node.reads(), *node.results) if v),
+            any(space.sizes.is_guess(v.likely_shape) for v in (*node.reads(), *node.results) if v),
         )
-        for node, view in viewer.nodes(result.graphs)
+        for node, view in views
         if not view.is_constant
     ]
     guessed = sum(size for size, is_guess in moved if is_guess)
     return Summary(
+        outcome=_outcome(result, before, after, (old.cost, new.cost)),
         model=program.label,
         target=target.name,
-        numerics=str(space.options.numerics),
+        numerics=str(result.numerics),
         changed=result.changed,
-        before=tally(program.graphs, before, viewer, price),
-        runtime=runtime,
-        after=tally(result.graphs, after, viewer, price),
+        before=old,
+        after=new,
         cost=result.cost,
+        cost_unit=unit_of(result.cost_model),
         lower_bound=result.lower_bound,
         optimal=result.optimal,
         timed_out=result.timed_out,
         stop_reason=space.stop_reason,
         assumptions=_assumptions(result) if result.changed else [],
+        repairs=[*program.repairs],
         lossy_steps=space.prepared.lossy_steps if result.changed else [],
         guessed_sizes=dict(space.sizes.guessed) if guessed else {},
         guessed_share=guessed / sum(size for size, _ in moved) if guessed else 0.0,
         unchecked=[f"{name} ({count})" for name, count in unchecked.items()],
+        advice=list(advice(result, new)),
         timings=dict(result.timings),
     )
+
+
+def _outcome(result: Result, before: Legality, after: Legality, costs: Sequence[float]) -> str:
+    can_run = result.target.runtime and after.ok and not after.unchecked
+    if not result.changed:
+        return f"{'Runs as it is' if can_run else 'Unchanged'}: nothing found is cheaper."
+    if after.ok and not before.ok:
+        return "Did not load; now runs." if can_run else "Was not legal; now is."
+    if result.space.program.repairs:
+        return "Did not load; now runs." if can_run else "Was ill-typed; now repaired."
+    old, new = costs
+    share = round(new / old - 1, 3) if old else 0
+    change = f"{abs(share):.1%} {'less' if share < 0 else 'more'}" if share else "about the same"
+    return f"{'Still runs' if can_run else 'Rewritten'}, and costs {change}."
 
 
 def _assumptions(result: Result) -> list[str]:
@@ -183,13 +205,13 @@ def _assumptions(result: Result) -> list[str]:
     for old, new in prepared.retyped.items():
         changes.setdefault(f"{new.dtype}, cast to or from {old.dtype}", []).append(old.name)
     assumptions += [
-        f"callers pass or take {_some(names)} as {how}" for how, names in changes.items()
+        f"callers pass or take {some(names)} as {how}" for how, names in changes.items()
     ]
     if kept := [value.name for graph in walk(result.graphs) for value in graph.kept]:
-        assumptions.append(f"name, dtype and rounding must stay for {_some(kept)}")
+        assumptions.append(f"name, dtype and rounding must stay for {some(kept)}")
     if prepared.evaluated:
         assumptions.append(
-            f"NumPy's rounding will do for {_some(prepared.evaluated)}, which only constants feed "
+            f"NumPy's rounding will do for {some(prepared.evaluated)}, which only constants feed "
             "and the target cannot compute"
         )
     if prepared.dropped_roundings:
@@ -203,19 +225,3 @@ def _grouped(steps: list[LossyStep]) -> dict[tuple[str, str], list[str]]:
     for step in steps:
         groups.setdefault((step.op, step.change), []).append(step.node)
     return groups
-
-
-def _some(names: list[str], spell: Callable[[str], str] = repr) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(map(spell, names[:_NAMES_SHOWN])) + (f" and {more} more" if more > 0 else "")
-
-
-def format_bytes(count: float) -> str:
-    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= size:
-            return f"{count / size:.1f} {unit}"
-    return f"{count:.0f} B"
-
-
-def format_cost(cost: float) -> str:
-    return f"{cost:,.0f}" if cost >= 1000 else f"{cost:.4g}"

@@ -3,18 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from egraph.ir import Graph
-from egraph.saturation.pricing import Pricer, Viewer
+from egraph.ir import Graph, Node, walk
+from egraph.numerics.folding import stored_bytes
+from egraph.saturation.pricing import Pricer
 from egraph.targets.legality import Legality
+from extract.costs import ENode
 
 
 @dataclass(frozen=True)
 class Tally:
-    """Casts and transposes that the runtime computes once, at load, are not counted."""
+    """The casts that the runtime adds count. Those that it computes once, at load, do not."""
 
+    #: None for a model that is in no file.
+    file_bytes: int | None
+    weight_bytes: int
+    #: What the runtime adds to the weights when it loads them, mostly by widening them.
+    held_bytes: int
     ops: int
-    #: Those that the target has no kernel for, whether or not its runtime gets round that.
     illegal_ops: int
+    #: Those that have no kernel, and that the runtime runs in f32 between casts of its own.
+    widened_ops: int
     unchecked_ops: int
     casts: int
     cast_bytes: int
@@ -23,14 +31,26 @@ class Tally:
     cost: float
 
 
-def tally(graphs: Sequence[Graph], legality: Legality, viewer: Viewer, price: Pricer) -> Tally:
-    views = list(viewer.nodes(graphs))
+def tally(
+    graphs: Sequence[Graph],
+    views: Sequence[tuple[Node, ENode]],
+    legality: Legality,
+    price: Pricer,
+    file_bytes: int | None,
+) -> Tally:
+    """`views` are the ops as the runtime runs them."""
     running = [view for _, view in views if not view.is_constant]
     casts = [view.bytes for view in running if view.kind == "cast"]
     transposes = [view.bytes for view in running if view.kind == "transpose"]
+    weights = {v for graph in walk(graphs) for node in graph.nodes for v in node.reads() if v.load}
+    weights.difference_update(*(graph.captures for graph in walk(graphs)))
     return Tally(
-        ops=len(views),
-        illegal_ops=sum(group.count for group in (*legality.illegal, *legality.widened)),
+        file_bytes=file_bytes,
+        weight_bytes=sum(map(stored_bytes, weights)),
+        held_bytes=sum(view.bytes_held for _, view in views if view.is_constant),
+        ops=legality.op_count,
+        illegal_ops=sum(group.count for group in legality.illegal),
+        widened_ops=sum(group.count for group in legality.widened),
         unchecked_ops=sum(group.count for group in legality.unchecked),
         casts=len(casts),
         cast_bytes=sum(casts),

@@ -47,6 +47,8 @@ class Answers:
     def reduced_first(self, op: int, permutation: int) -> _Answers:
         prototype, index = self._vocabulary.operators.items[op]
         axes = self._permutations[permutation]
+        if "layout" in self._vocabulary.scopes[prototype].barred:
+            return
         if found := reduced_first(prototype, axes, may_reorder_sums=self._may_reorder_sums):
             after = self._vocabulary.permutation(found[1])
             yield "reduced_first", (self._derived(found[0], prototype, index), after)
@@ -86,7 +88,7 @@ class Answers:
             if node in self._lifted.pinned:
                 continue
             arriving = [(v, axes) for v in node.operands if v and v in reach for axes in reach[v]]
-            if node.op.kind.name == "transpose" and "perm" in node.attributes:
+            if node.op.kind.name == "transpose" and node not in self._lifted.prototypes:
                 reach[node.result] = {node.attributes["perm"]: None}
             for axes in dict.fromkeys(axes for _, axes in arriving):
                 sources = {value for value, other in arriving if other == axes}
@@ -111,6 +113,8 @@ class Answers:
         return converts_per_tensor(node) or self._permute(prototype, invert(axes)) is not None
 
     def _permute(self, prototype: Node, axes: Permutation) -> Permuted | None:
+        if "layout" in self._vocabulary.scopes[prototype].barred:
+            return None
         if (prototype, axes) not in self._permuted:
             found = permuted(prototype, axes, may_reorder_sums=self._may_reorder_sums)
             self._permuted[prototype, axes] = found

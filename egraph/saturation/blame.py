@@ -13,6 +13,7 @@ from egraph.saturation.lift import Lifted
 from egraph.saturation.quantized import CONVERSIONS
 from egraph.saturation.terms import Terms
 from egraph.targets import Target, Verdict
+from egraph.targets.departures import departs
 from egraph.targets.menu import cast_signature
 
 _NAMES_SHOWN = 3
@@ -38,7 +39,7 @@ def culprits(
             is_needed = not needed.isdisjoint(node.results)
             if is_needed:
                 needed.update(filter(is_blocked, node.reads()))
-            if is_needed or has_effects(node):
+            if (is_needed or has_effects(node)) and node not in lifted.menu.left_to_runtime:
                 suspects.append(node)
     illegal = [n for n in reversed(suspects) if target.judge(n.op, n.signature) is Verdict.ILLEGAL]
 
@@ -170,6 +171,9 @@ def _harm(node: Node, operand: Value, terms: Terms, target: Target) -> str | Non
         number, direct, routed = found
         wanted = "" if end is dtype else f", not {direct}"
         return f"By way of {middle}, the value {number} would become {routed}{wanted}."
+    other = substituted(node, {dtype: middle})
+    if departs([target], node, other, terms.lifted.sets, "dtype"):
+        return f"Its kernel for {middle} departs from the specification on values that it may meet."
     if node.op.kind.role is Role.ARITHMETIC:
         return f"In {middle} its result could {'round' if dtype.is_float else 'overflow'} sooner."
     return None

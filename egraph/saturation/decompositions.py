@@ -53,6 +53,21 @@ class Decomposer:
             self._move_halves(node)
         elif kind.name == "clamp" and node.result.dtype.is_integer:
             self._bound_twice(node)
+        elif kind.name == "relu" and node.result.dtype.is_integer and self._has("maximum"):
+            operand = node.reads()[0]
+            self._add("maximum", [operand, self._zero(operand)], node.result, node)
+        elif (
+            kind.name == "prelu"
+            and self._has("less", "mul", "select")
+            and node.op.dialect == "onnx"
+        ):
+            x, slope = node.reads()
+            is_negative = self._add("less", [x, self._zero(x)], in_dtype(x, DType.BOOL), node)
+            scaled = self._add("mul", [x, slope], in_dtype(x, x.dtype), node)
+            self._add("select", [is_negative, scaled, x], node.result, node)
+        elif kind.name == "nonzero" and (operand := node.reads()[0]).dtype is not DType.BOOL:
+            truth = self._cast(operand, DType.BOOL, node)
+            self._nodes.append(version_of(node, [truth], node.results))
         elif kind.name in _ORDERINGS and len(node.reads()) == 2 and self._is_wide_i32(node):
             self._compare_halves(node)
         elif kind.name == "neg" and self._is_wide_i32(node):
@@ -125,8 +140,8 @@ class Decomposer:
         if number.dtype.is_integer:
             candidates.append(self._cast(number, DType.F32, node))
         for candidate in candidates:
-            zero = self._constant(np.array(0), candidate.dtype, number)
-            is_zero = self._add("equal", [candidate, zero], in_dtype(number, DType.BOOL), node)
+            operands = [candidate, self._zero(candidate)]
+            is_zero = self._add("equal", operands, in_dtype(number, DType.BOOL), node)
             self._add("logical_not", [is_zero], node.result, node)
 
     def _is_wide_i32(self, node: Node) -> bool:
@@ -205,6 +220,9 @@ class Decomposer:
         value = Value(f"{like.name}_constant", dtype, array.shape, lambda: array)
         self._sets[value] = ValueSet.of_array(array, dtype)
         return value
+
+    def _zero(self, like: Value) -> Value:
+        return self._constant(np.array(0), like.dtype, like)
 
     def _cast(self, value: Value, dtype: DType, serving: Node) -> Value:
         if value.dtype is dtype:

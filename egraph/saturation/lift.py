@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from math import prod
 
-from egraph.ir import DType, Graph, Node, Program, Role, Value, walk
+from egraph.ir import DType, Graph, Node, Program, Role, Signature, Value, walk
 from egraph.ir.edit import has_effects
 from egraph.numerics.values import ValueSet
 from egraph.numerics.variants import Fidelity, Variant
@@ -16,11 +16,14 @@ from egraph.saturation.vocabulary import (
     DTYPE_NUMBERS,
     KEEP,
     Operator,
+    Scope,
     Step,
     Vocabulary,
     conversion_number,
 )
+from egraph.targets.departures import departs
 from egraph.targets.menu import Menu
+from egraph.targets.rows import Change
 
 #: Equal constants of up to this many elements become one, so that their readers can too.
 _MERGED_CONSTANT = 16
@@ -78,8 +81,9 @@ class Lifted:
         self._unmergeable = {*graph.outputs, *graph.kept, *graph.captures}
         fuses = any(target.fuses_quantized for target in self.menu.targets)
         fused = quantized.fused_nodes(graph) - self.menu.lacking.keys() if fuses else set()
+        left = self.menu.left_to_runtime
         for node in graph.nodes:
-            if has_effects(node) or node in fused or not any(node.results):
+            if has_effects(node) or node in fused or node in left or not any(node.results):
                 self.pinned.add(node)
                 self._add_roots(node.reads())
                 for result in filter(None, node.results):
@@ -124,6 +128,8 @@ class Lifted:
             self._add_unary("cast_row", node, conversion)
         elif kind.name == "identity":
             self._add_unary("copy_row", node)
+        elif node in self.menu.fixed_layout:
+            self._add_apply(node, reads, scope)
         elif kind.name == "transpose" and "perm" in node.attributes:
             self._add_move(
                 "transpose_row", node, self.vocabulary.permutation(node.attributes["perm"])
@@ -150,8 +156,9 @@ class Lifted:
 
     def _add_apply(self, node: Node, reads: Sequence[Value], scope: int) -> None:
         rows, operands = self._rows, self.operand_list(reads)
-        prototype = self.prototypes[node] = self.vocabulary.prototype(node, scope)
         offered = [(variant, self._plan(node, variant)) for variant in self.offers.of(node)]
+        barred = self._barred(node, [variant.signature for variant, _ in offered])
+        prototype = self.prototypes[node] = self.vocabulary.prototype(node, Scope(scope, barred))
         for index, result in enumerate(node.results):
             if result is None:
                 continue
@@ -161,6 +168,20 @@ class Lifted:
             for (signature, fidelity), plan in offered:
                 dtype = DTYPE_NUMBERS[signature.results[index] or result.dtype]
                 rows[_VARIANT_TABLES[fidelity]].append((op, operands, dtype, plan))
+
+    def _barred(self, node: Node, variants: Sequence[Signature]) -> tuple[Change, ...]:
+        """The changes that some kernel of the node would show in its result."""
+        targets, own = self.menu.targets, self.menu.signatures[node]
+        fixed: tuple[Change, ...] = ("layout",) if node in self.menu.fixed_layout else ()
+        if not any(target.has_departures(node.op) for target in targets):
+            return fixed
+        signatures: dict[Change, Sequence[Signature]] = {"dtype": [own], "layout": [own, *variants]}
+        return tuple(
+            change
+            for change in signatures
+            if change in fixed
+            or any(departs(targets, node, each, self.sets, change) for each in signatures[change])
+        )
 
     def _plan(self, node: Node, variant: Variant) -> int:
         own, other = self.menu.signatures[node].operands, variant.signature

@@ -1,10 +1,11 @@
 """Which of an op's exact variants are worth a place in the e-graph."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from egraph.ir import NUMERIC, DType, Node, Op, Role, Signature, Value
 from egraph.numerics.values import ValueSet
-from egraph.numerics.variants import Fidelity, Variant, variants
+from egraph.numerics.variants import Fidelity, Variant, variants, widened
+from egraph.targets.departures import departs
 from egraph.targets.menu import Menu, cast_signature
 
 _PROOF_ATTRIBUTES = ("variant", "low", "high", "precision")
@@ -22,6 +23,8 @@ class Offers:
             if node.op.kind.role is Role.CAST
             for dtype in (signature.operands[0], signature.results[0])
         }
+        # In another dtype these would add a cast, to a model that needs none.
+        self._moving_constants = _moving_constants(() if menu.lacking else menu.signatures)
         self._keys = {node: self._key(node) for node in menu.lacking}
         illegal = {key: node for node, key in self._keys.items()}
         legal_forms = {key: self._legal(node, NUMERIC) for key, node in illegal.items()}
@@ -45,6 +48,8 @@ class Offers:
 
     def of(self, node: Node) -> list[Variant]:
         if not (self._cast_ends or self._substitutes):
+            return []
+        if node in self._moving_constants:
             return []
         key = self._keys.get(node) or self._key(node)
         if key not in self._known:
@@ -70,7 +75,19 @@ class Offers:
 
     def _legal(self, node: Node, dtypes: Sequence[DType]) -> list[Variant]:
         found = variants(node, self._sets, dtypes, is_lacking=node in self._menu.lacking)
-        return [variant for variant in found if self._menu.any_permits(node.op, variant.signature)]
+        if node not in self._menu.lacking and self._departs(node, node.signature):
+            return []
+        # A narrow float op that a target lacks means its f32 form, whatever that gives.
+        meaning = widened(node) if node in self._menu.lacking else None
+        return [
+            variant
+            for variant in found
+            if self._menu.any_permits(node.op, variant.signature)
+            and (variant.signature == meaning or not self._departs(node, variant.signature))
+        ]
+
+    def _departs(self, node: Node, signature: Signature) -> bool:
+        return departs(self._menu.targets, node, signature, self._sets, "dtype")
 
     def _f32_serves(self, node: Node, forms: Sequence[Variant]) -> bool:
         """Whether the node has a form without f64 that every target runs, casts and all."""
@@ -87,6 +104,17 @@ class Offers:
             )
 
         return any(v.fidelity is not Fidelity.NARROWER and serves(v.signature) for v in forms)
+
+
+def _moving_constants(nodes: Iterable[Node]) -> set[Node]:
+    """The layout ops whose results hold only elements of constants."""
+    found: dict[Value | None, Node] = {}
+    for node in nodes:
+        if node.op.kind.role is Role.LAYOUT:
+            data = (node.operands[at] for at in node.data_positions())
+            if all(value and (value.load or value in found) for value in data):
+                found.update(dict.fromkeys(node.results, node))
+    return set(found.values())
 
 
 def _dtypes(signature: Signature) -> tuple[DType | None, ...]:

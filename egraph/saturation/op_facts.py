@@ -54,7 +54,8 @@ class OpFacts:
             rows["per_tensor"].append((op,))
         else:
             rows["op_shape"].append((op, self._vocabulary.shapes.number(result.shape)))
-        if (shape := reshaped_to(node)) is not None:
+        keeps_layout = "layout" in self._vocabulary.scopes[node].barred
+        if not keeps_layout and (shape := reshaped_to(node)) is not None:
             rows["reshapes_to"].append((op, self._vocabulary.shapes.number(shape)))
         if kind.role is Role.SHAPE:
             rows["reads_shape"].append((op,))
@@ -62,7 +63,7 @@ class OpFacts:
             self._describe_layout(op, node)
         elif not node.attributes.get("keepdims", True):
             rows["drops_axes"].append((op,))
-        elif kind.name == "gemm":
+        elif kind.name == "gemm" and not keeps_layout:
             self._describe_flip(op, node, "flips_first", "transpose_a", 0)
             self._describe_flip(op, node, "flips_second", "transpose_b", 1)
 
@@ -73,7 +74,7 @@ class OpFacts:
         rows, name = self._vocabulary.rows, node.op.kind.name
         positions = set(node.data_positions())
         is_data = [at in positions for at, value in enumerate(node.operands) if value]
-        if not positions:
+        if not positions or "dtype" in self._vocabulary.scopes[node].barred:
             return
         # Zero stays zero under every cast, but not under a quantization.
         if positions == {0} and name not in ("pad", "rearrange"):

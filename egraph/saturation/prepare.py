@@ -13,12 +13,12 @@ from egraph.numerics.interface import input_ranges, keep_values, retype_interfac
 from egraph.numerics.levels import Numerics, RoundingDropper
 from egraph.numerics.lossy import LossyStep, lossy_form
 from egraph.numerics.values import ValueSet
-from egraph.numerics.variants import widened
+from egraph.numerics.variants import half_floats, widened
 from egraph.options import Options
 from egraph.saturation.decompositions import Decomposer
 from egraph.saturation.lift import Lifted
 from egraph.targets import Target
-from egraph.targets.menu import Menu
+from egraph.targets.menu import Leaving, Menu
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Prepared:
     def with_graphs(self, graphs: Sequence[Graph]) -> "Prepared":
         if list(graphs) == list(self.graphs):
             return self
-        return replace(self, graphs=graphs, menu=Menu(self.menu.targets, graphs))
+        return replace(self, graphs=graphs, menu=Menu(self.menu.targets, graphs, self.menu.leaving))
 
     def rewritten(self, rewrite: Callable[[Graph], Graph]) -> "Prepared":
         return self.with_graphs(rewrite_graphs(self.graphs, rewrite))
@@ -62,9 +62,13 @@ def prepare(
         main, retyped = retype_interface(program, main, options.io_dtypes)
     graphs = [main, *functions]
     ranges = input_ranges(main, options.ranges)
-    prepared = _fold(Prepared(program, graphs, Menu(targets, graphs), ranges, retyped))
+    menu = Menu(targets, graphs, options.leaving)
+    if menu.lacking:
+        # It has no answer to keep, though it may run once constants are folded.
+        menu.leaving &= ~Leaving.PATTERNS
+    prepared = _fold(Prepared(program, graphs, menu, ranges, retyped))
     prepared = _widen_beforehand(prepared)
-    if options.numerics is not Numerics.EXACT:
+    if options.numerics.drops_roundings:
         prepared = _drop_roundings(prepared, options.numerics, sizes)
     return prepared
 
@@ -103,11 +107,13 @@ def lift(prepared: Prepared) -> Lifted:
         is_stored = all(target.stores(constant.dtype) for target in targets)
         return is_small(constant) or not is_stored or constant in read_by_lacking
 
-    sets = analyse(prepared.graphs, prepared.ranges, is_worth_reading)
+    # A cast up from a value that the runtime left unrounded gives more than its dtype held.
+    unrounded = {n for n in menu.left_to_runtime if not n.bodies and half_floats(n.reads())}
+    sets = analyse(prepared.graphs, prepared.ranges, is_worth_reading, unrounded)
     if prepared.menu.lacking:
         graphs = rewrite_graphs(graphs, Decomposer(program, menu, sets).rewrite)
         if list(graphs) != list(prepared.graphs):
-            menu = Menu(targets, graphs, earlier=menu)
+            menu = Menu(targets, graphs, menu.leaving, earlier=menu)
     return Lifted(program, graphs, sets, menu)
 
 

@@ -60,14 +60,14 @@ class Viewer:
                 for value in node.operands:
                     if value:
                         view = views.get(value) or tensor(
-                            value.dtype, value.shape, bool(value.load)
+                            value.dtype, value.likely_shape, bool(value.load)
                         )
                         operands.append(view)
                         is_fed = is_fed and view.is_constant
                 is_fed = is_fed and may_fold(node)
                 for value in node.results:
                     if value:
-                        view = views[value] = tensor(value.dtype, value.shape, is_fed)
+                        view = views[value] = tensor(value.dtype, value.likely_shape, is_fed)
                         results.append(view)
                 yield node, self.op(node, operands, results)
 
@@ -111,14 +111,20 @@ class Pricer:
 
 
 def price_terms(
-    terms: Terms, stored: StoredForms, target: Target, viewer: Viewer, price: Pricer
+    terms: Terms,
+    stored: StoredForms,
+    target: Target,
+    viewer: Viewer,
+    price: Pricer,
+    *,
+    wide_weights: bool = False,
 ) -> tuple[list[Term], Problem]:
     """The terms that the target can use, and the problem whose nodes they are.
 
     A term with neither a leaf nor children nor a prototype is a stored form of a constant.
     """
     menu, bundles, unstorable = terms.lifted.menu, terms.bundles, target.unstorable
-    views = list(map(viewer.tensor, terms.dtypes, terms.shapes, terms.is_constant))
+    views = list(map(viewer.tensor, terms.dtypes, terms.likely_shapes, terms.is_constant))
     view_id = list(map(id, views)).__getitem__
     costs: dict[tuple[object, ...], float] = {}
 
@@ -126,7 +132,9 @@ def price_terms(
         if not menu.permits(target, prototype.op, terms.signature_of(term)):
             return inf
         is_fed = terms.is_constant[term.eclass]
-        results = [viewer.tensor(*result, is_fed) for result in terms.results_of(term) if result]
+        results = [
+            viewer.tensor(v.dtype, v.likely_shape, is_fed) for v in terms.results_of(term) if v
+        ]
         return price(viewer.op(prototype, [views[child] for child in term.children], results))
 
     usable = [
@@ -136,6 +144,7 @@ def price_terms(
         and not (
             # The runtime would compute it at load, and the file stays small.
             target.folds_constants
+            and not wide_weights
             and stored.grows_file(eclass)
             and step.prototype
             and menu.permits(target, step.prototype.op, terms.signature_of(step))

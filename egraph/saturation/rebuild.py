@@ -190,7 +190,7 @@ class _GraphBuilder:
                 value = written if is_as_written and self._is_unused(written) else None
             if value is None and typed:
                 like = written or operands[0]
-                value = Value(f"{like.name if like else ''}_{typed[0]}", *typed)
+                value, typed.name = typed, f"{like.name if like else ''}_{typed.dtype}"
             results.append(value)
         if is_bundle:
             self._bundles[term.eclass] = results

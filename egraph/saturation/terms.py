@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from egraph.ir import DType, Node, Shape, Signature, Value
-from egraph.ir.edit import accumulator_for, new_node
+from egraph.ir.edit import accumulator_for, in_dtype, new_node
 from egraph.numerics.folding import may_fold
 from egraph.saturation.engine import Tables
 from egraph.saturation.geometry import permute
@@ -43,7 +44,9 @@ class Terms:
         self._moves = set(self.moves.values())
         #: The leaf of each class that is one of the model's constants.
         self.constants = {term.eclass: term for term in self.terms if term.leaf and term.leaf.load}
-        self.shapes = self._find_shapes()
+        self.shapes = self.likely_shapes = self._find_shapes(attrgetter("shape"))
+        if any(value.estimate is not None for value in lifted.values):
+            self.likely_shapes = self._find_shapes(attrgetter("likely_shape"))
         self.is_constant = self._find_constants()
 
     def class_of(self, value: Value) -> int:
@@ -52,19 +55,20 @@ class Terms:
     def is_move(self, term: Term) -> bool:
         return term.prototype in self._moves
 
-    def results_of(self, term: Term) -> list[tuple[DType, Shape | None] | None]:
-        """The dtype and shape of each result of an op."""
+    def results_of(self, term: Term) -> list[Value | None]:
+        """A nameless value for each result of an op."""
         assert term.prototype
-        if term.eclass not in self.bundles:
-            return [(self.dtypes[term.eclass], self.shapes[term.eclass])]
+        if (eclass := term.eclass) not in self.bundles:
+            shape, estimate = self.shapes[eclass], self.likely_shapes[eclass]
+            return [Value("", self.dtypes[eclass], shape, estimate=estimate)]
         pairs = zip(self.bundles[term.eclass], term.prototype.results, strict=True)
-        return [(dtype, value.shape) if dtype and value else None for dtype, value in pairs]
+        return [in_dtype(value, dtype) if dtype and value else None for dtype, value in pairs]
 
     def signature_of(self, term: Term) -> Signature:
         assert term.prototype
         present = (self.dtypes[child] for child in term.children)
         operands = tuple([next(present) if value else None for value in term.prototype.operands])
-        results = tuple([result[0] if result else None for result in self.results_of(term)])
+        results = tuple([result.dtype if result else None for result in self.results_of(term)])
         accumulator = term.prototype.attributes.get("accumulator")
         return Signature(operands, results, accumulator_for(accumulator, operands))
 
@@ -156,11 +160,11 @@ class Terms:
             self.moves[kind, column] = new_node(program, kind, [result], result, None, attributes)
         return self.moves[kind, column]
 
-    def _find_shapes(self) -> list[Shape | None]:
+    def _find_shapes(self, shape_of: Callable[[Value], Shape | None]) -> list[Shape | None]:
         shapes: dict[int, Shape | None] = {}
         for value, eclass in zip(self.lifted.values, self._value_classes, strict=True):
             if shapes.get(eclass) is None:
-                shapes[eclass] = value.shape
+                shapes[eclass] = shape_of(value)
         followers: dict[int, list[Term]] = {}
         moves = {node for (kind, _), node in self.moves.items() if kind != "reshape"}
         bundle_ops = {
@@ -173,11 +177,11 @@ class Terms:
             if prototype is None:
                 bundle = bundle_ops[term.children[0]]
                 result = bundle and bundle.results[term.result]
-                shapes[term.eclass] = result.shape if result else None
+                shapes[term.eclass] = shape_of(result) if result else None
             elif prototype in moves or converts_per_tensor(prototype):
                 followers.setdefault(term.children[0], []).append(term)
             else:
-                shapes[term.eclass] = prototype.result.shape
+                shapes[term.eclass] = shape_of(prototype.result)
         known = list(shapes)
         for source in known:
             for term in followers.get(source, ()):

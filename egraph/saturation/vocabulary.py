@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from egraph.ir import KINDS, CastMode, DType, Node, Shape, Value
 from egraph.saturation.geometry import Permutation, reshaped_to
+from egraph.targets.rows import Change
 from rules.language import IDENTITY, SATURATING
 
 Key = TypeVar("Key", bound=Hashable)
@@ -47,6 +48,15 @@ class Operator(NamedTuple):
     result: int
 
 
+class Scope(NamedTuple):
+    """Ops of two scopes are never merged."""
+
+    #: The number of the graph.
+    graph: int
+    #: What no rule may change about the op, as the target's kernel would give another result.
+    barred: tuple[Change, ...] = ()
+
+
 def _fork_of(items: Sequence[object]) -> int | None:
     """Where a long list is cut. At a power of two, so that lists which start alike share parts."""
     return 1 << (len(items) - 1).bit_length() - 1 if len(items) > _LONGEST_LIST else None
@@ -84,7 +94,7 @@ class Vocabulary:
         self._plans: Numbering[tuple[Step, int]] = Numbering((KEEP, 0))
         self._lists: Numbering[tuple[Step, int]] = Numbering((("empty",), 0))
         self._prototypes: dict[Hashable, Node] = {}
-        self._scopes: dict[Node, int] = {}
+        self.scopes: dict[Node, Scope] = {}
         self.rows["keep_step"].append((0, 0))
 
     def take_rows(self) -> Rows:
@@ -123,7 +133,7 @@ class Vocabulary:
             self.rows[first[0]].append((number, *first[1:], rest))
         return number
 
-    def prototype(self, node: Node, scope: int) -> Node:
+    def prototype(self, node: Node, scope: Scope) -> Node:
         """The first node of this scope that differs from `node` only in its values and dtypes."""
         values = (*node.operands, *node.results)
         # One scale for all elements works at any shape.
@@ -134,19 +144,19 @@ class Vocabulary:
             node.fingerprint,
             # By `==`, 0.0 would equal -0.0.
             repr(node.attributes) if node.attributes else "",
-            tuple([v.shape if v and v not in shapeless else bool(v) for v in values]),
+            tuple([(v.shape, v.estimate) if v and v not in shapeless else bool(v) for v in values]),
             reshaped_to(node),
             # One result cannot say what dtype the others have.
             node.signature.results if len(node.results) > 1 else None,
         )
         prototype = self._prototypes.setdefault(key, node)
         if prototype is node:
-            self._scopes[node] = scope
+            self.scopes[node] = scope
         return prototype
 
     def prototype_like(self, node: Node, original: Node) -> Node:
         """The prototype of a node that a rule derives from another prototype."""
-        return self.prototype(node, self._scopes[original])
+        return self.prototype(node, self.scopes[original])
 
 
 def shaped(value: Value, shape: Shape | None) -> Value:

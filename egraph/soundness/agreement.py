@@ -93,7 +93,7 @@ class _Trial:
         operands = [
             None if c is None else Value("", terms.dtypes[c], terms.shapes[c]) for c in classes
         ]
-        results = [typed and Value("", *typed) for typed in terms.results_of(term)]
+        results = terms.results_of(term)
         if prototype.op.kind.role is Role.CAST:
             results = [Value("", prototype.result.dtype, None)]
         arrays = [None if eclass is None else self._values[eclass][0] for eclass in classes]

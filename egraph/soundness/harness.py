@@ -1,7 +1,8 @@
 """Each rule alone, on sample graphs: whatever it makes equal must have the same bits."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 
 from egglog.declarations import RuleDecl
 
@@ -11,12 +12,22 @@ from egraph.ir import Program
 from egraph.ir.graph import Array
 from egraph.soundness.agreement import find_disagreement
 from egraph.soundness.samples import sample_models
+from egraph.targets import Target, load
 from rules import FAMILIES, Family
 from rules.language import Rule
 from rules.program import equates, rules_of
 
 #: Between them these lack kernels and casts of every sort, so that every rule has work to do.
 _TARGETS = ("any", "onnxruntime-cpu", "TOSA-1.0+INT+FP")
+
+
+@cache
+def _targets() -> list[Target]:
+    """Without what their kernels do wrong, which would only keep rules from firing."""
+    return [
+        replace(target, rows=tuple(row for row in target.rows if row.verb != "departs"))
+        for target in map(load, _TARGETS)
+    ]
 
 
 @dataclass(frozen=True)
@@ -77,7 +88,7 @@ def _check(
     alone: list[str | Family] = [lambda: [*supporting, checked], *(f"-{ours}" for ours in FAMILIES)]
     fired = False
     for program in programs:
-        space = saturate(program, _TARGETS, rules=alone)
+        space = saturate(program, _targets(), "exact", rules=alone)
         if any(stats.matches for rule, stats in space.rules.items() if rule not in others):
             fired = True
             if found := find_disagreement(space.terms, seed):

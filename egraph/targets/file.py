@@ -10,7 +10,17 @@ from egraph.errors import InputError, did_you_mean
 from egraph.ir import KINDS
 from egraph.ir.catalogue import FORMS
 from egraph.targets.names import row_name
-from egraph.targets.rows import Pattern, Row, Verb, Verdict, labels, parse_dtypes, words
+from egraph.targets.rows import (
+    Change,
+    Pattern,
+    Row,
+    Trigger,
+    Verb,
+    Verdict,
+    labels,
+    parse_dtypes,
+    words,
+)
 from egraph.targets.target import Target
 from egraph.toml_tables import Table
 
@@ -18,7 +28,8 @@ VERSION = 1
 
 _VERBS: tuple[Verb, ...] = get_args(Verb)
 _DEFAULTS = ("unlisted_ops", "unlisted_casts")
-_FLAGS = ("folds_constants", "copies_outputs", "fuses_quantized")
+_FLAGS: tuple[str, ...] = ("folds_constants", "copies_outputs", "fuses_quantized")
+_FLAGS += ("merges_casts", "moves_transposes")
 _KEYS = (
     "version",
     "name",
@@ -31,7 +42,9 @@ _KEYS = (
     *_FLAGS,
     "row",
 )
+_DEPARTURE_KEYS = ("on", "varies_with")
 _ROW_KEYS = (*_VERBS, "signatures", "dtypes", "accumulators", "since", "until", "only_as")
+_ROW_KEYS += _DEPARTURE_KEYS
 
 
 def read(path: Path, load_base: Callable[[str], Target]) -> Target:
@@ -87,7 +100,11 @@ def _row(table: Table) -> Row:
     )
     verbs = list(filter(table.has, _VERBS))
     if len(verbs) != 1:
-        raise table.error("", "a row needs exactly one of 'allow', 'also_allow' and 'deny'.")
+        raise table.error(
+            "", "a row needs exactly one of 'allow', 'also_allow', 'deny' and 'departs'."
+        )
+    for key in filter(table.has, _DEPARTURE_KEYS if verbs != ["departs"] else ()):
+        raise table.error(key, f"only a 'departs' row takes {key!r}.")
     if table.has("signatures") and table.has("dtypes"):
         raise table.error("dtypes", "a row takes 'dtypes' or 'signatures', not both.")
     since, until = (table.get(key, int, "an opset number") for key in ("since", "until"))
@@ -108,19 +125,25 @@ def _row(table: Table) -> Row:
         table.dtypes("accumulators"),
         since,
         until,
-        table.names("only_as", _kind),
+        _words(table, "only_as", "kind", (*KINDS, *FORMS)),
+        _words(table, "on", "class of values", get_args(Trigger)),
+        _words(table, "varies_with", "change", get_args(Change)) or get_args(Change),
     )
 
 
-def _kind(text: str) -> str:
-    known = (*KINDS, *FORMS)
-    if text.strip().lower() not in known:
-        raise InputError(f"unknown kind {text!r}.{did_you_mean(text, known)}")
-    return text.strip().lower()
+def _words(table: Table, key: str, noun: str, known: tuple[str, ...]) -> tuple[Any, ...]:
+    def word(text: str) -> str:
+        if text.strip().lower() not in known:
+            raise InputError(f"unknown {noun} {text!r}.{did_you_mean(text, known)}")
+        return text.strip().lower()
+
+    return table.names(key, word)
 
 
 def _row_fields(row: Row) -> dict[str, Any]:
     lists = {row.verb: row.names, "only_as": row.only_as, "signatures": row.signatures}
+    if row.verb == "departs":
+        lists |= {"on": row.on, "varies_with": row.varies_with}
     texts = {**dict(row.variables), "dtypes": row.dtypes, "accumulators": row.accumulators}
     fields = {key: list(items) for key, items in lists.items()}
     fields |= {key: text.split() for key, text in texts.items()}

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from egraph import formats
 from egraph.files import PathLike
-from egraph.ir import DType, Graph, Node, Op, Signature, Value, walk
-from egraph.targets import Target, Verdict, load
+from egraph.ir import DType, Graph, Node, Op, Program, Role, Signature, Value, walk
+from egraph.ir.edit import with_live_nodes
+from egraph.targets import Target, Verdict, load, onnxruntime
 
 _EXAMPLES = 3
 
@@ -49,11 +50,13 @@ class Legality:
     unchecked: list[OpGroup]
     #: The target cannot hold these.
     unstorable: list[ValueGroup]
+    #: The model is ill-typed, and these changes would mend it. The rest judges the mended model.
+    repairs: Sequence[str] = ()
 
     @property
     def ok(self) -> bool:
         """Whether the model runs as it is, as far as the target can tell."""
-        return not self.illegal and not self.unstorable
+        return not (self.illegal or self.unstorable or self.repairs)
 
     def to_json(self) -> dict[str, Any]:
         """Plain data, ready for `json.dumps`."""
@@ -65,6 +68,7 @@ class Legality:
                 _op_json(group) | {"accepted": self.target.accepted(group.op)}
                 for group in self.illegal
             ],
+            "repairs": [*self.repairs],
             "widened": [_op_json(group) for group in self.widened],
             "unchecked": [_op_json(group) for group in self.unchecked],
             "unstorable": [
@@ -80,6 +84,9 @@ class Legality:
 
     def __str__(self) -> str:
         lines = [self._headline()]
+        if self.repairs:
+            lines += ["", "It is ill-typed. `castopt optimize` makes these repairs:"]
+            lines += [f"  {repair}" for repair in self.repairs]
         if self.illegal:
             lines += ["", f"Illegal: {_ops(self.illegal)}."]
             for group, line in zip(self.illegal, _op_lines(self.illegal), strict=True):
@@ -117,8 +124,22 @@ class Legality:
 
 def check(model: object, target: PathLike | Target) -> Legality:
     """Judge every op of a model: a path, an ONNX model or an `ExportedProgram`."""
-    loaded = load(target)
-    return survey(formats.read(model, copy_weights=False).graphs, loaded)
+    loaded, program = load(target), formats.read(model, copy_weights=False)
+    return replace(survey(program.graphs, loaded), repairs=program.repairs)
+
+
+def default_target(program: Program) -> Target:
+    """Where none is named: ONNX Runtime for a model that it may run, so that it still does after.
+
+    Its optimizer can remove an op that it has no kernel for, unless the op does arithmetic.
+    """
+    if (cast := program.op("cast")) and cast.dialect == "onnx":
+        runtime = load(onnxruntime.NAME)
+        live = [with_live_nodes(graph, graph.nodes) for graph in program.graphs]
+        kinds = {group.op.kind for group in survey(live, runtime).illegal}
+        if all(k.role is not Role.ARITHMETIC or k.name.endswith("quantize") for k in kinds):
+            return runtime
+    return load("any")
 
 
 def survey(graphs: Sequence[Graph], target: Target) -> Legality:

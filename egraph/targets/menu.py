@@ -1,19 +1,38 @@
 """Which uses of an op the optimizer may write, for one target or several."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
+from enum import Flag, auto
 
 from egraph.ir import DType, Graph, Node, Op, Role, Signature, walk
 from egraph.targets import Target, Verdict
+from egraph.targets.runtime_patterns import in_patterns, in_reach_of_transposes
+from egraph.targets.widening import around_widened
+
+
+class Leaving(Flag):
+    """What is left as it is, for the runtime to make of it what it did before."""
+
+    NOTHING = 0
+    #: In a model that runs as it is, the patterns that the runtime's optimizer rewrites.
+    PATTERNS = auto()
+    #: The ops that the runtime widens by itself, and those round them.
+    WIDENED = auto()
+    #: Every op that the runtime lacks.
+    ILLEGAL = auto()
 
 
 class Menu:
     """What a target cannot judge is allowed only as the model has it, or if it just moves data."""
 
     def __init__(
-        self, targets: Sequence[Target], graphs: Iterable[Graph], earlier: "Menu | None" = None
+        self,
+        targets: Sequence[Target],
+        graphs: Sequence[Graph],
+        leaving: Leaving = Leaving.NOTHING,
+        earlier: "Menu | None" = None,
     ) -> None:
         """`earlier` is the menu of the model itself, if castopt has added nodes to `graphs`."""
-        self.targets = targets
+        self.targets, self.leaving = targets, leaving
         self.signatures = {node: node.signature for graph in walk(graphs) for node in graph.nodes}
         uses = {(node.op, signature) for node, signature in self.signatures.items()}
         self._written: set[object] = earlier._written if earlier else {_use(*use) for use in uses}
@@ -27,6 +46,37 @@ class Menu:
             for node, signature in (self.signatures.items() if illegal or unstorable else ())
             if (node.op, signature) in illegal or _has_constant_index(node, unstorable)
         }
+        #: The nodes that stay as they are, and those that stay in their layout.
+        self.left_to_runtime: set[Node] = set()
+        self.fixed_layout: set[Node] = set()
+        self.leaves_widened_ops = False
+        if earlier:
+            self.left_to_runtime, self.fixed_layout = earlier.left_to_runtime, earlier.fixed_layout
+            for node in self.left_to_runtime:
+                self.lacking.pop(node, None)
+        elif leaving:
+            self._leave(graphs)
+
+    def _leave(self, graphs: Sequence[Graph]) -> None:
+        left, lacking = self.left_to_runtime, self.lacking
+        widened = {
+            node
+            for node, signature in (lacking.items() if Leaving.WIDENED in self.leaving else ())
+            if all(target.runs(node.op, signature) for target in self.targets)
+            and any(target.runtime_widens(node.op, signature) for target in self.targets)
+        }
+        self.leaves_widened_ops = bool(widened)
+        for graph in walk(graphs) if widened else ():
+            left |= around_widened(graph, widened.intersection(graph.nodes), self.targets)
+        if Leaving.ILLEGAL in self.leaving:
+            left.update(lacking)
+        else:
+            left -= lacking.keys() - widened
+        self.lacking = {node: own for node, own in lacking.items() if node not in left}
+        for graph in walk(graphs) if Leaving.PATTERNS in self.leaving and not self.lacking else ():
+            left |= in_patterns(graph, self.targets, left)
+            if any(target.moves_transposes for target in self.targets):
+                self.fixed_layout |= in_reach_of_transposes(graph, self.targets, left)
 
     def permits(self, target: Target, op: Op, signature: Signature) -> bool:
         verdict = target.judge(op, signature)

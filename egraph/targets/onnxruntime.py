@@ -2,7 +2,7 @@
 
 from egraph.formats.onnx import runtime_table
 from egraph.ir import DType
-from egraph.targets.rows import Row, Verdict, parse_dtypes
+from egraph.targets.rows import Change, Row, Trigger, Verdict, parse_dtypes
 from egraph.targets.target import Target
 
 NAME = "onnxruntime-cpu"
@@ -21,6 +21,33 @@ _FAILING = (
     ),
     Row("deny", ("onnx.ScatterElements",), dtypes="bool bf16", only_as=_EXTREMES),
     Row("deny", ("onnx.ScatterND",), dtypes="bool f16 bf16", only_as=_EXTREMES),
+    Row("deny", ("onnx.ConstantOfShape",), dtypes="f8e4m3fn f8e4m3fnuz f8e5m2 f8e5m2fnuz"),
+)
+_FLOATS = "f16 bf16 f32 f64"
+
+
+def _departs(names: str, dtypes: str, *on: Trigger, only: Change | None = None) -> Row:
+    row = Row("departs", tuple(f"onnx.{name}" for name in names.split()), dtypes=dtypes, on=on)
+    return row._replace(varies_with=(only,)) if only else row
+
+
+#: Kernels that depart from the specification. `tests/targets/test_departures.py` looks for more.
+_DEPARTING = (
+    # These compute in f64, and saturate.
+    _departs("ReduceSum ReduceSumSquare ReduceProd ReduceMean ReduceL1", "i32 i64", "overflow"),
+    _departs("ReduceL2 ReduceLogSum ReduceLogSumExp", "i32 i64", "overflow"),
+    _departs("ReduceMax ReduceMin", _FLOATS, "nan", "negative_zero"),
+    _departs("Max Min", _FLOATS, "negative_zero"),
+    _departs("MaxPool GlobalMaxPool", _FLOATS, "nan", "infinity"),
+    _departs("Sign Clip", "f16 bf16", "nan", only="dtype"),
+    _departs("Where Sum", _FLOATS, "negative_zero", only="dtype"),
+    # A transposed operand changes the order of the sums.
+    _departs("Gemm", _FLOATS, only="layout"),
+    # The last few elements of a tensor go to another library than the rest.
+    _departs("Log Sin Cos Asin Acos Atan Celu Elu Selu Mish Softplus", _FLOATS, only="layout"),
+    _departs("Exp Tanh Sigmoid Swish Gelu", "f64", only="layout"),
+    # An exponent of 2 or 3 multiplies, but only if it is the same along the last axis.
+    _departs("Pow", f"{_FLOATS} i32 i64", only="layout"),
 )
 #: In this form alone, the function body has no `Erf`, which lacks an f64 kernel.
 _TANH_GELU = Row("also_allow", ("onnx.Gelu",), dtypes="f64", since=20, only_as=("tanh_gelu",))
@@ -42,11 +69,13 @@ def target() -> Target:
     return Target(
         NAME,
         f"The CPU provider of ONNX Runtime {table['version']}, {origin}.",
-        (*rows, *_FAILING, _TANH_GELU),
+        (*rows, *_FAILING, *_DEPARTING, _TANH_GELU),
         unlisted_casts=Verdict.ILLEGAL,
         storable=parse_dtypes(" ".join({word for text in spelled for word in text.split()})),
         widens=frozenset([DType.F16]),
         folds_constants=True,
         fuses_quantized=True,
+        merges_casts=True,
+        moves_transposes=True,
         runtime=NAME,
     )

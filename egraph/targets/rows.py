@@ -10,7 +10,11 @@ from egraph.errors import InputError
 from egraph.ir import DType, Op, Role, Signature
 
 ANY = "_"
-Verb = Literal["allow", "also_allow", "deny"]
+Verb = Literal["allow", "also_allow", "deny", "departs"]
+#: The values on which a kernel departs from the specification.
+Trigger = Literal["nan", "infinity", "negative_zero", "overflow"]
+#: What a rewrite may change about an op, and a kernel's result then show.
+Change = Literal["dtype", "layout"]
 
 
 class Verdict(Enum):
@@ -33,6 +37,8 @@ class Row(NamedTuple):
     since: int | None = None
     until: int | None = None
     only_as: tuple[str, ...] = ()
+    on: tuple[Trigger, ...] = ()
+    varies_with: tuple[Change, ...] = ("dtype", "layout")
 
     def covers_opset(self, opset: int) -> bool:
         return (self.since or 0) <= opset and (self.until is None or opset <= self.until)
@@ -63,7 +69,7 @@ class Row(NamedTuple):
 
     @property
     def allows(self) -> bool:
-        return self.verb != "deny"
+        return self.verb in ("allow", "also_allow")
 
 
 class Slot(NamedTuple):

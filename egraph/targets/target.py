@@ -36,6 +36,8 @@ class Target:
     folds_constants: bool = False
     copies_outputs: bool = False
     fuses_quantized: bool = False
+    merges_casts: bool = False
+    moves_transposes: bool = False
     #: The real runtime on which `verify` can run its models, if there is one.
     runtime: str = ""
 
@@ -60,8 +62,13 @@ class Target:
 
     def runtime_widens(self, op: Op, signature: Signature) -> bool:
         """Whether the op is illegal, but the runtime runs it in f32 between casts of its own."""
-        if self.widens.isdisjoint(signature.operands):
+        if self.widens.isdisjoint(signature.operands) or not op.admits(signature):
             return False
+        if (op, signature) not in self._widened:
+            self._widened[op, signature] = self._lacks_only_width(op, signature)
+        return self._widened[op, signature]
+
+    def _lacks_only_width(self, op: Op, signature: Signature) -> bool:
         # A deny row marks a kernel that the runtime picks though it does not work.
         if self._decide(op, signature) != (Verdict.ILLEGAL, None):
             return False
@@ -70,6 +77,28 @@ class Target:
             for side in signature[:2]
         )
         return self._decide(op, Signature(operands, results))[0] is Verdict.LEGAL
+
+    def runs(self, op: Op, signature: Signature) -> bool:
+        """Whether the op has a kernel, is widened by the runtime, or cannot be judged."""
+        return self.judge(op, signature) is not Verdict.ILLEGAL or self.runtime_widens(
+            op, signature
+        )
+
+    def departures(self, op: Op, signature: Signature) -> list[Row]:
+        """The `departs` rows that match this use of an op."""
+        rows = self._departures[op] if self.has_departures(op) else ()
+        return [row for row in rows if row.verdict(op, signature, signature)]
+
+    def has_departures(self, op: Op) -> bool:
+        if op not in self._departures:
+            self._departures[op] = [
+                row
+                for name in (f"{op.dialect}.{op.name}", op.kind.name)
+                for at in self._index[name]
+                if (row := self.rows[at]).verb == "departs" and _bears_on(row, op)
+                if op.dialect != "onnx" or row.covers_opset(op.version)
+            ]
+        return bool(self._departures[op])
 
     def accepted(self, op: Op) -> list[str]:
         """What the target runs `op` in: dtypes, or whole signatures where the dtypes are mixed."""
@@ -164,7 +193,7 @@ class Target:
             self._rows_by_op[op] = [
                 (row, at in own)
                 for at in sorted(own | borrowed)
-                if not (row := self.rows[at]).only_as or {op.kind.name, op.form} & {*row.only_as}
+                if (row := self.rows[at]).verb != "departs" and _bears_on(row, op)
             ]
         return self._rows_by_op[op]
 
@@ -210,6 +239,18 @@ class Target:
     @cached_property
     def _verdicts(self) -> dict[tuple[Op, Signature], Verdict]:
         return {}
+
+    @cached_property
+    def _widened(self) -> dict[tuple[Op, Signature], bool]:
+        return {}
+
+    @cached_property
+    def _departures(self) -> dict[Op, list[Row]]:
+        return {}
+
+
+def _bears_on(row: Row, op: Op) -> bool:
+    return not row.only_as or op.kind.name in row.only_as or op.form in row.only_as
 
 
 def _form(op: Op, pattern: Pattern, probe: Signature, dtype: DType, accumulators: str) -> str:

@@ -103,6 +103,11 @@ def _compared(pairing: Pairing, options: _Options) -> Verification:
         sizes = Sizes(graphs, {**options.dims, **_sizes_of(given)}, size, batch)
         return Trials(graph, domains, given, sizes, options.seed, optional)
 
+    if pairing.after.repairs and not pairing.before.repairs:
+        reason = (
+            f"{pairing.after_label} is ill-typed, and needs a repair: {pairing.after.repairs[0]}."
+        )
+        return Verification(Outcome.FAILED, reason=reason)
     notes = list(_notes(pairing, unused))
     if options.only_inputs:
         return replace(_run_trials(pairing, [Trial(GIVEN, given)]), notes=notes)
@@ -208,6 +213,8 @@ def _notes(pairing: Pairing, unused: list[str]) -> Iterator[str]:
                 retyped.setdefault(f"{old.dtype} to {new.dtype}", []).append(old.name)
         for change, names in retyped.items():
             yield f"{what} retyped from {change}: {', '.join(names)}."
+    if pairing.before.repairs and pairing.evaluates_before:
+        yield f"{pairing.before_label} is ill-typed, and was run as castopt repairs it."
     main, *others = pairing.before.graphs
     # An ONNX function is read only if it is called. A TOSA module can have several entry points.
     if others and not any(is_call(node) for graph in walk([main]) for node in graph.nodes):

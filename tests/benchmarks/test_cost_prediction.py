@@ -23,5 +23,5 @@ def test_the_report_has_the_programs_the_errors_and_the_ratio(tmp_path, capsys, 
     monkeypatch.setattr(cost_prediction, "SECONDS_A_CASE", 0)
     cost_prediction.report(["bundled:resnet*.onnx"], casts, tmp_path)
     text = capsys.readouterr().out
-    for part in ("| resnet_bf16.onnx | exact, by traffic |", "| traffic, rescaled |", "- resnet"):
+    for part in ("| resnet_bf16.onnx | runtime, by traffic |", "| traffic, rescaled |", "- resnet"):
         assert part in text

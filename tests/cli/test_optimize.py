@@ -60,10 +60,14 @@ def test_a_guessed_size_is_reported(optimize):
 def test_f16_is_compared_with_the_runtimes_own_casts(optimize):
     model = "x:f16[1000] | Exp | Sin | Cos"
     _, out, _ = optimize(model, "--target", ORT)
-    assert "casts 0 2 6" in out
-    assert "slower than the input. For more speed, use --numerics relaxed" in out
+    assert out.startswith("Runs as it is: nothing found is cheaper.")
+    assert "ops that the runtime widens 3 3 casts 2 2" in out
+    _, out, _ = optimize(model, "--target", ORT, "--numerics", "exact")
+    assert "casts 2 6" in out
+    assert "slower than the input" in out
+    assert "--numerics relaxed would drop roundings, and save about 41% of the cost" in out
     _, out, _ = optimize(model, "--target", ORT, "--numerics", "relaxed")
-    assert "casts 0 2 2" in out
+    assert "casts 2 2" in out
     assert "slower" not in out
 
 

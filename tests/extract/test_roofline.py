@@ -21,9 +21,10 @@ def test_a_dtype_that_is_left_out_has_the_lowest_rate():
     assert CHIP(matmul("bf16", 1000, 1000, 1000)) == 1 + 2e9 / 1000
 
 
-def test_work_at_load_is_nearly_free_but_not_quite():
-    folded = enode("Cast", "cast", view("f16", 10**6), view("f32", 10**6), is_constant=True)
-    assert 0 < CHIP(folded) < CHIP.overhead / 100
+def test_work_at_load_is_nearly_free_but_for_the_memory_that_it_takes():
+    narrow, wide = view("f16", 10**6), view("f32", 10**6)
+    assert 0 < CHIP(enode("Cast", "cast", wide, narrow, is_constant=True)) < CHIP.overhead / 100
+    assert CHIP(enode("Cast", "cast", narrow, wide, is_constant=True)) > 2e6 / CHIP.bandwidth
 
 
 def test_dtypes_may_be_spelled_in_any_way_but_not_mistyped():

@@ -31,7 +31,7 @@ def test_a_retyped_cache_is_not_cast_at_all_when_relaxed():
 def test_a_kept_value_stays_though_nothing_needs_it():
     model = pipeline("x:f16 | cast f32 | cast f16 | Exp")
     name = model.graph.node[0].output[0]
-    result = egraph.optimize(model, keep=[name])
+    result = egraph.optimize(model, "any", keep=[name])
     assert [(v.name, str(v.dtype)) for v in result.graphs[0].kept] == [(name, "f32")]
     assert name in {output for node in result.model.graph.node for output in node.output}
 

@@ -15,7 +15,7 @@ from tests.random_graphs.numbers import STYLES, random_array
 
 _COMMON_DTYPES = (*FLOATS[:3] * 4, "i32", "i64", "i8", "bool", *DTYPES)
 _STEPS = (*layout_steps.STEPS, *numeric_steps.STEPS, *pattern_steps.STEPS)
-_MOST_STEPS = 16
+MOST_STEPS = 16
 _BUILT_IN = ("any", "onnxruntime-cpu", "ascend-910b", "TOSA-1.0+INT+FP+bf16")
 _NAMES = {code: name for name, code in CODES.items()}
 
@@ -100,30 +100,28 @@ def random_gaps(b, model):
     return Gaps(frozenset(lacking), frozenset(pairs), b.one_in(2), b.one_in(2))
 
 
-def _grown(draw):
-    """Hypothesis draws the seed and the length, and shrinks a failure to its shortest prefix.
-
-    Left to draw every choice, it spends two examples in three on a graph that it has seen.
-    """
-    b = Builder(draw(st.randoms(use_true_random=True)), _COMMON_DTYPES)
+def random_case(random, steps, dtypes=_COMMON_DTYPES):
+    b = Builder(random, dtypes)
     b.tensors.append(b.input(b.palette[0], b.shape()))
     if b.one_in(4):
         b.tensors.append(b.random_constant(b.pick(b.palette), b.shape()))
-    for _ in range(draw(st.integers(1, _MOST_STEPS))):
+    for _ in range(steps):
         b.pick(_STEPS)(b, b.recent())
     if not b.nodes:
         b.cast(b.tensors[-1], b.palette[1])
-    return b
-
-
-@st.composite
-def cases(draw):
-    b = _grown(draw)
     produced = {name for node in b.nodes for name in node.output}
     extra = [x for x in b.tensors if x.name in produced and b.one_in(10)]
     model = b.model(dict.fromkeys([*b.unread(), *extra]), b.pick([None, None, None, 2, 3, 1]))
     gaps = b.pick(_BUILT_IN) if b.one_in(3) else random_gaps(b, model)
     return Case(model, tuple(b.inputs), gaps)
+
+
+def cases():
+    """Hypothesis draws the seed and the length, and shrinks a failure to its shortest prefix.
+
+    Left to draw every choice, it spends two examples in three on a graph that it has seen.
+    """
+    return st.builds(random_case, st.randoms(use_true_random=True), st.integers(1, MOST_STEPS))
 
 
 def for_each(strategy, count, check, *, start=0):

@@ -17,7 +17,7 @@ from tests.random_graphs.cases import Gaps, cases, for_each
 def optimized(case):
     """The result, or None if the target has no program for a model that is not legal itself."""
     try:
-        return egraph.optimize(case.model, target=case.target)
+        return egraph.optimize(case.model, case.target, "exact")
     except NoLegalProgramError:
         assert not is_legal(case.model, case)
         return None

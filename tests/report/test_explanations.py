@@ -85,9 +85,9 @@ def test_a_weight_that_is_cast_at_load_says_so():
     model = model_of("(bfloat16[2, 512] x) => (bfloat16[2, 512] y) {y = MatMul(x, w)}")
     weight = np.ones((512, 512), numpy_dtype(DType.BF16))
     model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
-    *running, last = egraph.optimize(model, RUNTIME).explain()
+    weight, *running = egraph.optimize(model, RUNTIME).explain()
     assert [cast.at_load for cast in running] == [False, False]
-    assert (last.at_load, last.bytes, last.reason.cause) == (True, 512 * 512 * 6, "kernel")
+    assert (weight.at_load, weight.bytes, weight.reason.cause) == (True, 512 * 512 * 6, "kernel")
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 
 import egraph
 from egraph.cli.commands import app
+from egraph.report.formatting import format_bytes
 from egraph.report.reasons import Cause
-from egraph.report.summary import format_bytes
 from tests.formats.onnx.graphs import model_of
 
 MODEL = Path(__file__).parents[2] / "examples" / "models" / "llama_bf16.onnx"
@@ -102,7 +102,7 @@ def test_a_picture_of_a_much_read_value_shows_the_op_at_fault(written):
     wide = graph.input("x", "f16", [4]).cast("f32")
     outputs = {f"y{n}": wide.op("Less", n).op("Not") for n in range(40)}
     model = graph.build(**outputs, last=wide.op("Exp"))
-    html = written(egraph.optimize(model, rules=["chains"]))
+    html = written(egraph.optimize(model, "any", rules=["chains"]))
     assert "39 more" in Page(html).text
     assert re.search(r'class="box culprit".*\n<title>Exp ', html)
 
@@ -133,7 +133,7 @@ def test_every_cause_has_a_meaning_on_the_page():
     "text", ["(float[4] x) => (float[4] x) {}", "(float[0] x) => (float16[0] y) {y=Cast<to=10>(x)}"]
 )
 def test_a_model_that_moves_no_bytes_has_a_page(written, text):
-    assert "it is unchanged" in written(egraph.optimize(model_of(text)))
+    assert "nothing found is cheaper" in written(egraph.optimize(model_of(text)))
 
 
 def test_a_notebook_gets_a_short_part_of_a_page():

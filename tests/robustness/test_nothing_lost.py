@@ -146,3 +146,19 @@ def test_no_temporary_file_is_left(folder, line):
     castopt(*line.split())
     assert Path(tempfile.gettempdir()).parent == folder
     assert {*folder.rglob("*")} == before
+
+
+@pytest.mark.parametrize(
+    ("output", "cause"),
+    [
+        ("out.mlir", "End the name in .onnx"),
+        ("out.PT2", "End the name in .onnx"),
+        ("new/", "names a folder"),
+        ("chip", "--target and --output name the same file"),
+    ],
+)
+def test_an_output_that_would_mislead_or_destroy_is_refused(folder, output, cause):
+    Path("chip").write_text('version = 1\nextends = "any"')
+    before = contents(folder)
+    assert_refused(castopt("optimize", "good.onnx", "-o", output, "-t", "chip"), cause)
+    assert contents(folder) == before

@@ -58,5 +58,5 @@ def test_a_cast_reads_the_narrowest_exact_copy():
     model = graph.build(small=x.cast("i8"), wide=x.cast("f32"))
     result = egraph.optimize(model, ranges={"x": (0, 100)})
     assert [str(node.signature) for node in result.graphs[0].nodes] == ["i64 -> i8", "i8 -> f32"]
-    assert count(egraph.optimize(model), "cast") == 2
-    assert not egraph.optimize(model).changed
+    assert count(egraph.optimize(model, "any"), "cast") == 2
+    assert not egraph.optimize(model, "any").changed

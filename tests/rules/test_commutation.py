@@ -84,7 +84,7 @@ def test_a_rounding_of_one_operand_does_not_sink_below_a_concat():
     graph = egraph.GraphBuilder()
     a, b = graph.input("a", "f32", [64]).cast("f16"), graph.input("b", "f16", [64])
     model = graph.build(y=a.op("Concat", b, axis=0).op("Slice", [0], [1]))
-    assert egraph.verify(model, egraph.optimize(model).model).passed
+    assert egraph.verify(model, egraph.optimize(model, "any").model).passed
 
 
 def test_a_wrapped_index_does_not_sink_below_a_gather():

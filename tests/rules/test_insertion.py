@@ -57,7 +57,7 @@ def test_a_comparison_runs_in_any_dtype_that_holds_its_operands():
 def test_an_op_widened_by_hand_narrows_if_its_bits_are_fixed(op, casts):
     graph = egraph.GraphBuilder()
     a, b = (graph.input(name, "f16", [8]).cast("f32") for name in "ab")
-    assert count(egraph.optimize(graph.build(y=a.op(op, b).cast("f16"))), "cast") == casts
+    assert count(egraph.optimize(graph.build(y=a.op(op, b).cast("f16")), "any"), "cast") == casts
 
 
 def test_an_op_whose_bits_are_not_fixed_never_runs_in_f64(tmp_path):

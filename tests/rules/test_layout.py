@@ -48,7 +48,7 @@ def test_a_rounding_does_not_circle_reshapes_that_undo_each_other(undone):
 )
 def test_transposes_cancel_through_an_op(op):
     model = pipeline(f"{X} | {THERE} | {op} | {BACK}")
-    result = egraph.optimize(model)
+    result = egraph.optimize(model, "any")
     assert count(result, "transpose") == 0
     assert egraph.verify(model, result.model).passed
 
@@ -56,8 +56,8 @@ def test_transposes_cancel_through_an_op(op):
 @pytest.mark.parametrize("op", ["ReduceSum [0,1]", "ReduceMean [1]", "Softmax axis=1"])
 def test_a_float_sum_is_reordered_only_with_excess_precision(op):
     model = pipeline(f"x:f32[5,6,7,8] | transpose 1,2,3,0 | {op} | transpose 3,0,1,2")
-    assert count(egraph.optimize(model), "transpose") > 0
-    assert count(egraph.optimize(model, numerics="excess-precision"), "transpose") == 0
+    assert count(egraph.optimize(model, "any"), "transpose") > 0
+    assert count(egraph.optimize(model, "any", numerics="excess-precision"), "transpose") == 0
 
 
 def test_an_integer_sum_is_reordered_freely():
@@ -70,7 +70,7 @@ def test_a_constant_that_broadcasts_is_transposed_in_the_file():
     x = graph.input("x", "f32", [2, 5, 5, 3])
     model = graph.build(y=(x.transpose(0, 3, 1, 2) + bias).transpose(0, 2, 3, 1))
     assert optimized(model) == "(x, const:f32) | Add"
-    assert egraph.verify(model, egraph.optimize(model).model).passed
+    assert egraph.verify(model, egraph.optimize(model, "any").model).passed
 
 
 def test_transposes_sink_below_an_op_to_become_one():
@@ -88,13 +88,13 @@ def test_gemm_absorbs_transposes():
     a, b = graph.input("a", "f32", [3, 2]), graph.input("b", "f32", [3, 4])
     model = graph.build(y=a.transpose(1, 0).op("Gemm", b.transpose(1, 0), transB=1))
     assert optimized(model) == "(a, b) | Gemm"
-    assert egraph.verify(model, egraph.optimize(model).model).passed
+    assert egraph.verify(model, egraph.optimize(model, "any").model).passed
 
 
 def test_equal_subexpressions_are_computed_once():
     graph = egraph.GraphBuilder()
     x = graph.input("x", "f16", [4])
-    result = egraph.optimize(graph.build(y=(x + 1) * (x.cast("f32").cast("f16") + 1)))
+    result = egraph.optimize(graph.build(y=(x + 1) * (x.cast("f32").cast("f16") + 1)), "any")
     assert [node.op.name for node in result.graphs[0].nodes] == ["Add", "Mul"]
 
 
@@ -127,7 +127,7 @@ def test_a_transpose_stays_after_a_gather_whose_index_axes_it_parts():
 
 def test_a_transpose_does_not_cross_an_op_of_another_meaning():
     model = pipeline(f"{X} | {THERE} | ArgMax axis=1,select_last_index=1 | {BACK}")
-    assert count(egraph.optimize(model), "transpose") >= 1
+    assert count(egraph.optimize(model, "any"), "transpose") >= 1
 
 
 def test_no_reshape_is_made_with_two_open_sizes():

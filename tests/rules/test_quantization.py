@@ -53,7 +53,7 @@ def test_the_channel_axis_follows_a_transpose(q):
     x = q.graph.input("x", "i8", [3, 64])
     model = q.graph.build(y=q.up(x, [0.1, 0.2, 0.3], axis=0).transpose(1, 0))
     assert optimized(model) == "x | transpose 1,0 | DequantizeLinear"
-    assert egraph.verify(model, egraph.optimize(model).model).passed
+    assert egraph.verify(model, egraph.optimize(model, "any").model).passed
 
 
 def test_a_pattern_that_the_runtime_fuses_stays_whole(q):
@@ -86,4 +86,4 @@ def test_requantizing_to_another_integer_type_stays(q):
     # ONNX has an op for each integer type, which another format need not.
     nodes = program.graphs[0].nodes
     nodes[2].op = nodes[0].op
-    assert count(egraph.optimize(program), "quantize") == 1
+    assert count(egraph.optimize(program, "any"), "quantize") == 1

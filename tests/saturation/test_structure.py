@@ -34,7 +34,8 @@ def test_a_moved_op_waits_for_its_operand_though_an_earlier_op_looks_the_same():
             second = DequantizeLinear(drawn, scale)
             z = Slice(second, start, end)
         }""")
-    assert ops(egraph.optimize(model)) == "Bernoulli Slice DequantizeLinear Slice DequantizeLinear"
+    result = egraph.optimize(model, "any")
+    assert ops(result) == "Bernoulli Slice DequantizeLinear Slice DequantizeLinear"
 
 
 def test_the_scale_of_a_single_block_keeps_the_rank_of_its_operand():

@@ -3,10 +3,12 @@ from pathlib import Path
 
 import pytest
 
+import egraph
 from egraph.errors import InputError
 from egraph.ir import DType
 from egraph.targets import LISTED, file, load
 from egraph.toml_tables import MAX_BYTES
+from tests.support import custom_target, pipeline
 from tests.targets import ops
 from tests.targets.ops import op, signature, verdict
 
@@ -147,3 +149,16 @@ def test_a_bad_file_is_refused_with_its_line(text, message, written):
     path = written(text)
     with pytest.raises(InputError, match=f"^{re.escape(str(path))}.*{re.escape(message)}"):
         load(path)
+
+
+def test_a_departure_is_read_and_written(tmp_path):
+    row = 'departs = "sign"\ndtypes = "f16"\non = "NaN"\nvaries_with = "dtype"'
+    target = custom_target(tmp_path, row, moves_transposes=True)
+    (tmp_path / "copy.toml").write_text(file.dumps(target))
+    model = pipeline("x:f16[64] | cast f32 | Sign")
+    for each in (target, load(tmp_path / "copy.toml")):
+        assert each.moves_transposes
+        assert not egraph.optimize(model, each).changed
+        assert egraph.optimize(model, each, ranges={"x": (-9, 9)}).changed
+    with pytest.raises(InputError, match="only a 'departs' row takes 'on'"):
+        custom_target(tmp_path, 'deny = "sign"\non = "nan"')

@@ -260,9 +260,10 @@ def _copy_annotation(
 ) -> None:
     copy.CopyFrom(original)
     copy.name = name
-    is_new = not value.source or value is not value.source.value
-    if is_new and value.dtype is not DType.OPAQUE:
+    if value.dtype is not DType.OPAQUE and copy.type.HasField("tensor_type"):
         copy.type.tensor_type.elem_type = CODES[value.dtype]
+    elif copy.type.HasField("sequence_type") and value.source and value.source.annotation:
+        copy.type.CopyFrom(value.source.annotation.type)
 
 
 def _inherit(served: NodeProto, proto: NodeProto) -> None:

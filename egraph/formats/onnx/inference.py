@@ -1,19 +1,18 @@
-"""Gives values the shapes that the file lacks, and takes away those that cannot be trusted."""
+"""Gives each value the shape that can be proven, and an estimate of the rest."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from math import prod
 
-from onnx import GraphProto, ModelProto, shape_inference
+from onnx import GraphProto, ModelProto, defs, shape_inference
 
 from egraph.formats.onnx.outline import outline, part_of
 from egraph.formats.onnx.propagation import refresh_stand_ins
-from egraph.formats.onnx.protos import body_attributes, read_type
+from egraph.formats.onnx.protos import body_attributes, call_key, function_key, read_type
 from egraph.formats.onnx.size_folding import fold_sizes, is_few_integers
-from egraph.formats.onnx.staleness import doubtful_values
 from egraph.formats.onnx.weights import Weights
 from egraph.ir import Dim, DType, Graph, Node, Shape, Value, walk
 
@@ -26,20 +25,21 @@ _MADE_UP_NAME = re.compile(r"\b(unk__|_d)\d+\b")
 
 
 def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
-    """Fill in shapes, and the dtypes that come with them. `header` has opsets and functions."""
+    """Fill in shapes, and a first guess at each dtype. `header` has opsets and functions.
+
+    A shape is proven only if ONNX's own inference derives it from the inputs. Annotations go stale
+    when a model is edited, and symbolic inference guesses, so both give only estimates.
+    """
     values = list(_computed_values(graph))
-    if any(value.shape is not None for value in values):
-        for value in doubtful_values(graph, values, header, weights):
-            value.shape = None
     declared = {dim for value in graph.inputs for dim in value.shape or ()}
-    for value in values:
-        # An earlier inference named what it did not know, and this one may know it.
-        value.shape = _without_made_up(value.shape, declared)
-    if not any(map(_has_gap, values)):
-        return
+    functions = {function_key(function) for function in header.functions}
+    for node in (node for each in walk([graph]) for node in each.nodes):
+        proto = node.source.proto
+        if proto.domain and not defs.has(proto.op_type, proto.domain):
+            _take_annotated_dtypes(() if call_key(proto) in functions else node.results)
 
     def fill(whole: Graph, nodes: Sequence[Node], infer: Inference) -> None:
-        while True:
+        while nodes:
             part = part_of(whole, nodes)
             model = outline(part, header, weights)
             with suppress(Exception):  # The reference lacks some ops. Their sizes stay unknown.
@@ -50,16 +50,32 @@ def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
             except Exception:
                 return
             if not (misjudged := _misjudged(nodes, inferred)):
-                break
+                _adopt(part, inferred, declared)
+                return
             nodes = [node for node in nodes if node not in misjudged]
-        _adopt(part, inferred, declared)
 
     infer_plainly = partial(shape_inference.infer_shapes, data_prop=True)
-    fill(graph, _nodes_with_gaps(graph), infer_plainly)
-    if sum(map(_size_by_count, graph.nodes)):
+
+    def fill_gaps() -> None:
+        """What is known by now gives more sizes, and more constants that can be folded."""
+        for node in graph.nodes:
+            _size_by_count(node)
         fill(graph, _nodes_with_gaps(graph), infer_plainly)
+
+    fill(graph, graph.nodes, infer_plainly)
+    _take_annotated_dtypes(values)
+    if any(map(_has_gap, values)):
+        fill_gaps()
+    proven = {value: value.shape for value in values if _has_gap(value)}
+    annotated = [value for value in proven if value.source.annotation is not None]
+    for value in annotated:
+        _merge(value, _without_made_up(read_type(value.source.annotation)[1], declared))
+    # A round can give a Reshape the sizes from which the next one counts its -1.
+    for _ in range(2 if annotated else 0):
+        if any(map(_has_gap, proven)):
+            fill_gaps()
     has_ranks = all(value.shape is not None for value in graph.inputs)
-    if has_ranks and sum(map(_has_gap, values)) > _TOLERATED_GAPS + _TOLERATED_SHARE * len(values):
+    if has_ranks and sum(map(_has_gap, proven)) > _TOLERATED_GAPS + _TOLERATED_SHARE * len(values):
         from egraph.formats.onnx.symbolic_inference import infer_symbolically
 
         for each in walk([graph]):
@@ -68,23 +84,47 @@ def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
             fill(each, plain, infer_symbolically)
             for node in each.nodes:
                 refresh_stand_ins(node)
+    for value, shape in proven.items():
+        if shape is None:
+            value.shape, value.estimate = None, value.shape
+        elif value.shape != shape:
+            pairs = zip(shape, value.shape or (), strict=True)
+            value.shape = tuple(
+                [old if old is not None or new is None else str(new) for old, new in pairs]
+            )
 
 
-def _size_by_count(node: Node) -> bool:
+def _take_annotated_dtypes(values: Iterable[Value | None]) -> None:
+    for value in values:
+        if value and value.dtype is DType.OPAQUE and value.source.annotation is not None:
+            value.dtype = read_type(value.source.annotation)[0]
+
+
+def _merge(value: Value, shape: Shape | None) -> None:
+    """Fill the gaps in a value's shape."""
+    if value.shape is None:
+        value.shape = shape
+    elif shape and None in value.shape and len(shape) == len(value.shape):
+        pairs = zip(value.shape, shape, strict=True)
+        value.shape = tuple([new if old is None else old for old, new in pairs])
+
+
+def _size_by_count(node: Node) -> None:
     """Fill in the -1 of a Reshape, which ONNX leaves unknown if any other size has a name."""
     if node.source.proto.op_type != "Reshape" or not (any(node.operands[:1]) and any(node.results)):
-        return False
+        return
     before, after = node.reads()[0].shape, node.result.shape
     if before is None or after is None or None in before or after.count(None) != 1:
-        return False
+        return
     sizes = [prod(dim for dim in shape if isinstance(dim, int)) for shape in (before, after)]
     names = [Counter(dim for dim in shape if isinstance(dim, str)) for shape in (before, after)]
     if not names[1] <= names[0] or 0 in sizes or sizes[0] % sizes[1]:
-        return False
-    factor, left = sizes[0] // sizes[1], [f"({name})" for name in (names[0] - names[1]).elements()]
-    size = "*".join([str(factor), *left]) if left else factor
+        return
+    factor, left = sizes[0] // sizes[1], [*(names[0] - names[1]).elements()]
+    size: Dim = "*".join([str(factor), *(f"({name})" for name in left)]) if left else factor
+    if factor == 1 and len(left) == 1:
+        size = left[0]
     node.result.shape = tuple([size if dim is None else dim for dim in after])
-    return True
 
 
 def _misjudged(nodes: Sequence[Node], inferred: GraphProto) -> set[Node]:
@@ -139,14 +179,9 @@ def _adopt(graph: Graph, inferred: GraphProto, declared: Container[Dim]) -> None
         if value is None or value.load:
             continue
         dtype, shape = read_type(info)
-        shape = _without_made_up(shape, declared)
         if value.dtype is DType.OPAQUE:
             value.dtype = dtype
-        if value.shape is None:
-            value.shape = shape
-        elif shape and None in value.shape and len(shape) == len(value.shape):
-            pairs = zip(value.shape, shape, strict=True)
-            value.shape = tuple([new if old is None else old for old, new in pairs])
+        _merge(value, _without_made_up(shape, declared))
     for position, node in enumerate(graph.nodes):
         if node.bodies:
             entries = body_attributes(inferred.node[position])

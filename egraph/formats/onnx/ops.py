@@ -30,7 +30,8 @@ class Definition:
     #: The positions of the operands that cannot be left out.
     required: Sequence[int] = ()
     most_operands: int = sys.maxsize
-    #: The dtype of each result that the schema fixes without a variable.
+    #: The dtype of each operand and result that the schema fixes without a variable.
+    fixed_operands: Sequence[DType | None] = ()
     fixed_results: Sequence[DType | None] = ()
     #: The default of each integer attribute, or 0.
     defaults: Mapping[str, int] | None = None
@@ -65,6 +66,10 @@ def _define_standard(op: Op, row: Row, schema: defs.OpSchema) -> Definition:
         tuple(p.type_str if p.type_str in allowed and p.is_homogeneous else "" for p in side)
         for side in (schema.inputs, schema.outputs)
     )
+    fixed_operands, fixed_results = (
+        [None if p.type_str in allowed else dtype_of_schema_name(p.type_str) for p in side]
+        for side in (schema.inputs, schema.outputs)
+    )
     optional = defs.OpSchema.FormalParameterOption.Optional
     return Definition(
         replace(op, operand_variables=operands or ("",), result_variables=results, allowed=allowed),
@@ -75,10 +80,8 @@ def _define_standard(op: Op, row: Row, schema: defs.OpSchema) -> Definition:
             if operand.option != optional and position < schema.min_input
         ],
         most_operands=schema.max_input,
-        fixed_results=[
-            None if result.type_str in allowed else dtype_of_schema_name(result.type_str)
-            for result in schema.outputs
-        ],
+        fixed_operands=fixed_operands,
+        fixed_results=fixed_results,
         defaults={name: entry.default_value.i for name, entry in schema.attributes.items()},
     )
 
@@ -118,14 +121,16 @@ def op_for_use(definition: Definition, kind: str, signature: Signature) -> Op:
         dtype.is_numeric for dtype in dtypes
     ):
         return op_of_kind(definition, "fixed_kernel")
-    if op.name == "Pad":
-        # Its schema lets `axes` be i32, but the checker and the runtime read it as i64.
+    if op.name in ("Pad", "CenterCropPad"):
+        # Their schemas let axes and sizes be i32, but the checker and the runtime need i64.
         return op_of_kind(
             definition, kind, frozenset([("Tind", dict(pairs).get("Tind", DType.I64))])
         )
     # The other operands of these are codes, packed bits and masks, whose width is their meaning.
-    is_fused = role is Role.ARITHMETIC and "." in op.name
+    is_fused = role is Role.ARITHMETIC and op.name.startswith("com.")
     pinned = frozenset(pair for pair in pairs if pair[1] not in _PLAIN_FLOATS)
+    if kind == "quantize":
+        pinned = frozenset(pair for pair in pinned if pair[0] != op.operand_variable(0))
     if pinned and (is_fused or kind in ("quantize", "dequantize")):
         return op_of_kind(definition, kind, pinned)
     return op_of_kind(definition, kind)

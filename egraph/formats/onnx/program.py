@@ -61,7 +61,8 @@ class OnnxProgram(Program):
         self._builds_proto = builds_proto
         self._opsets = {"": _FALLBACK_OPSET} | read_opsets(model.opset_import)
         self._opset = self._opsets[""]
-        self.graphs = read_graphs(model, weights)
+        self.graphs, self.repairs = read_graphs(model, weights, self._opset)
+        self.external_bytes = weights.file_bytes
         weakref.finalize(self, unlink, self.graphs).atexit = False
         inputs = {value.name: value for value in self.graphs[0].inputs}
         self.defaults = {
@@ -89,7 +90,7 @@ class OnnxProgram(Program):
 
         return to_ir(model, weights)
 
-    def save(self, graphs: Sequence[Graph], path: PathLike) -> Path | None:
+    def save(self, graphs: Sequence[Graph], path: PathLike) -> Sequence[Path]:
         return storage.save(*self._write(graphs), path)
 
     def evaluate(self, node: Node, operands: Sequence[Array | None]) -> Sequence[Array | None]:

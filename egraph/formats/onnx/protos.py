@@ -76,7 +76,8 @@ def _read_dim(dim: Any) -> Dim:
 def annotation(name: str, value: Value) -> ValueInfoProto:
     if value.dtype is DType.OPAQUE:
         return ValueInfoProto(name=name)
-    return helper.make_tensor_value_info(name, CODES[value.dtype], value.shape)
+    dims = value.shape and [None if str(d).isdecimal() and d == str(d) else d for d in value.shape]
+    return helper.make_tensor_value_info(name, CODES[value.dtype], dims)
 
 
 def without(message: Message, *fields: str) -> Message:

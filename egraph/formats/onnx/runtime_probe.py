@@ -1,6 +1,7 @@
 """Prints the installed ONNX Runtime's table as JSON. Redirect it to refresh the snapshot."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
@@ -109,7 +110,7 @@ class Probe:
                 for key, types in kernel.type_constraints.items():
                     variable = key if key in binding else variables.get(key, key)
                     if variable in binding:
-                        binding[variable] &= set(types)
+                        binding[variable] &= set(map(_as_in_schemas, types))
                 if all(binding.values()):
                     bindings.append(binding)
         return _merged(bindings)
@@ -190,6 +191,11 @@ def _loads(schema: Any, choice: dict[str, str], opset: int) -> bool:
 
 def _allowed(schema: Any) -> Binding:
     return {c.type_param_str: frozenset(c.allowed_type_strs) for c in schema.type_constraints}
+
+
+def _as_in_schemas(type_: str) -> str:
+    """Kernels spell the values of a map as tensors."""
+    return re.sub(r",tensor\((\w+)\)", r", \1", type_)
 
 
 def _element(type_: str) -> str:

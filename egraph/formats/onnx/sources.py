@@ -55,6 +55,7 @@ def unlink(graphs: Sequence[Graph]) -> None:
     """Drop what only the writer needs. Its cycles would hold the weights until a collection."""
     for graph in walk(graphs):
         for node in graph.nodes:
-            del node.source.node
+            if node.source:
+                del node.source.node
         for value in graph.source.values.values():
             del value.source.value, value.source.graph

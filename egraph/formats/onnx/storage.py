@@ -94,8 +94,8 @@ def _put_back(weights: Weights, serialized: memoryview) -> Stream | None:
     return wire.edit_raw_data(tensor.SerializeToString(), lambda _: raw_data)
 
 
-def save(model: ModelProto, weights: Weights, path: PathLike) -> Path | None:
-    """Write `model`, which is used up, and return the file of its weights if it has one.
+def save(model: ModelProto, weights: Weights, path: PathLike) -> list[Path]:
+    """Write `model`, which is used up, and return the files of its weights.
 
     The weights file is named after its content. So it is complete before the model that names it
     appears, and never takes the place of one that an older model, or another model, still needs.
@@ -110,20 +110,24 @@ def save(model: ModelProto, weights: Weights, path: PathLike) -> Path | None:
         moved = []
         for tensor in filter(is_held, everything[len(model.graph.initializer) :]):
             weights.embed(tensor)
-    weights_file, is_new = None, False
+    # Weights are looked for beside the name that a model is opened by, so a link needs a copy.
+    folders = {
+        folder.resolve(): folder for folder in (Path(path).resolve().parent, Path(path).parent)
+    }
+    files: dict[Path, bool] = {}
     try:
         with replacing(path) as file:
             if moved:
-                weights_file, is_new = save_weights(moved, weights, Path(path).parent)
+                save_weights(moved, weights, [*folders.values()], files)
             whole = Stream.of(light := model.SerializeToString())
             if _HELD_MARK in light:
                 whole = wire.edit_initializers(light, partial(_put_back, weights))
             write_chunks(file, whole.chunks())
     except InputError:
-        if weights_file and is_new:
+        for weights_file in filter(files.get, files):
             weights_file.unlink()
         raise
-    return weights_file
+    return [*files]
 
 
 def _is_large(tensor: TensorProto) -> bool:

@@ -59,7 +59,11 @@ def read_function(
     inputs = [scope.define(name) for name in proto.input]
     for position, value in enumerate(inputs):
         if operand := operands[position] if position < len(operands) else None:
-            value.dtype, value.shape = operand.dtype, operand.shape
+            value.dtype, value.shape, value.estimate = (
+                operand.dtype,
+                operand.shape,
+                operand.estimate,
+            )
         else:
             scope.visible[value.name] = None
     return scope.finish(inputs, [], proto.output)
@@ -151,15 +155,16 @@ class _Scope:
         return node
 
     def annotate(self, proto: GraphProto, inputs: Sequence[Value]) -> None:
+        """Only the model's own inputs are as they are declared. The nodes decide the rest."""
         values, declared = self.source.values, set(inputs)
         for infos, of_inputs in (((*proto.output, *proto.value_info), False), (proto.input, True)):
             for info in infos:
                 value = values.get(info.name)
                 if value and not value.load and (value in declared) == of_inputs:
-                    dtype, shape = read_type(info)
-                    value.dtype = value.dtype if dtype is DType.OPAQUE else dtype
-                    value.shape = value.shape if shape is None else shape
-                    value.source.annotation = info
+                    if of_inputs and not self.outer:
+                        value.dtype, value.shape = read_type(info)
+                    if value.source.annotation is None or info.HasField("type"):
+                        value.source.annotation = info
 
     def connect(self, node: Node) -> bool:
         """Find what the node reads. Returns whether all of that is defined before it."""

@@ -142,6 +142,13 @@ _CONTRIB = {
 }
 
 
+_CLASSICAL = {
+    "float_kernel": """Binarizer Imputer LinearClassifier LinearRegressor Normalizer Scaler
+        SVMClassifier SVMRegressor TreeEnsemble""",
+    "rearrange": "ArrayFeatureExtractor",
+}
+
+
 class Row(NamedTuple):
     kind: str
     variant: bool = False
@@ -150,7 +157,11 @@ class Row(NamedTuple):
 #: By the name that an `Op` has.
 ROWS = {
     prefix + name.removesuffix("~"): Row(kind, name.endswith("~"))
-    for prefix, table in (("", _STANDARD), ("com.microsoft.", _CONTRIB))
+    for prefix, table in (
+        ("", _STANDARD),
+        ("com.microsoft.", _CONTRIB),
+        ("ai.onnx.ml.", _CLASSICAL),
+    )
     for kind, names in table.items()
     for name in names.split()
 }
@@ -160,7 +171,7 @@ NEW_OPS = {
     ROWS[name].kind: name
     for name in (
         *("Cast", "Identity", "Reshape", "Transpose", "Where", "Equal", "Less", "Greater"),
-        *("Not", "And", "Or", "Xor", "Add", "Sub", "Mul", "Div", "Max", "Min", "Gather"),
+        *("Not", "And", "Or", "Xor", "Add", "Sub", "Mul", "Div", "Max", "Min", "Gather", "Shape"),
     )
 }
 

@@ -113,6 +113,10 @@ class Weights:
     def has_files(self) -> bool:
         return bool(self._files)
 
+    @property
+    def file_bytes(self) -> int:
+        return sum(dict(self._files.values()).values())
+
     def is_kept_in(self, path: Path) -> bool:
         return path.resolve() in (file for file, _ in self._files.values())
 

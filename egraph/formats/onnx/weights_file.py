@@ -19,19 +19,22 @@ _VECTOR_BYTES = 64
 _CHUNKS_AHEAD = 4
 
 
-def save_weights(moved: Sequence[TensorProto], weights: Weights, folder: Path) -> tuple[Path, bool]:
-    """Returns the file, and whether it is new."""
-    extents: list[tuple[int, int]] = []
-    with draft_in(folder) as draft:
-        with synced(draft) as file:
-            digest = _write_hashed(file, _laid_out(moved, weights, extents))
-        final = folder / f"weights-{digest[:16]}.data"
-        is_new = not final.exists()
-        draft.replace(final)
+def save_weights(
+    moved: Sequence[TensorProto], weights: Weights, folders: Sequence[Path], files: dict[Path, bool]
+) -> None:
+    """Writes the same file to each folder, and notes in `files` whether it is new there."""
+    for folder in folders:
+        extents: list[tuple[int, int]] = []
+        with draft_in(folder) as draft:
+            with synced(draft) as file:
+                digest = _write_hashed(file, _laid_out(moved, weights, extents))
+            final = folder / f"weights-{digest[:16]}.data"
+            is_new = not final.exists()
+            draft.replace(final)
+            files[final] = is_new
     for tensor, (offset, length) in zip(moved, extents, strict=True):
         point_at(tensor, final.name, offset, length)
         tensor.data_location = TensorProto.EXTERNAL
-    return final, is_new
 
 
 def _laid_out(

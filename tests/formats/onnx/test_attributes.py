@@ -92,7 +92,7 @@ def node_of(call, opset=21):
         (21, "QuantizeLinear<block_size=1>(x, x)", "quantize", {**VARIANT, "blocks": (1, 1)}),
         (21, "com.microsoft.FastGelu(x)", "float_kernel", {}),
         (21, "local.Unknown(x)", "opaque", {}),
-        (21, "Add(x, h)", "opaque", {}),
+        (21, "Add(x, h)", "add", {}),
         (6, "Relu(x)", "opaque", {}),
         (999, "Relu(x)", "opaque", {}),
     ],
@@ -108,7 +108,8 @@ def test_every_row_names_a_kind_and_an_op_that_exist():
     unknown = [
         name
         for name in ROWS
-        if not defs.has(name) and not contrib_schema(*name.rpartition(".")[::2], newest)
+        for domain, _, op in [name.rpartition(".")]
+        if not defs.has(op, domain) and not contrib_schema(domain, op, newest)
     ]
     assert unknown == []
 

@@ -63,7 +63,8 @@ def test_a_default_that_callers_can_override_gives_no_size():
 def test_annotations_from_before_the_inputs_were_edited_are_ignored(shape, expected, inner):
     body = "{ t = Relu(x) u = Neg(t) y = Abs(u) }"
     values = values_of(f"(float[{shape}] x) => (float[1,4] y) {inner} {body}")
-    assert values["u"].shape == values["y"].shape == expected
+    for name in "uy":
+        assert tuple(None if dim == "1" else dim for dim in values[name].shape) == expected
 
 
 def test_a_size_made_dynamic_is_noticed_where_inference_cannot_name_it():
@@ -72,10 +73,10 @@ def test_a_size_made_dynamic_is_noticed_where_inference_cannot_name_it():
     assert not isinstance(values["t"].shape[2], int)
 
 
-def test_annotations_that_agree_with_the_inputs_are_believed():
+def test_an_annotation_is_only_an_estimate():
     values = values_of("""(float[n,m] x) => (float[n,7] y) <float[n,1] t, int64[1] a = {1}>
         { t = ReduceSum(x, a) y = local.Unknown(t) }""")
-    assert values["y"].shape == ("n", 7)
+    assert (values["y"].shape, values["y"].estimate) == (None, ("n", 7))
 
 
 def test_the_first_turns_shapes_are_not_believed_of_a_value_that_grows():

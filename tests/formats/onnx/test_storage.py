@@ -182,7 +182,8 @@ def test_packed_constants_are_written_and_read(tmp_path):
     program.save(with_new_weight(program, constant(codes, DType.I4)), tmp_path / "out.onnx")
     tensor = onnx.load(tmp_path / "out.onnx").graph.initializer[-1]
     np.testing.assert_array_equal(numpy_helper.to_array(tensor), codes, strict=True)
-    loaded = read(tmp_path / "out.onnx").graphs[0].nodes[-1].operands[1].load()
+    nodes = read(tmp_path / "out.onnx").graphs[0].nodes
+    (loaded,) = (v.load() for node in nodes for v in node.reads() if v.dtype is DType.I4)
     np.testing.assert_array_equal(loaded, codes, strict=True)
 
 
@@ -275,3 +276,14 @@ def test_weights_left_in_an_input_that_then_changes_are_refused(tmp_path):
     with pytest.raises(InputError, match="changed since it was read"):
         result.save(tmp_path / "out.onnx")
     assert list(tmp_path.iterdir()) == [source]
+
+
+def test_a_model_saved_through_a_link_has_its_weights_by_either_name(external, tmp_path):
+    link, real = tmp_path / "links" / "out.onnx", tmp_path / "store" / "real.onnx"
+    for path in (link, real):
+        path.parent.mkdir()
+    link.symlink_to(real)
+    program = read(external)
+    program.save(program.graphs, link)
+    assert link.is_symlink()
+    assert factor(link) == factor(real) == factor(external)

@@ -1,0 +1,67 @@
+"""What another option would do for a result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from egraph.ir import DType, Graph
+from egraph.ir.edit import rewrite_graphs
+from egraph.numerics.levels import Numerics, RoundingDropper
+from egraph.report.formatting import some
+from egraph.report.tally import Tally
+from egraph.saturation.pricing import Pricer
+from egraph.targets import load, onnxruntime
+from egraph.targets.legality import survey
+from egraph.targets.menu import Menu
+from egraph.targets.widening import as_runtime_runs
+from extract.costs import ENode
+
+if TYPE_CHECKING:
+    from egraph.result import Result
+
+#: Less than this share of the cost is within the error of the estimate.
+_LEAST_SAVING = 0.01
+
+
+def advice(result: Result, after: Tally) -> Iterator[str]:
+    options, main = result.space.options, result.graphs[0]
+    ends = (*main.inputs, *main.outputs)
+    if names := [value.name for value in ends if value.dtype is DType.BF16]:
+        yield (
+            f"It takes or gives bf16, which NumPy lacks: {some(names)}. "
+            "--io-dtype bf16=f32 retypes them all."
+        )
+    has_no_target = not options.is_targeted and result.space.program.suffix == ".onnx"
+    if has_no_target and survey(result.graphs, load(onnxruntime.NAME)).illegal:
+        yield "ONNX Runtime has no CPU kernel for some ops. For that, add --target onnxruntime-cpu."
+    if options.wide_weights and after.widened_ops:
+        yield "The ops that the runtime widens keep their weights. Only another level widens those."
+    if result.numerics is not Numerics.RELAXED and after.casts and options.is_targeted:
+        yield from _relaxed_saving(result, after)
+
+
+def _relaxed_saving(result: Result, after: Tally) -> Iterator[str]:
+    """An estimate: the result with its roundings dropped, and not optimized again."""
+    space, target = result.space, result.target
+    menu = Menu([target], result.graphs)
+
+    def relaxed(graph: Graph) -> Graph:
+        is_main = graph.outputs is result.graphs[0].outputs
+        dropper = RoundingDropper(space.program, graph, Numerics.RELAXED, menu, is_main=is_main)
+        return dropper.rewrite(space.sizes)[0]
+
+    graphs = rewrite_graphs(result.graphs, relaxed)
+    if graphs == list(result.graphs):
+        return
+    views: dict[object, ENode] = {}
+    for node, view in space.viewer(target).nodes(as_runtime_runs(space.program, graphs, target)):
+        if view.kind != "cast":
+            views[node] = view
+        elif view.dtype != view.data_dtype:
+            views[node.operands[0], view.dtype] = view
+    saving = 1 - sum(map(Pricer(result.cost_model), views.values())) / (after.cost or 1)
+    if saving < _LEAST_SAVING:
+        yield "--numerics relaxed would drop roundings, but save next to nothing."
+    else:
+        yield f"--numerics relaxed would drop roundings, and save about {saving:.0%} of the cost."

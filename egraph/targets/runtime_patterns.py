@@ -1,0 +1,159 @@
+"""The patterns that a runtime's own optimizer rewrites in ways which change a result.
+
+What it makes of one turns on every op in it. So a model that runs keeps its answer only if they
+stay as they are, and a rewrite must not make a new one.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import cache
+
+from egraph.ir import CastMode, DType, Graph, Node, Program, Role, Trait, Value
+from egraph.ir.edit import has_effects, in_dtype, new_node
+from egraph.ir.partition import Partition
+from egraph.numerics.chains import chain_is_direct
+from egraph.numerics.values import ValueSet
+from egraph.targets.target import Target
+
+_CONVERSIONS = ("quantize", "dequantize")
+_PRODUCTS = ("matmul", "gemm")
+#: No runtime moves a transpose through these, nor through a contraction.
+_FIXED_LAYOUT = ("normalize", "avg_pool", "float_kernel", "fixed_kernel")
+
+
+def in_patterns(graph: Graph, targets: Sequence[Target], left: Collection[Node]) -> set[Node]:
+    """The nodes of those patterns. `left` has the nodes that already stay as they are."""
+    found: set[Node] = set()
+    if any(target.fuses_quantized for target in targets):
+        conversions = [node for node in graph.nodes if node.op.kind.name in _CONVERSIONS]
+        found |= _connected(graph, conversions, _only_moves)
+    if any(target.merges_casts for target in targets):
+        found |= _connected(graph, _merged_casts(graph, left), _may_vanish)
+    if any(target.moves_transposes for target in targets):
+        # These become flags of the product, which then sums in another order.
+        products = (node for node in graph.nodes if node.op.kind.name in _PRODUCTS)
+        found |= _connected(graph, _transposes(graph), _may_vanish, touching=products)
+    return found
+
+
+def _only_moves(node: Node) -> bool:
+    return node.op.kind.role in (Role.LAYOUT, Role.CAST)
+
+
+def _may_vanish(node: Node) -> bool:
+    return node.op.kind.name in ("cast", "identity", "transpose")
+
+
+def _merged_casts(graph: Graph, left: Collection[Node]) -> list[Node]:
+    """The casts that the runtime may merge wrongly with the one before, or with one of its own."""
+    last_cast: dict[Value, Node] = {}
+    found = []
+    for node in filter(_may_vanish, graph.nodes):
+        operand = node.reads()[0]
+        first, is_cast = last_cast.get(operand), node.op.kind.role is Role.CAST
+        if is_cast and (node in left or (first and merges_wrongly(first, node))):
+            found.append(node)
+        if is_cast and node.result.dtype is not operand.dtype:
+            last_cast[node.result] = node
+        elif first:
+            last_cast[node.result] = first
+    return found
+
+
+def merges_wrongly(first: Node, second: Node) -> bool:
+    """Whether the runtime skips the first of two casts, though that can change a value."""
+    dtypes = first.reads()[0].dtype, first.result.dtype, second.result.dtype
+    return _merges_wrongly(*dtypes, second.attributes["mode"])
+
+
+@cache
+def _merges_wrongly(source: DType, middle: DType, last: DType, mode: CastMode) -> bool:
+    is_plain = last.is_integer or last.bits > 8
+    is_merged = is_plain and last is not middle and ValueSet.of(last).fits(middle)
+    return is_merged and not chain_is_direct(ValueSet.of(source), source, middle, last, mode, mode)
+
+
+def _transposes(graph: Graph) -> list[Node]:
+    """But for those of the model's weights, which a runtime folds before all else."""
+    moves = (node for node in graph.nodes if node.op.kind.name == "transpose")
+    return [node for node in moves if not ((operand := node.reads()[0]).load and operand.source)]
+
+
+def in_reach_of_transposes(
+    graph: Graph, targets: Sequence[Target], left: Collection[Node]
+) -> set[Node]:
+    """The ops that a transpose can cross to reach one whose result depends on its layout."""
+
+    def is_crossed(node: Node) -> bool:
+        kind = node.op.kind
+        is_fixed = Trait.CONTRACTION in kind.traits or kind.name in _FIXED_LAYOUT
+        return not (is_fixed or has_effects(node) or kind.role is Role.SHAPE)
+
+    def depends_on_layout(node: Node) -> bool:
+        kind = node.op.kind
+        if not (is_crossed(node) or kind.name in _PRODUCTS):
+            return node in left
+        sums = Trait.ACCUMULATES in kind.traits and node.result.dtype.is_float
+        rows = (
+            row
+            for target in targets
+            if target.has_departures(node.op)
+            for row in target.departures(node.op, node.signature)
+        )
+        return node in left or sums or any("layout" in row.varies_with for row in rows)
+
+    sensitive = filter(depends_on_layout, graph.nodes)
+    return _connected(graph, _transposes(graph), is_crossed, touching=sensitive, least_rank=2)
+
+
+def _connected(
+    graph: Graph,
+    seeds: Sequence[Node],
+    is_crossed: Callable[[Node], bool],
+    touching: Iterable[Node] | None = None,
+    least_rank: int = 0,
+) -> set[Node]:
+    """The seeds and the crossed nodes that values join to one, and to one of `touching`."""
+    if not seeds:
+        return set()
+
+    def tensors(node: Node) -> list[Value]:
+        values = (*node.operands, *node.results)
+        return [
+            value
+            for at, value in enumerate(values)
+            if value and not value.load and (value.shape is None or len(value.shape) >= least_rank)
+            if at >= len(node.operands)
+            or value.dtype is not DType.I64
+            or not node.op.is_setting(at)
+        ]
+
+    regions: Partition[Value] = Partition()
+    members = {node: tensors(node) for node in (*filter(is_crossed, graph.nodes), *seeds)}
+    for values in members.values():
+        regions.join(values)
+    roots = {regions.find(value) for node in seeds for value in members[node]}
+    if touching is not None:
+        roots &= {regions.find(value) for node in touching for value in tensors(node)}
+    return {node for node, values in members.items() if values and regions.find(values[0]) in roots}
+
+
+def with_casts_apart(program: Program, graph: Graph, written: Collection[object]) -> Graph:
+    """A view between each two casts that the runtime would merge wrongly, or with its own.
+
+    `written` has the sources of the nodes that were left to the runtime.
+    """
+    casts = {node.result: node for node in graph.nodes if node.op.kind.role is Role.CAST}
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        first = casts.get(node.reads()[0]) if node.op.kind.role is Role.CAST else None
+        left = (first.source in written) + (node.source in written) if first else 2
+        if first and (left == 1 or (left == 0 and merges_wrongly(first, node))):
+            operand = first.result
+            sizes, view = Value("sizes", DType.I64, None), in_dtype(operand, operand.dtype)
+            sizes.shape = (None if operand.shape is None else len(operand.shape),)
+            nodes.append(new_node(program, "shape", [operand], sizes, node))
+            nodes.append(new_node(program, "reshape", [operand, sizes], view, node))
+            node = replace(node, operands=[view])
+        nodes.append(node)
+    return graph if len(nodes) == len(graph.nodes) else replace(graph, nodes=nodes)
