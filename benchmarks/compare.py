@@ -43,6 +43,8 @@ class Row:
     #: The median CPU seconds of one run, and the distance between the quartiles.
     latency: float | None = None
     latency_spread: float | None = None
+    #: The peak of a process that loads the result and runs it twice.
+    runtime_bytes: int | None = None
 
 
 def compare(
@@ -76,6 +78,7 @@ def _judge(model: Model, rows: dict[str, Row], files: dict[str, Path], seconds: 
             judgement, session = runtime.judge(path, inputs)
             if session and seconds:
                 sessions[name] = session
+                row.runtime_bytes = runtime.peak_bytes(path, inputs)
         else:
             # Many tools write the same module, and running one takes seconds.
             digest = hashlib.sha256(path.read_bytes()).digest()
@@ -115,6 +118,7 @@ def _cost(model: Model, path: Path) -> float | None:
 def _add_gaps(rows: list[Row]) -> None:
     bounds = {row.tool: row.timing.reported.get("lower_bound") for row in rows}
     for row in rows:
-        bound = bounds.get("castopt-relaxed" if row.drops_roundings else "castopt")
+        like = "castopt-relaxed" if row.drops_roundings else "castopt-exact"
+        bound = bounds.get(row.tool if row.group == "ours" else like)
         if bound and row.cost is not None and row.tool != INPUT:
             row.gap = row.cost / bound - 1

@@ -22,6 +22,7 @@ def summary(rows: Sequence[Row]) -> str:
         "Bytes moved by casts and transposes": lambda rows: _grid(_cells(rows, _moved)),
         "Time from load to save": lambda rows: times(rows) if timed else "",
         "Latency of the result": lambda rows: _grid(_cells(rows, lambda row: _time(row.latency))),
+        "Peak memory of the result": lambda rows: _grid(_cells(rows, _runtime_memory)),
     }
     return "\n\n".join(
         f"{title}, {format_name}:\n\n{table}"
@@ -113,7 +114,12 @@ def _columns(row: Row) -> dict[str, str]:
         "peak memory": _size(row.timing.peak_bytes),
         "latency": _time(row.latency),
         "spread": _time(row.latency_spread),
+        "peak memory of the result": _runtime_memory(row),
     }
+
+
+def _runtime_memory(row: Row) -> str:
+    return _size(row.runtime_bytes)
 
 
 def _timed(timing: Timing) -> str:

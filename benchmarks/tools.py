@@ -36,7 +36,7 @@ class Tool:
     formats: tuple[str, ...] = (".onnx", ".mlir")
     #: The package or program without which the tool is missing.
     needs: str = "egraph"
-    #: A tool that drops roundings is set beside `castopt-relaxed`, and any other beside `castopt`.
+    #: A tool that drops roundings is set beside `castopt-relaxed`, and any other beside `exact`.
     drops_roundings: bool = False
 
     def job(self, model: Model, output: Path, warm_up: Model | None = None) -> Job:
@@ -111,9 +111,12 @@ def wrap(model: Model, output: Path, shorten: bool = False) -> None:
 
 
 _ONNX = (".onnx",)
+#: The baselines run at this level, which leaves no f16 op to the runtime.
+_exact = partial(castopt, numerics="exact")
 
 TOOLS = [
     Tool("castopt", "ours", castopt),
+    Tool("castopt-exact", "ours", _exact),
     Tool("castopt-relaxed", "ours", partial(castopt, numerics="relaxed"), drops_roundings=True),
     Tool("castopt-any", "ours", partial(castopt, target="any"), (".mlir",)),
     Tool("onnxruntime", "peers", onnxruntime, _ONNX, "onnxruntime", drops_roundings=True),
@@ -123,11 +126,11 @@ TOOLS = [
     Tool("mlir-opt", "peers", mlir_opt, (".mlir",), MLIR_OPT),
     Tool("wrap", "baselines", wrap, _ONNX),
     Tool("wrap-and-shorten", "baselines", partial(wrap, shorten=True), _ONNX, drops_roundings=True),
-    Tool("greedy-extraction", "baselines", partial(castopt, extractor="extract:greedy")),
+    Tool("greedy-extraction", "baselines", partial(_exact, extractor="extract:greedy")),
     Tool(
         "egglog-extraction",
         "baselines",
-        partial(castopt, extractor="benchmarks.egglog_extraction:extract"),
+        partial(_exact, extractor="benchmarks.egglog_extraction:extract"),
     ),
 ]
 
@@ -138,7 +141,7 @@ def select(patterns: list[str]) -> list[Tool]:
     from rules import FAMILIES
 
     tools = TOOLS + [
-        Tool(f"without-{family}", "baselines", partial(castopt, rules=[f"-{family}"]))
+        Tool(f"without-{family}", "baselines", partial(_exact, rules=[f"-{family}"]))
         for family in FAMILIES
     ]
 

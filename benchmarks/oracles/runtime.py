@@ -14,6 +14,7 @@ from onnx.reference import ReferenceEvaluator
 
 from benchmarks.oracles import Array, Judgement, first_line
 from egraph.formats.onnx.session import from_runtime, to_runtime
+from egraph.verification.worker import Worker, peak_memory
 
 GUESSED_SIZE = 32
 FEWEST_ROUNDS = 5
@@ -82,6 +83,21 @@ def latencies(sessions: Mapping[str, Session], seconds: float) -> dict[str, list
             session.run()
             times[name].append(time.thread_time() - start)
     return times
+
+
+def peak_bytes(path: Path, inputs: Mapping[str, Array]) -> int | None:
+    """The peak memory of a new process that loads the model and runs it twice."""
+    worker = Worker(Session, path, inputs)
+    try:
+        worker.call(_run)
+        peak: int | None = worker.call(peak_memory)
+    finally:
+        worker.stop()
+    return peak
+
+
+def _run(session: Session) -> None:
+    session.run()
 
 
 def make_sample(path: Path) -> dict[str, Array]:

@@ -75,10 +75,13 @@ def test_castopt_is_set_beside_the_fastest_peer_that_ran():
 
 
 def test_claims_catch_a_loss_and_a_wrong_answer():
-    before, ours, wrapped = compare(GPT2, select(["castopt", "wrap"]))
+    before, ours, wrapped = compare(GPT2, select(["castopt-exact", "wrap"]))
     assert not list(broken_claims([before, ours, wrapped]))
     (loss,) = broken_claims([before, replace(ours, cost=wrapped.cost + 1), wrapped])
     (wrong,) = broken_claims([before, replace(ours, error=0.5)])
+    bits, moves = broken_claims([before, replace(ours, tool="castopt")])
+    assert "other bits than the input" in bits
+    assert "loses to input" in moves
     assert "loses to wrap" in loss
     assert "off by 50.0%" in wrong
 

@@ -89,6 +89,13 @@ def test_a_repeated_run_and_a_second_pass_give_the_same_bytes(optimized, name, t
             (folder / file.name).unlink()
 
 
+@pytest.mark.parametrize("name", [*F16_TRANSFORMERS, "resnet50_f16", "genai_smollm2_f16"])
+def test_an_f16_model_keeps_its_bits_and_moves_no_more(optimized, name):
+    before, after = run(exported(name), name), run(optimized(name), name)
+    np.testing.assert_array_equal(after.output, before.output)
+    assert after.cast_bytes <= before.cast_bytes
+
+
 def test_relaxed_leaves_a_quarter_of_the_runtimes_cast_bytes():
     ratios = []
     for path in [BUNDLED / "gpt2_fp16.onnx", *map(exported, F16_TRANSFORMERS)]:
