@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _WIDTH = 100
 #: `--json` has them all.
-_REPAIRS_SHOWN = 40
+_REPAIRS_SHOWN = 20
 
 
 @dataclass(frozen=True)

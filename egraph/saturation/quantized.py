@@ -13,6 +13,7 @@ from egraph.numerics.casts import numpy_dtype
 from egraph.numerics.evaluator import evaluate_node
 from egraph.numerics.values import ValueSet
 from egraph.saturation.vocabulary import DTYPE_NUMBERS, Operator, converts_per_tensor
+from egraph.targets.menu import Leaving
 
 if TYPE_CHECKING:
     from egraph.saturation.lift import Lifted
@@ -64,9 +65,7 @@ def add_requantizations(lifted: Lifted) -> None:
                 sources[node.result] = node
             elif source and node.op.kind.role is Role.LAYOUT and converts_per_tensor(source):
                 sources.update(dict.fromkeys(filter(None, node.results), source))
-            elif (
-                source and node.op.kind.name == "quantize" and _undoes(lifted.program, node, source)
-            ):
+            elif source and node.op.kind.name == "quantize" and _cancel(lifted, source, node):
                 columns = [
                     column
                     for step in (node, source)
@@ -77,6 +76,19 @@ def add_requantizations(lifted: Lifted) -> None:
                 ]
                 between = DTYPE_NUMBERS[source.result.dtype]
                 lifted.vocabulary.rows["undoes"].append((*columns, between))
+
+
+def _cancel(lifted: Lifted, dequantize: Node, quantize: Node) -> bool:
+    """A runtime drops a pair that has one scale. So it runs a model that lacks no other kernel."""
+    menu = lifted.menu
+    is_dropped = (
+        Leaving.WIDENED in menu.leaving
+        and all(target.fuses_quantized for target in menu.targets)
+        and {node for node in menu.lacking if node.source} == {dequantize, quantize}
+        and dequantize.operands[1:] == quantize.operands[1:]
+        and dequantize.attributes == quantize.attributes
+    )
+    return is_dropped or _undoes(lifted.program, quantize, dequantize)
 
 
 def _undoes(program: Program, quantize: Node, dequantize: Node) -> bool:

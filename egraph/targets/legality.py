@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from typing import Any
 
 from egraph import formats
@@ -131,15 +132,21 @@ def check(model: object, target: PathLike | Target) -> Legality:
 def default_target(program: Program) -> Target:
     """Where none is named: ONNX Runtime for a model that it may run, so that it still does after.
 
-    Its optimizer can remove an op that it has no kernel for, unless the op does arithmetic.
+    Its optimizer can remove an op that it has no kernel for, but no arithmetic that is needed.
     """
     if (cast := program.op("cast")) and cast.dialect == "onnx":
         runtime = load(onnxruntime.NAME)
-        live = [with_live_nodes(graph, graph.nodes) for graph in program.graphs]
+        live = [
+            with_live_nodes(g, [*filterfalse(_gives_fixed_sizes, g.nodes)]) for g in program.graphs
+        ]
         kinds = {group.op.kind for group in survey(live, runtime).illegal}
         if all(k.role is not Role.ARITHMETIC or k.name.endswith("quantize") for k in kinds):
             return runtime
     return load("any")
+
+
+def _gives_fixed_sizes(node: Node) -> bool:
+    return node.op.kind.role is Role.SHAPE and node.reads()[0].static_shape is not None
 
 
 def survey(graphs: Sequence[Graph], target: Target) -> Legality:

@@ -5,7 +5,7 @@ from enum import Flag, auto
 
 from egraph.ir import DType, Graph, Node, Op, Role, Signature, walk
 from egraph.targets import Target, Verdict
-from egraph.targets.runtime_patterns import in_patterns, in_reach_of_transposes
+from egraph.targets.runtime_patterns import in_patterns
 from egraph.targets.widening import around_widened
 
 
@@ -67,6 +67,7 @@ class Menu:
         }
         self.leaves_widened_ops = bool(widened)
         for graph in walk(graphs) if widened else ():
+            # In every graph, as the runtime inlines functions.
             left |= around_widened(graph, widened.intersection(graph.nodes), self.targets)
         if Leaving.ILLEGAL in self.leaving:
             left.update(lacking)
@@ -74,9 +75,9 @@ class Menu:
             left -= lacking.keys() - widened
         self.lacking = {node: own for node, own in lacking.items() if node not in left}
         for graph in walk(graphs) if Leaving.PATTERNS in self.leaving and not self.lacking else ():
-            left |= in_patterns(graph, self.targets, left)
-            if any(target.moves_transposes for target in self.targets):
-                self.fixed_layout |= in_reach_of_transposes(graph, self.targets, left)
+            fixed, moved = in_patterns(graph, self.targets, left)
+            left |= fixed
+            self.fixed_layout |= moved
 
     def permits(self, target: Target, op: Op, signature: Signature) -> bool:
         verdict = target.judge(op, signature)

@@ -21,19 +21,45 @@ _PRODUCTS = ("matmul", "gemm")
 _FIXED_LAYOUT = ("normalize", "avg_pool", "float_kernel", "fixed_kernel")
 
 
-def in_patterns(graph: Graph, targets: Sequence[Target], left: Collection[Node]) -> set[Node]:
-    """The nodes of those patterns. `left` has the nodes that already stay as they are."""
-    found: set[Node] = set()
+def in_patterns(
+    graph: Graph, targets: Sequence[Target], widened: Collection[Node]
+) -> tuple[set[Node], set[Node]]:
+    """The nodes that must stay as they are, and more that must only keep their layout.
+
+    `widened` has the ops that the runtime widens, and those round them.
+    """
+    left = {node for node in graph.nodes if node in widened}
+    moved: set[Node] = set()
     if any(target.fuses_quantized for target in targets):
         conversions = [node for node in graph.nodes if node.op.kind.name in _CONVERSIONS]
-        found |= _connected(graph, conversions, _only_moves)
+        left |= _connected(graph, conversions, _only_moves)
     if any(target.merges_casts for target in targets):
-        found |= _connected(graph, _merged_casts(graph, left), _may_vanish)
+        left |= _connected(graph, _merged_casts(graph, left), _may_vanish)
+        left.update(filter(_adds_zero, graph.nodes))
     if any(target.moves_transposes for target in targets):
-        # These become flags of the product, which then sums in another order.
-        products = (node for node in graph.nodes if node.op.kind.name in _PRODUCTS)
-        found |= _connected(graph, _transposes(graph), _may_vanish, touching=products)
-    return found
+        sensitive = (n for n in graph.nodes if n not in widened and _depends_on_layout(n, targets))
+        moved = _in_reach_of_transposes(graph, left)
+        left |= _in_reach_of_transposes(graph, sensitive)
+        left.update(node for node in moved if not _moves_plain_floats(node))
+    # Whether the runtime drops or fuses one of these depends on what reads it.
+    ends = {node.result for node in left if node.op.kind.name in ("cast", "add")}
+    flags = {node.result for node in left if node.op.kind.name == "transpose"}
+    gemms = (node for node in graph.nodes if node.op.kind.name == "gemm")
+    ends.update(node.result for node in gemms if not flags.isdisjoint(node.operands))
+    left.update(node for node in graph.nodes if not ends.isdisjoint(node.operands))
+    return left, moved - left
+
+
+def _adds_zero(node: Node) -> bool:
+    """The runtime drops such a sum, and so keeps a -0."""
+    if node.op.kind.name != "add" or not node.result.dtype.is_float:
+        return False
+    return any(v.load and v.shape in ((), (1,)) and not v.load().any() for v in node.reads())
+
+
+def _moves_plain_floats(node: Node) -> bool:
+    dtypes = {value.dtype for value in (*node.reads(), node.result)}
+    return _may_vanish(node) and dtypes <= {DType.F16, DType.F32}
 
 
 def _only_moves(node: Node) -> bool:
@@ -79,31 +105,28 @@ def _transposes(graph: Graph) -> list[Node]:
     return [node for node in moves if not ((operand := node.reads()[0]).load and operand.source)]
 
 
-def in_reach_of_transposes(
-    graph: Graph, targets: Sequence[Target], left: Collection[Node]
-) -> set[Node]:
-    """The ops that a transpose can cross to reach one whose result depends on its layout."""
+def _in_reach_of_transposes(graph: Graph, nodes: Iterable[Node]) -> set[Node]:
+    """The transposes that a runtime could move to one of these nodes, and the ops on the way."""
+    return _connected(graph, _transposes(graph), _is_crossed, touching=nodes, least_rank=2)
 
-    def is_crossed(node: Node) -> bool:
-        kind = node.op.kind
-        is_fixed = Trait.CONTRACTION in kind.traits or kind.name in _FIXED_LAYOUT
-        return not (is_fixed or has_effects(node) or kind.role is Role.SHAPE)
 
-    def depends_on_layout(node: Node) -> bool:
-        kind = node.op.kind
-        if not (is_crossed(node) or kind.name in _PRODUCTS):
-            return node in left
-        sums = Trait.ACCUMULATES in kind.traits and node.result.dtype.is_float
-        rows = (
-            row
-            for target in targets
-            if target.has_departures(node.op)
-            for row in target.departures(node.op, node.signature)
-        )
-        return node in left or sums or any("layout" in row.varies_with for row in rows)
+def _is_crossed(node: Node) -> bool:
+    kind = node.op.kind
+    is_fixed = Trait.CONTRACTION in kind.traits or kind.name in _FIXED_LAYOUT
+    return not (is_fixed or has_effects(node) or kind.role is Role.SHAPE)
 
-    sensitive = filter(depends_on_layout, graph.nodes)
-    return _connected(graph, _transposes(graph), is_crossed, touching=sensitive, least_rank=2)
+
+def _depends_on_layout(node: Node, targets: Sequence[Target]) -> bool:
+    """A product takes a transpose as a flag, and then sums in another order too."""
+    kind = node.op.kind
+    if not (_is_crossed(node) or kind.name in _PRODUCTS):
+        return False
+    return (Trait.ACCUMULATES in kind.traits and node.result.dtype.is_float) or any(
+        "layout" in row.varies_with
+        for target in targets
+        if target.has_departures(node.op)
+        for row in target.departures(node.op, node.signature)
+    )
 
 
 def _connected(

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from egraph.ir import DType, Graph, Node, Program, Role, Value
 from egraph.ir.edit import between_casts, readers_of, rewrite_graphs, with_live_nodes
-from egraph.ir.partition import Partition
 from egraph.numerics.values import ValueSet
 from egraph.numerics.variants import widened
 from egraph.targets import Target, Verdict
@@ -19,7 +18,7 @@ def around_widened(graph: Graph, wide: Collection[Node], targets: Sequence[Targe
     """
     narrow = {dtype for target in targets for dtype in target.widens}
     kept = {value for value in graph.kept if value.dtype in narrow}
-    regions: Partition[Node] = Partition()
+    nodes = set(wide)
     producers: dict[Value, Node] = {}
     # What no rounding to a narrow dtype would change, and what the runtime may leave unrounded.
     exact: set[Value] = set()
@@ -32,16 +31,14 @@ def around_widened(graph: Graph, wide: Collection[Node], targets: Sequence[Targe
 
     for node in graph.nodes:
         reads, results = node.reads(), [value for value in node.results if value]
-        sources = [producers[value] for value in reads if value in unrounded]
-        regions.join([node, *sources])
         producers.update(dict.fromkeys(results, node))
         data = _moved(node, narrow)
         if node not in wide and data and all(map(is_exact, data)):
             exact.update(results)
         else:
             unrounded.update(value for value in results if value.dtype in narrow)
-    roots = set(map(regions.find, wide))
-    nodes = {node for node in graph.nodes if regions.find(node) in roots}
+        if not unrounded.isdisjoint([*reads, *results]):
+            nodes.add(node)
     # An op with a kernel is widened too, but only if every op before it is.
     reads = [value for node in nodes.difference(wide) for value in node.reads()]
     nodes.update(producers[value] for value in reads if value in exact and value.dtype in narrow)

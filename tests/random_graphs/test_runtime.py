@@ -88,3 +88,12 @@ def test_a_short_run():
 def test_a_long_run():
     seed = int(os.environ.get("CASTOPT_SEED", 1))
     run(int(os.environ.get("CASTOPT_GRAPHS", 5000)), 10**6 * seed, outcome_apart)
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [387, 433, 1394, 1750, 3807, 7863, 9426, 10881, 15549, 16383, 16867, 2006035, 3003875, 3007773,
+     3014372, 4002634, 4017940],
+)  # fmt: skip
+def test_a_graph_that_meets_one_of_the_runtimes_own_rewrites(seed):
+    assert outcome_at(seed) in ("unchanged", "rewritten")
