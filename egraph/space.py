@@ -12,7 +12,6 @@ from egraph.cost_models import CostSpec, cost_model
 from egraph.errors import InputError, NoLegalProgramError
 from egraph.files import PathLike
 from egraph.ir import Graph, Node, Program
-from egraph.ir.edit import rewrite_graphs
 from egraph.ir.sizes import Sizes
 from egraph.options import Options
 from egraph.result import Result, cheapest
@@ -143,8 +142,7 @@ class Space:
             rebuilder = Rebuilder(self.terms, self._origins, self.stored, choice, chosen)
             graphs = rebuilder.graphs(self.terms.lifted.graphs)
             if chosen.merges_casts and self.program.op("shape"):
-                left = {node.source for node in self.prepared.menu.left_to_runtime} - {None}
-                graphs = rewrite_graphs(graphs, lambda g: with_casts_apart(self.program, g, left))
+                graphs = with_casts_apart(self.program, graphs, self.prepared.menu.left_to_runtime)
             total = self._cost(graphs, chosen, price)
             if total == inf:
                 # Pinned ops and the copies under outputs are not in the problem.

@@ -96,6 +96,17 @@ def test_a_plain_identity_stands_in_for_a_missing_kernel(text, arrays):
     assert_same_bits(actual, run_exactly(model, feeds))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "held"), [("float", "f4"), ("float16", "f2"), ("bfloat16", ml_dtypes.bfloat16)]
+)
+def test_statistics_that_the_runtime_cannot_keep_in_bf16_are_kept_in_f32(dtype, held):
+    text = f"""({dtype}[1,2,2] x, {dtype}[2] g) => ({dtype}[1,2,2] y) {{
+        y = GroupNormalization<num_groups=1, stash_type=16>(x, g, g) }}"""
+    feeds = {"x": np.array([[[1, 3], [1, 3]]], held), "g": np.ones(2, held)}
+    (y,) = run_on_runtime(egraph.optimize(model_of(text), ORT).model, feeds)
+    np.testing.assert_allclose(y.astype(float), [[[0, 2], [0, 2]]], atol=1e-3)
+
+
 def embedding():
     model = model_of("""(int64[128] ids) => (bfloat16[128,64] y) {
         rows = Gather(table, ids) y = MatMul(rows, w) }""")

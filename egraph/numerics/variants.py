@@ -21,7 +21,7 @@ _SCALED = {"quantize", "dequantize", "fused_contraction", "float_kernel"}
 #: Kinds that a float computes exactly on integers, if it holds the operands and the result.
 _EXACT_IN_FLOAT = {"add", "sub", "mul", "neg", "abs", "reduce_sum", "cumsum"}
 #: Variants that still only add and multiply.
-_POLYNOMIALS = {"Einsum", "CumSum", "CumProd", "ReduceSumSquare"}
+_SUMS_OF_PRODUCTS = {"Einsum", "CumSum", "CumProd", "ReduceSumSquare"}
 _WRAPPING_SELECTIONS = {"neg", "abs"}
 _LOGICAL_SHIFTS = {"shift_left", "shift_right"}
 
@@ -204,31 +204,21 @@ def _options(
         return [(dtype, Fidelity.SAME) for dtype in holders if is_index and dtype.is_integer]
     # `eye` reads only its operand's shape.
     if kind.role in (Role.LAYOUT, Role.SHAPE) or kind.name == "eye":
-        # With the other sign an integer keeps its bits, which is all that these look at.
-        may_wrap = (
-            is_lacking
-            and own.is_integer
-            and kind.role is Role.LAYOUT
-            and not {"fill"} & node.attributes.keys()
-        )
-        twins = [
-            d for d in dtypes if may_wrap and d.is_integer and d.bits == own.bits and d is not own
-        ]
-        return (
-            [(d, Fidelity.WIDER) for d in twins]
-            if not holders
-            else [(dtype, Fidelity.SAME) for dtype in holders]
-        )
+        if is_lacking and own.is_integer and not holders and "fill" not in node.attributes:
+            # With the other sign an integer keeps its bits, and these only move them.
+            twins = (d for d in dtypes if d.is_integer and d.bits == own.bits and d is not own)
+            return [(dtype, Fidelity.WIDER) for dtype in twins if kind.role is Role.LAYOUT]
+        return [(dtype, Fidelity.SAME) for dtype in holders]
     if kind.role is Role.FIXED:
         # A shift by the width or more has no defined result, so a wider one loses nothing.
         is_shift = kind.name in _LOGICAL_SHIFTS and own.is_integer
         wider = _wider(own, dtypes) if is_shift and is_lacking else ()
         return [(dtype, Fidelity.WIDER) for dtype in wider if not dtype.is_signed]
     if kind.role is Role.ARITHMETIC or (own.is_integer and kind.name in _WRAPPING_SELECTIONS):
-        is_plain = own.is_integer and (
-            "variant" not in node.attributes or node.op.name in _POLYNOMIALS
-        )
-        return _integer_options(node, values, sets, dtypes, is_lacking) if is_plain else ()
+        is_plain = "variant" not in node.attributes or node.op.name in _SUMS_OF_PRODUCTS
+        if not (own.is_integer and is_plain):
+            return ()
+        return _integer_options(node, values, sets, dtypes, is_lacking)
     if _may_clamp_an_infinity(node, sets):
         return [(dtype, Fidelity.WIDER) for dtype in _wider(own, dtypes) if is_lacking]
     return _selection_options(node, own, holders, dtypes, is_lacking)

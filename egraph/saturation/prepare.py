@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from egraph.ir import Graph, Node, Program, Role, Signature, Value
+from egraph.ir import DType, Graph, Node, Program, Role, Signature, Value
 from egraph.ir.edit import between_casts, rewrite_graphs
 from egraph.ir.sizes import Sizes
 from egraph.numerics.analysis import analyse
@@ -132,13 +132,15 @@ def _fold(prepared: Prepared) -> Prepared:
 
 
 def _widen_beforehand(prepared: Prepared) -> Prepared:
-    """In the e-graph a draw could be made twice, and ops with several results are told apart by
-    their operands alone."""
+    """In the e-graph a draw could be made twice, and ops are told apart by their operands alone,
+    not by further results or by the dtype of their statistics."""
     menu = prepared.menu
     signatures = {
         node: widened(node)
         for node, own in menu.lacking.items()
-        if node.op.kind.role is Role.RANDOM or _only_results_widen(node, own)
+        if node.op.kind.role is Role.RANDOM
+        or _only_results_widen(node, own)
+        or (own.accumulator is DType.BF16 and node.op.kind.name == "normalize")
     }
     return prepared.with_nodes(
         {

@@ -10,7 +10,7 @@ NAME = "onnxruntime-cpu"
 #: The runtime runs these without a kernel of their own.
 _BUILT_IN = ("Constant", "SequenceMap")
 _EXTREMES = ("reduce_max", "reduce_min")
-#: Kernels that are registered for a dtype, but fail when they are run in it.
+#: Kernels that are registered for a dtype, but fail when they are loaded or run in it.
 _FAILING = (
     Row("deny", ("onnx.GRU", "onnx.LSTM"), dtypes="f64"),
     Row(
@@ -21,6 +21,7 @@ _FAILING = (
     ),
     Row("deny", ("onnx.ScatterElements",), dtypes="bool bf16", only_as=_EXTREMES),
     Row("deny", ("onnx.ScatterND",), dtypes="bool f16 bf16", only_as=_EXTREMES),
+    Row("deny", ("onnx.GroupNormalization",), accumulators="bf16"),
     Row("deny", ("onnx.ConstantOfShape",), dtypes="f8e4m3fn f8e4m3fnuz f8e5m2 f8e5m2fnuz"),
 )
 _FLOATS = "f16 bf16 f32 f64"

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache
 
 from egraph.ir import CastMode, DType, Graph, Node, Program, Role, Trait, Value
-from egraph.ir.edit import has_effects, in_dtype, new_node
+from egraph.ir.edit import has_effects, in_dtype, new_node, rewrite_graphs
 from egraph.ir.partition import Partition
 from egraph.numerics.chains import chain_is_direct
 from egraph.numerics.values import ValueSet
@@ -141,14 +141,15 @@ def _connected(
         return set()
 
     def tensors(node: Node) -> list[Value]:
-        values = (*node.operands, *node.results)
+        operands = (
+            value
+            for at, value in enumerate(node.operands)
+            if value and not (value.dtype is DType.I64 and node.op.is_setting(at))
+        )
         return [
             value
-            for at, value in enumerate(values)
+            for value in (*operands, *node.results)
             if value and not value.load and (value.shape is None or len(value.shape) >= least_rank)
-            if at >= len(node.operands)
-            or value.dtype is not DType.I64
-            or not node.op.is_setting(at)
         ]
 
     regions: Partition[Value] = Partition()
@@ -161,22 +162,36 @@ def _connected(
     return {node for node, values in members.items() if values and regions.find(values[0]) in roots}
 
 
-def with_casts_apart(program: Program, graph: Graph, written: Collection[object]) -> Graph:
-    """A view between each two casts that the runtime would merge wrongly, or with its own.
+def with_casts_apart(
+    program: Program, graphs: Sequence[Graph], left: Collection[Node]
+) -> list[Graph]:
+    """A view between each two casts that the runtime would merge wrongly, or with one of its own.
 
-    `written` has the sources of the nodes that were left to the runtime.
+    `left` has the nodes that were left to the runtime, as they were before their operands changed.
     """
-    casts = {node.result: node for node in graph.nodes if node.op.kind.role is Role.CAST}
-    nodes: list[Node] = []
-    for node in graph.nodes:
-        first = casts.get(node.reads()[0]) if node.op.kind.role is Role.CAST else None
-        left = (first.source in written) + (node.source in written) if first else 2
-        if first and (left == 1 or (left == 0 and merges_wrongly(first, node))):
-            operand = first.result
-            sizes, view = Value("sizes", DType.I64, None), in_dtype(operand, operand.dtype)
-            sizes.shape = (None if operand.shape is None else len(operand.shape),)
-            nodes.append(new_node(program, "shape", [operand], sizes, node))
-            nodes.append(new_node(program, "reshape", [operand, sizes], view, node))
-            node = replace(node, operands=[view])
-        nodes.append(node)
-    return graph if len(nodes) == len(graph.nodes) else replace(graph, nodes=nodes)
+    casts = [node for node in left if node.op.kind.role is Role.CAST]
+    marks = {mark for node in casts for mark in (node.source, node.result) if mark}
+
+    def is_left(cast: Node) -> bool:
+        return cast.source in marks or cast.result in marks
+
+    def must_part(first: Node, second: Node) -> bool:
+        if is_left(first) or is_left(second):
+            return is_left(first) != is_left(second)
+        return merges_wrongly(first, second)
+
+    def rewrite(graph: Graph) -> Graph:
+        producers = {node.result: node for node in graph.nodes if node.op.kind.role is Role.CAST}
+        nodes: list[Node] = []
+        for node in graph.nodes:
+            first = producers.get(node.reads()[0]) if node.op.kind.role is Role.CAST else None
+            if first and must_part(first, node):
+                x = first.result
+                sizes = Value("sizes", DType.I64, (None if x.shape is None else len(x.shape),))
+                nodes.append(new_node(program, "shape", [x], sizes, node))
+                nodes.append(new_node(program, "reshape", [x, sizes], in_dtype(x, x.dtype), node))
+                node = replace(node, operands=nodes[-1].results)
+            nodes.append(node)
+        return graph if len(nodes) == len(graph.nodes) else replace(graph, nodes=nodes)
+
+    return rewrite_graphs(graphs, rewrite)

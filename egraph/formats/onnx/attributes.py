@@ -213,6 +213,12 @@ def _quantization(node: Reading) -> None:
         node.lift(precision=dtype_of_code(precision))
 
 
+@_reads("GroupNormalization")
+def _group_normalization(node: Reading) -> None:
+    if node.get("stash_type") == CODES[DType.BF16]:
+        node.lift("stash_type", accumulator=DType.BF16)
+
+
 @_reads("Max", "Min")
 def _extreme(node: Reading) -> None:
     node.is_variant_if(len(node.operands) != 2)

@@ -16,6 +16,7 @@ from egraph.ir import DType, Node, Value
 
 _SLICE_POSITIONS = {"starts": 1, "ends": 2, "axes": 3, "steps": 4}
 _RENAMED = {"transpose_a": "transA", "transpose_b": "transB", "low": "min", "high": "max"}
+_RENAMED["accumulator"] = "stash_type"
 # These hold elements, so their spelling depends on the dtype too.
 _ELEMENTS = ("fill", "low", "high", "mode")
 
@@ -186,6 +187,7 @@ class _Spelling:
 _SPELLERS: dict[str, Callable[[_Spelling, str, Any], None]] = {
     "mode": _Spelling.mode,
     "precision": _Spelling.precision,
+    "accumulator": _Spelling.precision,
     "shape": _Spelling.shape,
     "axis": _Spelling.axis,
     "axes": _Spelling.axes,
