@@ -42,6 +42,10 @@ def has_effects(node: Node) -> bool:
     return node.op.kind.role in _WITH_EFFECTS
 
 
+def gives_static_sizes(node: Node) -> bool:
+    return node.op.kind.role is Role.SHAPE and node.reads()[0].static_shape is not None
+
+
 def readers_of(graph: Graph) -> dict[Value, list[Node]]:
     readers: dict[Value, list[Node]] = {}
     for node in graph.nodes:

@@ -5,9 +5,12 @@ from dataclasses import replace
 from functools import partial
 from math import prod
 
+import numpy as np
+
 from egraph.ir import DType, Graph, Node, NotEvaluableError, Program, Role, Trait, Value
-from egraph.ir.edit import has_effects, new_node, readers_of, with_live_nodes
+from egraph.ir.edit import gives_static_sizes, has_effects, new_node, readers_of, with_live_nodes
 from egraph.ir.graph import Array
+from egraph.numerics.casts import numpy_dtype
 from egraph.numerics.evaluator import evaluate_node
 from egraph.targets.menu import Menu
 
@@ -36,6 +39,28 @@ def may_fold(node: Node) -> bool:
 
 def stored_bytes(value: Value) -> int:
     return prod(value.static_shape or ()) * value.dtype.bits // 8
+
+
+def with_static_sizes(program: Program, graph: Graph, menu: Menu) -> Graph:
+    """Static shapes as constants, if that spares an op which a target lacks. Runtimes do so too."""
+
+    def folded(node: Node) -> Node:
+        operand = node.reads()[0]
+        elements = np.broadcast_to(
+            np.zeros((), numpy_dtype(operand.dtype)), operand.static_shape or ()
+        )
+        (sizes,) = evaluate_node(node, [elements], program)
+        assert sizes is not None
+        constant = Value(node.result.name, node.result.dtype, sizes.shape, sizes.view)
+        return new_node(program, "identity", [constant], node.result, node)
+
+    static = set(filter(gives_static_sizes, graph.nodes if menu.lacking else ()))
+    if not static:
+        return graph
+    lacking = menu.lacking.keys() & set(graph.nodes)
+    if lacking <= {*with_live_nodes(graph, [n for n in graph.nodes if n not in static]).nodes}:
+        return graph
+    return with_live_nodes(graph, [folded(n) if n in static else n for n in graph.nodes])
 
 
 class ConstantFolder:

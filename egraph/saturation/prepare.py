@@ -8,7 +8,7 @@ from egraph.ir.edit import between_casts, rewrite_graphs
 from egraph.ir.sizes import Sizes
 from egraph.numerics.analysis import analyse
 from egraph.numerics.captures import with_constant_captures
-from egraph.numerics.folding import ConstantFolder, is_small
+from egraph.numerics.folding import ConstantFolder, is_small, with_static_sizes
 from egraph.numerics.interface import input_ranges, keep_values, retype_interface
 from egraph.numerics.levels import Numerics, RoundingDropper
 from egraph.numerics.lossy import LossyStep, lossy_form
@@ -63,10 +63,12 @@ def prepare(
     graphs = [main, *functions]
     ranges = input_ranges(main, options.ranges)
     menu = Menu(targets, graphs, options.leaving)
-    if menu.lacking:
+    prepared = Prepared(program, graphs, menu, ranges, retyped)
+    prepared = prepared.rewritten(lambda graph: with_static_sizes(program, graph, menu))
+    if prepared.menu.lacking:
         # It has no answer to keep, though it may run once constants are folded.
-        menu.leaving &= ~Leaving.PATTERNS
-    prepared = _fold(Prepared(program, graphs, menu, ranges, retyped))
+        prepared.menu.leaving &= ~Leaving.PATTERNS
+    prepared = _fold(prepared)
     prepared = _widen_beforehand(prepared)
     if options.numerics.drops_roundings:
         prepared = _drop_roundings(prepared, options.numerics, sizes)

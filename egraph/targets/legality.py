@@ -9,7 +9,7 @@ from typing import Any
 from egraph import formats
 from egraph.files import PathLike
 from egraph.ir import DType, Graph, Node, Op, Program, Role, Signature, Value, walk
-from egraph.ir.edit import with_live_nodes
+from egraph.ir.edit import gives_static_sizes, with_live_nodes
 from egraph.targets import Target, Verdict, load, onnxruntime
 
 _EXAMPLES = 3
@@ -137,16 +137,12 @@ def default_target(program: Program) -> Target:
     if (cast := program.op("cast")) and cast.dialect == "onnx":
         runtime = load(onnxruntime.NAME)
         live = [
-            with_live_nodes(g, [*filterfalse(_gives_fixed_sizes, g.nodes)]) for g in program.graphs
+            with_live_nodes(g, [*filterfalse(gives_static_sizes, g.nodes)]) for g in program.graphs
         ]
         kinds = {group.op.kind for group in survey(live, runtime).illegal}
         if all(k.role is not Role.ARITHMETIC or k.name.endswith("quantize") for k in kinds):
             return runtime
     return load("any")
-
-
-def _gives_fixed_sizes(node: Node) -> bool:
-    return node.op.kind.role is Role.SHAPE and node.reads()[0].static_shape is not None
 
 
 def survey(graphs: Sequence[Graph], target: Target) -> Legality:
