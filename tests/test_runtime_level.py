@@ -34,6 +34,14 @@ def test_casts_that_round_nothing_go_even_before_a_widened_op():
     assert optimized(text, ORT, "runtime") == "x | transpose 1,0 | Exp"
 
 
+def test_an_idle_reshape_stays_where_it_decides_which_ops_the_runtime_widens():
+    model = model_of("""(float16[9,4] table, int64[2] ids) => (float16[2,4] y)
+        <int64[1] flat = {2}> {
+        i = Reshape(ids, flat) rows = Gather(table, i) y = Exp(rows) }""")
+    assert egraph.optimize(model, "any").changed
+    assert not egraph.optimize(model, ORT).changed
+
+
 def test_a_kept_value_is_rounded_though_the_runtime_would_skip_that():
     model = model_of("(float16[1] x) => (float16[1] y) { q = Mul(x, x) y = Sqrt(q) }")
     feeds = {"x": np.float16([300])}

@@ -58,13 +58,13 @@ class Decomposer:
             self._add("maximum", [operand, self._zero(operand)], node.result, node)
         elif (
             kind.name == "prelu"
-            and self._has("less", "mul", "select")
+            and self._has("greater", "mul", "select")
             and node.op.dialect == "onnx"
         ):
             x, slope = node.reads()
-            is_negative = self._add("less", [x, self._zero(x)], in_dtype(x, DType.BOOL), node)
+            is_positive = self._add("greater", [x, self._zero(x)], in_dtype(x, DType.BOOL), node)
             scaled = self._add("mul", [x, slope], in_dtype(x, x.dtype), node)
-            self._add("select", [is_negative, scaled, x], node.result, node)
+            self._add("select", [is_positive, x, scaled], node.result, node)
         elif kind.name == "nonzero" and (operand := node.reads()[0]).dtype is not DType.BOOL:
             truth = self._cast(operand, DType.BOOL, node)
             self._nodes.append(version_of(node, [truth], node.results))

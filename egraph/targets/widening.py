@@ -42,6 +42,10 @@ def around_widened(graph: Graph, wide: Collection[Node], targets: Sequence[Targe
     # An op with a kernel is widened too, but only if every op before it is.
     reads = [value for node in nodes.difference(wide) for value in node.reads()]
     nodes.update(producers[value] for value in reads if value in exact and value.dtype in narrow)
+    # It must also read some op, so the one that gives a lookup its indices stays.
+    for value in [value for node in wide for value in node.reads() if value in exact]:
+        indices = [v for v in producers[value].reads() if v.dtype.is_integer and v in producers]
+        nodes.update(producers[each] for each in indices and [value, *indices])
     return {node for node in nodes if kept.isdisjoint([*node.reads(), *node.results])}
 
 
