@@ -129,11 +129,13 @@ class Sizes:
 
 
 def _value(dim: str, size_of: Callable[[str], int]) -> int | None:
-    """None if `dim` is no expression, or is undefined on these sizes."""
+    """None if `dim` is no expression, or is undefined or absurd on these sizes."""
     try:
-        return max(int(_evaluate(ast.parse(dim, mode="eval").body, size_of)), 0)
+        size = max(int(_evaluate(ast.parse(dim, mode="eval").body, size_of)), 0)
     except (SyntaxError, LookupError, ArithmeticError, TypeError, ValueError, RecursionError):
         return None
+    # Symbolic inference can give the size of a tiled axis as `n**n`.
+    return size if size < 2**63 else None
 
 
 def _evaluate(expression: ast.expr, size_of: Callable[[str], int]) -> float:

@@ -38,10 +38,9 @@ _DEPARTING = (
     _departs("ReduceSum ReduceSumSquare ReduceProd ReduceMean ReduceL1", "i32 i64", "overflow"),
     _departs("ReduceL2 ReduceLogSum ReduceLogSumExp", "i32 i64", "overflow"),
     _departs("ReduceMax ReduceMin", _FLOATS, "nan", "negative_zero"),
-    _departs("Max Min", _FLOATS, "negative_zero"),
+    _departs("Max Min Where Sum", _FLOATS, "negative_zero"),
     _departs("MaxPool GlobalMaxPool", _FLOATS, "nan", "infinity"),
     _departs("Sign Clip", "f16 bf16", "nan", only="dtype"),
-    _departs("Where Sum", _FLOATS, "negative_zero", only="dtype"),
     # A transposed operand changes the order of the sums.
     _departs("Gemm", _FLOATS, only="layout"),
     # The last few elements of a tensor go to another library than the rest.

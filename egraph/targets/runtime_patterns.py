@@ -100,9 +100,10 @@ def _merges_wrongly(source: DType, middle: DType, last: DType, mode: CastMode) -
 
 
 def _transposes(graph: Graph) -> list[Node]:
-    """But for those of the model's weights, which a runtime folds before all else."""
+    """But for those of the model's weights, which a runtime folds unless a Gemm reads them."""
+    flags = {v for node in graph.nodes if node.op.kind.name == "gemm" for v in node.operands}
     moves = (node for node in graph.nodes if node.op.kind.name == "transpose")
-    return [node for node in moves if not ((operand := node.reads()[0]).load and operand.source)]
+    return [n for n in moves if n.result in flags or not ((x := n.reads()[0]).load and x.source)]
 
 
 def _in_reach_of_transposes(graph: Graph, nodes: Iterable[Node]) -> set[Node]:

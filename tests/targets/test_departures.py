@@ -33,18 +33,19 @@ OPSET = 24
 DTYPES = [dtype for dtype in NUMERIC if dtype in CODES and dtype.bits >= 8]
 # The last size reaches both the vector loop of a kernel and its scalar tail.
 SHAPE = (3, 5, 37)
-# a, b and c have that shape, r is a row and s and t are scalars. m is a mask and i holds indices.
+# a, b and c have that shape, r is a row and s and t are scalars. m and k are masks, i indices.
 MANY = 999
-OTHER_POOLS = {"m": np.array([False, True]), "i": np.arange(3)}
+OTHER_POOLS = {"m": np.array([False, True]), "k": np.array([False, True]), "i": np.arange(3)}
 CASTS = [*map(DType.parse, ("bool", "i8", "u8", "i32", "u32", "i64", "f16", "bf16", "f32", "f64"))]
 OPERANDS = dict.fromkeys("abcmi", SHAPE) | {"r": SHAPE[-1:], "s": (), "t": ()}
-OPERANDS |= {"p": (1, 4, 2, 6), "q": (3, 5), "v": (2,)}
+OPERANDS |= {"p": (1, 4, 2, 6), "q": (3, 5), "v": (2,), "k": (3, 5, 1)}
 CONSTANTS = """<int64 zero = {0}, int64 two = {2}, int64[1] first = {0}, int64[1] second = {1},
     int64[1] last = {2}, int64[2] flat = {15, 37}, int64[3] twice = {1, 2, 1},
     int64[4] wide = {2, 1, 1, 1}, int64[6] pads = {0, 0, 1, 0, 1, 2}, int64[2, 1] rows = {2, 0},
     int64[3, 1] all = {2, 0, 1}, int64[5] lengths = {1, 2, 3, 2, 1}, float[3] scales = {1, 1, 2},
     bool[3] some = {1, 0, 1}>"""
-SPELLED = """Where(m,a,b) Where(m,s,b) Clip(a,s,t) Clip(a,s) Mod<fmod=1>(a,b)
+SPELLED = """Where(m,a,b) Where(m,s,b) Where(k,a,s)
+    Clip(a,s,t) Clip(a,s) Mod<fmod=1>(a,b)
     Mod(a,b) Max(a,b,c) Sum(a,b,c)
     BitShift<direction="LEFT">(a,b) BitShift<direction="RIGHT">(a,b) CumSum(a,zero) CumSum(a,two)
     MatMul(a,r) Einsum<equation="ijk,ijk->ij">(a,b) TopK(a,last) MaxPool<kernel_shape=[3]>(a)
@@ -100,7 +101,7 @@ def pools(dtype):
 
 def program_of(use, dtype):
     element = onnx.TensorProto.DataType.Name(CODES[dtype]).lower()
-    types = {"m": "bool", "i": "int64"}
+    types = {"m": "bool", "k": "bool", "i": "int64"}
     read = use.partition("(")[2].rstrip(")").split(",")
     inputs = [
         f"{types.get(x, element)}{list(OPERANDS[x]) or ''} {x}" for x in read if x in OPERANDS
