@@ -85,7 +85,7 @@ def _cancel(lifted: Lifted, dequantize: Node, quantize: Node) -> bool:
         Leaving.WIDENED in menu.leaving
         and all(target.fuses_quantized for target in menu.targets)
         and {node for node in menu.lacking if node.source} == {dequantize, quantize}
-        and dequantize.operands[1:] == quantize.operands[1:]
+        and lifted.operand_list(dequantize.reads()[1:]) == lifted.operand_list(quantize.reads()[1:])
         and dequantize.attributes == quantize.attributes
     )
     return is_dropped or _undoes(lifted.program, quantize, dequantize)

@@ -40,7 +40,13 @@ def in_patterns(
         sensitive = (n for n in graph.nodes if n not in widened and _depends_on_layout(n, targets))
         moved = _in_reach_of_transposes(graph, left)
         left |= _in_reach_of_transposes(graph, sensitive)
-        left.update(node for node in moved if not _moves_plain_floats(node))
+        casts = {node.result for node in moved if node.op.kind.role is Role.CAST}
+        # A round trip through f32 can go, and so can the dtype of a transpose inside it.
+        left.update(
+            node
+            for node in moved
+            if not _moves_plain_floats(node) or casts.isdisjoint([node.result, *node.operands])
+        )
     # Whether the runtime drops or fuses one of these depends on what reads it.
     ends = {node.result for node in left if node.op.kind.name in ("cast", "add")}
     flags = {node.result for node in left if node.op.kind.name == "transpose"}

@@ -94,7 +94,7 @@ def test_a_long_run():
     "seed",
     [387, 433, 1394, 1750, 3807, 7863, 9426, 10881, 15549, 16383, 16867, 2006035, 3003875, 3007773,
      3014372, 4002634, 4017940, 5004357, 24000083, 42000796, 44002991,
-     45002154],
+     45002154, 54000765, 55001419],
 )  # fmt: skip
 def test_a_graph_that_meets_one_of_the_runtimes_own_rewrites(seed):
     assert outcome_at(seed) in ("unchanged", "rewritten")
