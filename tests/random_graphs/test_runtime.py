@@ -58,14 +58,18 @@ def outcome_apart(seed):
         return get_reusable_executor(1).submit(outcome_at, seed).result()
     except BrokenProcessPool:
         try:
-            get_reusable_executor(1).submit(load, seed).result()
+            get_reusable_executor(1).submit(run_input, seed).result()
         except BrokenProcessPool:
             return "did not run"
         return "different"
 
 
-def load(seed):
-    runtime_session(case_of(seed).model)
+def run_input(seed):
+    case = case_of(seed)
+    run = runtime_session(case.model)
+    for feeds in case.feeds():
+        if is_defined(case.model, feeds):
+            run(feeds)
 
 
 def run(count, seed, outcome_of):
