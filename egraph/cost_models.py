@@ -18,9 +18,9 @@ BUILT_IN: dict[str, CostModel] = {"traffic": traffic, "casts": casts, "roofline"
 
 def unit_of(model: CostModel) -> str | None:
     """None for a table or a function, whose unit is its author's."""
-    return (
-        "seconds" if isinstance(model, Roofline) else "bytes" if model in (traffic, casts) else None
-    )
+    if isinstance(model, Roofline):
+        return "seconds"
+    return "bytes" if model in (traffic, casts) else None
 
 
 def cost_model(cost: CostSpec) -> CostModel:

@@ -135,5 +135,6 @@ _ROWS: list[tuple[Role, Trait, str]] = [
 
 #: Uses that a target may tell apart from the rest of their kind.
 FORMS = ("tanh_gelu",)
+QDQ_KINDS = ("quantize", "dequantize")
 
 KINDS = {name: Kind(name, role, traits) for role, traits, names in _ROWS for name in names.split()}

@@ -3,12 +3,20 @@
 A rounding goes for every op that computes on the value, seen through layout ops, or for none.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from enum import StrEnum
 
 from egraph.errors import InputError, did_you_mean
 from egraph.ir import DType, Graph, Node, Program, Role, Signature, Trait, Value
-from egraph.ir.edit import between_casts, in_dtype, new_cast, readers_of, with_live_nodes
+from egraph.ir.edit import (
+    between_casts,
+    in_dtype,
+    new_cast,
+    readers_of,
+    rewrite_graphs,
+    with_live_nodes,
+)
 from egraph.ir.sizes import Sizes
 from egraph.numerics.islands import Islands
 from egraph.numerics.variants import HALF_FLOATS, half_floats, widened
@@ -46,7 +54,23 @@ class Numerics(StrEnum):
             ) from None
 
 
-class RoundingDropper:
+def drop_roundings(
+    program: Program, graphs: Sequence[Graph], level: Numerics, menu: Menu, sizes: Sizes
+) -> tuple[list[Graph], int]:
+    """The new graphs, and how many roundings they have lost."""
+    counts = []
+
+    def rewrite(graph: Graph) -> Graph:
+        is_main = graph.outputs is graphs[0].outputs
+        dropper = _RoundingDropper(program, graph, level, menu, is_main=is_main)
+        rewritten, count = dropper.rewrite(sizes)
+        counts.append(count)
+        return rewritten
+
+    return rewrite_graphs(graphs, rewrite), sum(counts)
+
+
+class _RoundingDropper:
     """Drops the roundings of one graph that an inexact level allows."""
 
     def __init__(

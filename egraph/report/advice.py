@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from egraph.ir import DType, Graph
-from egraph.ir.edit import rewrite_graphs
-from egraph.numerics.levels import Numerics, RoundingDropper
+from egraph.ir import DType
+from egraph.numerics.levels import Numerics, drop_roundings
 from egraph.report.formatting import some
 from egraph.report.tally import Tally
 from egraph.saturation.pricing import Pricer
@@ -45,13 +44,7 @@ def _relaxed_saving(result: Result, after: Tally) -> Iterator[str]:
     """An estimate: the result with its roundings dropped, and not optimized again."""
     space, target = result.space, result.target
     menu = Menu([target], result.graphs)
-
-    def relaxed(graph: Graph) -> Graph:
-        is_main = graph.outputs is result.graphs[0].outputs
-        dropper = RoundingDropper(space.program, graph, Numerics.RELAXED, menu, is_main=is_main)
-        return dropper.rewrite(space.sizes)[0]
-
-    graphs = rewrite_graphs(result.graphs, relaxed)
+    graphs, _ = drop_roundings(space.program, result.graphs, Numerics.RELAXED, menu, space.sizes)
     if graphs == list(result.graphs):
         return
     views: dict[object, ENode] = {}

@@ -47,7 +47,7 @@ def tally(
     return Tally(
         file_bytes=file_bytes,
         weight_bytes=sum(map(stored_bytes, weights)),
-        held_bytes=sum(view.bytes_held for _, view in views if view.is_constant),
+        held_bytes=sum(view.bytes_held for _, view in views),
         ops=legality.op_count,
         illegal_ops=sum(group.count for group in legality.illegal),
         widened_ops=sum(group.count for group in legality.widened),

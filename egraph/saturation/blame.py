@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 
 from egraph.ir import NUMERIC, DType, Graph, Node, Role, Value, walk
+from egraph.ir.catalogue import QDQ_KINDS
 from egraph.ir.edit import has_effects, with_live_nodes
 from egraph.numerics.chains import changed_value
 from egraph.numerics.lossy import lossy_form, substituted
 from egraph.numerics.values import ValueSet
 from egraph.numerics.variants import Fidelity
 from egraph.saturation.lift import Lifted
-from egraph.saturation.quantized import CONVERSIONS
 from egraph.saturation.terms import Terms
 from egraph.targets import Target, Verdict
 from egraph.targets.departures import departs
@@ -67,7 +67,7 @@ def sure_culprits(graphs: Sequence[Graph], lifted: Lifted, target: Target) -> li
         for node in with_live_nodes(graph, graph.nodes).nodes
         if node in lifted.menu.lacking
         and node.op.kind.role is Role.ARITHMETIC
-        and node.op.kind.name not in CONVERSIONS
+        and node.op.kind.name not in QDQ_KINDS
         and node.result.dtype.is_float
         and made[node.result] == 1
         and target.judge(node.op, node.signature) is Verdict.ILLEGAL

@@ -10,7 +10,7 @@ from egraph.numerics.analysis import analyse
 from egraph.numerics.captures import with_constant_captures
 from egraph.numerics.folding import ConstantFolder, is_small, with_static_sizes
 from egraph.numerics.interface import input_ranges, keep_values, retype_interface
-from egraph.numerics.levels import Numerics, RoundingDropper
+from egraph.numerics.levels import drop_roundings
 from egraph.numerics.lossy import LossyStep, lossy_form
 from egraph.numerics.values import ValueSet
 from egraph.numerics.variants import half_floats, widened
@@ -71,7 +71,10 @@ def prepare(
     prepared = _fold(prepared)
     prepared = _widen_beforehand(prepared)
     if options.numerics.drops_roundings:
-        prepared = _drop_roundings(prepared, options.numerics, sizes)
+        graphs, dropped = drop_roundings(
+            program, prepared.graphs, options.numerics, prepared.menu, sizes
+        )
+        prepared = replace(prepared.with_graphs(graphs), dropped_roundings=dropped)
     return prepared
 
 
@@ -158,17 +161,3 @@ def _only_results_widen(node: Node, own: Signature) -> bool:
         return False
     wide = widened(node)
     return wide.operands == own.operands and wide.results != own.results
-
-
-def _drop_roundings(prepared: Prepared, level: Numerics, sizes: Sizes) -> Prepared:
-    counts = []
-    main = prepared.graphs[0]
-
-    def rewrite(graph: Graph) -> Graph:
-        is_main = graph.outputs is main.outputs
-        dropper = RoundingDropper(prepared.program, graph, level, prepared.menu, is_main=is_main)
-        rewritten, count = dropper.rewrite(sizes)
-        counts.append(count)
-        return rewritten
-
-    return replace(prepared.rewritten(rewrite), dropped_roundings=sum(counts))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from egraph.ir import Graph, Node, NotEvaluableError, Program, Role, Value, walk
+from egraph.ir.catalogue import QDQ_KINDS
 from egraph.ir.edit import readers_of
 from egraph.numerics.casts import numpy_dtype
 from egraph.numerics.evaluator import evaluate_node
@@ -18,7 +19,6 @@ from egraph.targets.menu import Leaving
 if TYPE_CHECKING:
     from egraph.saturation.lift import Lifted
 
-CONVERSIONS = ("quantize", "dequantize")
 #: A pair is tried on every integer in every channel, unless there are more than this.
 _MOST_TRIALS = 1 << 22
 
@@ -28,7 +28,7 @@ def fused_nodes(graph: Graph) -> set[Node]:
 
     A runtime finds its integer kernels by these patterns, so they must stay as they are.
     """
-    conversions = [node for node in graph.nodes if node.op.kind.name in CONVERSIONS]
+    conversions = [node for node in graph.nodes if node.op.kind.name in QDQ_KINDS]
     if not conversions:
         return set()
     readers = readers_of(graph)
@@ -49,11 +49,12 @@ def _computes(node: Node) -> bool:
     kind = node.op.kind
     # Operands with different scales make a concat or a select more than a move.
     only_moves = kind.role in (Role.LAYOUT, Role.SHAPE) and len(node.data_positions()) <= 1
-    return node.source is not None and not only_moves and kind.name not in CONVERSIONS
+    return node.source is not None and not only_moves and kind.name not in QDQ_KINDS
 
 
 def add_requantizations(lifted: Lifted) -> None:
     """Say which quantize gives back the integers that a dequantize before it was given."""
+    lacking = {node for node in lifted.menu.lacking if node.source}
     for graph in walk(lifted.graphs):
         #: The dequantize from which layout ops alone lead to a value.
         sources: dict[Value, Node] = {}
@@ -65,7 +66,11 @@ def add_requantizations(lifted: Lifted) -> None:
                 sources[node.result] = node
             elif source and node.op.kind.role is Role.LAYOUT and converts_per_tensor(source):
                 sources.update(dict.fromkeys(filter(None, node.results), source))
-            elif source and node.op.kind.name == "quantize" and _cancel(lifted, source, node):
+            elif (
+                source
+                and node.op.kind.name == "quantize"
+                and _cancel(lifted, source, node, lacking)
+            ):
                 columns = [
                     column
                     for step in (node, source)
@@ -78,13 +83,13 @@ def add_requantizations(lifted: Lifted) -> None:
                 lifted.vocabulary.rows["undoes"].append((*columns, between))
 
 
-def _cancel(lifted: Lifted, dequantize: Node, quantize: Node) -> bool:
+def _cancel(lifted: Lifted, dequantize: Node, quantize: Node, lacking: set[Node]) -> bool:
     """A runtime drops a pair that has one scale. So it runs a model that lacks no other kernel."""
     menu = lifted.menu
     is_dropped = (
         Leaving.WIDENED in menu.leaving
         and all(target.fuses_quantized for target in menu.targets)
-        and {node for node in menu.lacking if node.source} == {dequantize, quantize}
+        and lacking == {dequantize, quantize}
         and lifted.operand_list(dequantize.reads()[1:]) == lifted.operand_list(quantize.reads()[1:])
         and dequantize.attributes == quantize.attributes
     )

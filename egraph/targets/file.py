@@ -28,8 +28,13 @@ VERSION = 1
 
 _VERBS: tuple[Verb, ...] = get_args(Verb)
 _DEFAULTS = ("unlisted_ops", "unlisted_casts")
-_FLAGS: tuple[str, ...] = ("folds_constants", "copies_outputs", "fuses_quantized")
-_FLAGS += ("merges_casts", "moves_transposes")
+_FLAGS = (
+    "folds_constants",
+    "copies_outputs",
+    "fuses_quantized",
+    "merges_casts",
+    "moves_transposes",
+)
 _KEYS = (
     "version",
     "name",
@@ -43,8 +48,16 @@ _KEYS = (
     "row",
 )
 _DEPARTURE_KEYS = ("on", "varies_with")
-_ROW_KEYS = (*_VERBS, "signatures", "dtypes", "accumulators", "since", "until", "only_as")
-_ROW_KEYS += _DEPARTURE_KEYS
+_ROW_KEYS = (
+    *_VERBS,
+    "signatures",
+    "dtypes",
+    "accumulators",
+    "since",
+    "until",
+    "only_as",
+    *_DEPARTURE_KEYS,
+)
 
 
 def read(path: Path, load_base: Callable[[str], Target]) -> Target:

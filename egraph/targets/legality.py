@@ -9,6 +9,7 @@ from typing import Any
 from egraph import formats
 from egraph.files import PathLike
 from egraph.ir import DType, Graph, Node, Op, Program, Role, Signature, Value, walk
+from egraph.ir.catalogue import QDQ_KINDS
 from egraph.ir.edit import gives_static_sizes, with_live_nodes
 from egraph.targets import Target, Verdict, load, onnxruntime
 
@@ -140,7 +141,7 @@ def default_target(program: Program) -> Target:
             with_live_nodes(g, [*filterfalse(gives_static_sizes, g.nodes)]) for g in program.graphs
         ]
         kinds = {group.op.kind for group in survey(live, runtime).illegal}
-        if all(k.role is not Role.ARITHMETIC or k.name.endswith("quantize") for k in kinds):
+        if all(kind.role is not Role.ARITHMETIC or kind.name in QDQ_KINDS for kind in kinds):
             return runtime
     return load("any")
 

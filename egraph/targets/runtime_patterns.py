@@ -9,13 +9,13 @@ from dataclasses import replace
 from functools import cache
 
 from egraph.ir import CastMode, DType, Graph, Node, Program, Role, Trait, Value
+from egraph.ir.catalogue import QDQ_KINDS
 from egraph.ir.edit import has_effects, in_dtype, new_node, rewrite_graphs
 from egraph.ir.partition import Partition
 from egraph.numerics.chains import chain_is_direct
 from egraph.numerics.values import ValueSet
 from egraph.targets.target import Target
 
-_CONVERSIONS = ("quantize", "dequantize")
 _PRODUCTS = ("matmul", "gemm")
 #: No runtime moves a transpose through these, nor through a contraction.
 _FIXED_LAYOUT = ("normalize", "avg_pool", "float_kernel", "fixed_kernel")
@@ -31,7 +31,7 @@ def in_patterns(
     left = {node for node in graph.nodes if node in widened}
     moved: set[Node] = set()
     if any(target.fuses_quantized for target in targets):
-        conversions = [node for node in graph.nodes if node.op.kind.name in _CONVERSIONS]
+        conversions = [node for node in graph.nodes if node.op.kind.name in QDQ_KINDS]
         left |= _connected(graph, conversions, _only_moves)
     if any(target.merges_casts for target in targets):
         left |= _connected(graph, _merged_casts(graph, left), _may_vanish)

@@ -44,8 +44,10 @@ def around_widened(graph: Graph, wide: Collection[Node], targets: Sequence[Targe
     nodes.update(producers[value] for value in reads if value in exact and value.dtype in narrow)
     # It must also read some op, so the one that gives a lookup its indices stays.
     for value in [value for node in wide for value in node.reads() if value in exact]:
-        indices = [v for v in producers[value].reads() if v.dtype.is_integer and v in producers]
-        nodes.update(producers[each] for each in indices and [value, *indices])
+        lookup = producers[value]
+        indexing = [producers[v] for v in lookup.reads() if v.dtype.is_integer and v in producers]
+        if indexing:
+            nodes.update([lookup, *indexing])
     return {node for node in nodes if kept.isdisjoint([*node.reads(), *node.results])}
 
 
@@ -60,6 +62,8 @@ def _moved(node: Node, narrow: Collection[DType]) -> list[Value]:
 
 def as_runtime_runs(program: Program, graphs: Sequence[Graph], target: Target) -> list[Graph]:
     """An estimate: each op that has no kernel in f32, and no rounding between two of them."""
+    if not target.widens:
+        return list(graphs)
 
     def rewrite(graph: Graph) -> Graph:
         wide = {node for node in graph.nodes if target.runtime_widens(node.op, node.signature)}

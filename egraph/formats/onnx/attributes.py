@@ -8,6 +8,7 @@ from egraph.formats.onnx.protos import CODES, dtype_of_code
 from egraph.formats.onnx.reading import Reading
 from egraph.formats.onnx.table import DTYPE_ATTRIBUTES, ROWS
 from egraph.ir import DType
+from egraph.ir.catalogue import QDQ_KINDS
 from egraph.ir.dtypes import ONNX_CAST, ONNX_SATURATING_CAST
 
 FP8 = (DType.F8E4M3FN, DType.F8E5M2, DType.F8E4M3FNUZ, DType.F8E5M2FNUZ)
@@ -198,7 +199,7 @@ def _gemm(node: Reading) -> None:
     node.is_variant_if(node.get("alpha", 1) != 1 or node.get("beta", 1) != 1)
 
 
-@_reads(*(name for name, row in ROWS.items() if row.kind in ("quantize", "dequantize")))
+@_reads(*(name for name, row in ROWS.items() if row.kind in QDQ_KINDS))
 def _quantization(node: Reading) -> None:
     scale = node.operand(1)
     shape = scale.shape if scale else None

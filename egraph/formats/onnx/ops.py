@@ -11,6 +11,7 @@ from egraph.formats.onnx.protos import dtype_of_schema_name
 from egraph.formats.onnx.runtime_table import contrib_schema
 from egraph.formats.onnx.table import ROWS, Row
 from egraph.ir import KINDS, DType, Op, Role, Signature
+from egraph.ir.catalogue import QDQ_KINDS
 
 # Before opset 7, broadcasting and casts were spelled in other ways.
 _OPSETS = range(7, defs.onnx_opset_version() + 1)
@@ -131,7 +132,7 @@ def op_for_use(definition: Definition, kind: str, signature: Signature) -> Op:
     pinned = frozenset(pair for pair in pairs if pair[1] not in _PLAIN_FLOATS)
     if kind == "quantize":
         pinned = frozenset(pair for pair in pinned if pair[0] != op.operand_variable(0))
-    if pinned and (is_fused or kind in ("quantize", "dequantize")):
+    if pinned and (is_fused or kind in QDQ_KINDS):
         return op_of_kind(definition, kind, pinned)
     return op_of_kind(definition, kind)
 

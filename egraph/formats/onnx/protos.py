@@ -76,7 +76,9 @@ def _read_dim(dim: Any) -> Dim:
 def annotation(name: str, value: Value) -> ValueInfoProto:
     if value.dtype is DType.OPAQUE:
         return ValueInfoProto(name=name)
-    dims = value.shape and [None if str(d).isdecimal() and d == str(d) else d for d in value.shape]
+    dims = value.shape and [
+        None if isinstance(d, str) and d.isdecimal() else d for d in value.shape
+    ]
     return helper.make_tensor_value_info(name, CODES[value.dtype], dims)
 
 

@@ -15,8 +15,13 @@ from egraph.formats.onnx.weights import numpy_dtype
 from egraph.ir import DType, Node, Value
 
 _SLICE_POSITIONS = {"starts": 1, "ends": 2, "axes": 3, "steps": 4}
-_RENAMED = {"transpose_a": "transA", "transpose_b": "transB", "low": "min", "high": "max"}
-_RENAMED["accumulator"] = "stash_type"
+_RENAMED = {
+    "transpose_a": "transA",
+    "transpose_b": "transB",
+    "low": "min",
+    "high": "max",
+    "accumulator": "stash_type",
+}
 # These hold elements, so their spelling depends on the dtype too.
 _ELEMENTS = ("fill", "low", "high", "mode")
 
