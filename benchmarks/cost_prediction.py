@@ -25,9 +25,9 @@ from benchmarks.folders import BUNDLED, FULL_SIZE
 from benchmarks.oracles import Array
 from benchmarks.oracles.runtime import Session, latencies
 from egraph import formats
-from egraph.cost_models import cost_model
-from egraph.numerics.levels import Numerics
-from extract.costs import CostModel, ENode, traffic
+from egraph.costs.lookup import cost_model
+from egraph.costs.models import CostModel, ENode, traffic
+from egraph.passes.levels import Numerics
 
 TARGET = "onnxruntime-cpu"
 #: For the bundled models. Any other runs at the size of its sample.

@@ -5,15 +5,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypedDict, Unpack
 
 from egraph import formats, targets
-from egraph.cost_models import CostSpec, cost_model
+from egraph.costs.lookup import CostSpec, cost_model
+from egraph.costs.pricing import Pricer, Viewer
 from egraph.errors import InputError
 from egraph.files import PathLike
 from egraph.ir import DType
 from egraph.ir.sizes import Sizes
-from egraph.numerics.levels import Numerics
 from egraph.options import Options, chosen_families
+from egraph.passes.levels import Numerics
 from egraph.result import Result
-from egraph.saturation.pricing import Pricer, Viewer
 from egraph.space import Extractor, Space
 from egraph.stages import DEFAULT_TIME_LIMIT, Stages, checked_time_limit
 from egraph.targets import Target

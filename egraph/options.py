@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from egraph.errors import InputError, did_you_mean
 from egraph.ir import DType
-from egraph.numerics.levels import Numerics
+from egraph.passes.levels import Numerics
 from egraph.targets.menu import Leaving
 from rules import FAMILIES, Family
 

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from egraph import formats
-from egraph.cost_models import CostSpec
+from egraph.costs.lookup import CostSpec
+from egraph.costs.models import CostModel
+from egraph.extract import Solution
 from egraph.files import PathLike
 from egraph.ir import Graph
 from egraph.report.explanations import Explanation, explain
 from egraph.report.summary import Summary, summarize
 from egraph.stages import Stages, collector_paused
 from egraph.targets import Target
-from extract import Solution
-from extract.costs import CostModel
 
 if TYPE_CHECKING:
     from egraph.space import Space

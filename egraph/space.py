@@ -8,31 +8,33 @@ from functools import cached_property
 from math import inf
 
 from egraph import targets as target_files
-from egraph.cost_models import CostSpec, cost_model
+from egraph.costs.lookup import CostSpec, cost_model
+from egraph.costs.models import CostModel, traffic
+from egraph.costs.pricing import Pricer, Viewer
 from egraph.errors import InputError, NoLegalProgramError
+from egraph.extract import InfeasibleError, Problem, Solution, producible, solve, to_json
 from egraph.files import PathLike
 from egraph.ir import Graph, Node, Program
 from egraph.ir.sizes import Sizes
 from egraph.options import Options
+from egraph.passes.prepare import Prepared, lift, prepare, with_lossy_steps
 from egraph.result import Result, cheapest
-from egraph.saturation import blame, engine
+from egraph.saturation import engine
 from egraph.saturation.answers import Answers
 from egraph.saturation.lift import Lifted
-from egraph.saturation.origins import Origins
-from egraph.saturation.prepare import Prepared, lift, prepare, with_lossy_steps
-from egraph.saturation.pricing import Pricer, Viewer, favouring_the_model, price_terms
 from egraph.saturation.quantized import add_requantizations
-from egraph.saturation.rebuild import Rebuilder
-from egraph.saturation.stored import StoredForms
 from egraph.saturation.terms import Term, Terms
+from egraph.selection import diagnosis
+from egraph.selection.origins import Origins
+from egraph.selection.problem import favouring_the_model, price_terms
+from egraph.selection.rebuild import Rebuilder
+from egraph.selection.stored import StoredForms
 from egraph.stages import DEFAULT_TIME_LIMIT, Stages, checked_time_limit, collector_paused
 from egraph.targets import Target
 from egraph.targets.legality import survey
 from egraph.targets.menu import Leaving
 from egraph.targets.runtime_patterns import with_casts_apart
 from egraph.targets.widening import as_runtime_runs
-from extract import InfeasibleError, Problem, Solution, producible, solve, to_json
-from extract.costs import CostModel, traffic
 
 Extractor = Callable[[Problem], Solution]
 
@@ -123,7 +125,7 @@ class Space:
     ) -> Result:
         price, start = Pricer(model), time.monotonic()
         with stages.timed("extract"):
-            if lines := blame.unstorable_ends(self.prepared.graphs[0], chosen):
+            if lines := diagnosis.unstorable_ends(self.prepared.graphs[0], chosen):
                 raise self._refusal(chosen, lines)
             usable, problem = self._priced(chosen, price)
             problem, surcharge = favouring_the_model(problem, self.terms)
@@ -216,7 +218,7 @@ class Space:
         culprits = [
             (node, target)
             for target in self.targets
-            for node in blame.sure_culprits(prepared.graphs, lifted, target)
+            for node in diagnosis.sure_culprits(prepared.graphs, lifted, target)
         ]
         changed = with_lossy_steps(prepared, culprits)
         return changed, lifted if changed is prepared else lift(changed)
@@ -245,12 +247,14 @@ class Space:
 
     def _culprits(self, target: Target) -> list[Node]:
         reachable = producible(self._priced(target, Pricer(traffic))[1])
-        return blame.culprits(self.prepared.graphs, self.terms, target, reachable)
+        return diagnosis.culprits(self.prepared.graphs, self.terms, target, reachable)
 
     def _refusal(self, target: Target, lines: Sequence[str] = ()) -> NoLegalProgramError:
         if not lines and (culprits := self._culprits(target)):
-            lines = blame.describe(culprits, self.terms, target, was_lossy=self.options.allow_lossy)
-        lines = lines or blame.unstorable_constants(self.prepared.graphs, target)
+            lines = diagnosis.describe(
+                culprits, self.terms, target, was_lossy=self.options.allow_lossy
+            )
+        lines = lines or diagnosis.unstorable_constants(self.prepared.graphs, target)
         reasons = "\n".join(lines) or "  The rules and the cost model leave no way to some output."
         return NoLegalProgramError(
             f"{self.program.label}: {target.name} has no legal program for it.\n{reasons}"

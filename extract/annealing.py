@@ -6,7 +6,7 @@ from random import Random
 from statistics import fmean
 from time import monotonic
 
-from extract.graph import Choice, Graph
+from .graph import Choice, Graph
 
 #: The first temperature of each round, in mean costs of a chosen node.
 _HEATS = (0.01, 1.0, 0.3, 1.0)

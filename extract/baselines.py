@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from heapq import heapify, heappop, heappush
 from math import fsum, inf
 
-from extract.graph import Choice, Graph, solution_of
-from extract.problem import InfeasibleError, Problem, Solution
+from .graph import Choice, Graph, solution_of
+from .problem import InfeasibleError, Problem, Solution
 
 
 def producible(problem: Problem) -> Sequence[bool]:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from math import inf
 
-from extract import clock
-from extract.graph import Choice, Graph
+from . import clock
+from .graph import Choice, Graph
 
 #: The sets below take memory in the square of the classes, so larger problems do without.
 MAX_CLASSES = 30_000

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from heapq import heapify, heappop, heappush
 from math import prod
 
-from extract import clock
-from extract.graph import strong_components
-from extract.tables import Scope, TableSum, Term
+from . import clock
+from .graph import strong_components
+from .tables import Scope, TableSum, Term
 
 #: No step fills a table with more cells than this.
 MAX_CELLS = 1 << 14

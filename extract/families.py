@@ -15,13 +15,13 @@ from math import inf
 from operator import not_, or_
 from typing import NamedTuple
 
-from extract import clock
-from extract.elimination import UNBOUNDED
-from extract.graph import Choice, Graph
-from extract.hubs import minimize
-from extract.problem import InfeasibleError, Problem
-from extract.recipes import LocalNode, Masks, Menu, menu_of
-from extract.tables import TableSum
+from . import clock
+from .elimination import UNBOUNDED
+from .graph import Choice, Graph
+from .hubs import minimize
+from .problem import InfeasibleError, Problem
+from .recipes import LocalNode, Masks, Menu, menu_of
+from .tables import TableSum
 
 #: A family with more nodes, or more possible demands, is not searched.
 MAX_NODES = 256

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from math import frexp, inf, ldexp
 
-from extract.graph import Choice, Graph
-from extract.highs import BinaryProgram
+from .graph import Choice, Graph
+from .highs import BinaryProgram
 
 
 class Formulation:

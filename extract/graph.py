@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
 from math import fsum, inf
 
-from extract.problem import Problem, Solution
+from .problem import Problem, Solution
 
 #: A node for each of some classes.
 Choice = dict[int, int]

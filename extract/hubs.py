@@ -11,10 +11,10 @@ from contextlib import suppress
 from heapq import heappop, heappush
 from math import fsum, inf
 
-from extract import clock
-from extract.elimination import UNBOUNDED, Elimination
-from extract.problem import InfeasibleError
-from extract.tables import TableSum, Term
+from . import clock
+from .elimination import UNBOUNDED, Elimination
+from .problem import InfeasibleError
+from .tables import TableSum, Term
 
 #: A hub has at least this many tables.
 MIN_TABLES = 8

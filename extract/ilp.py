@@ -5,13 +5,13 @@ from dataclasses import replace
 from math import inf, ldexp, ulp
 from time import monotonic
 
-from extract.annealing import Annealer
-from extract.baselines import bottom_up, family_bound, greedy_choice
-from extract.formulation import Formulation
-from extract.graph import Choice, Graph, solution_of, strong_components
-from extract.highs import Report, Worker, borrowed_worker
-from extract.landmarks import find_landmarks
-from extract.problem import Problem, Solution
+from .annealing import Annealer
+from .baselines import bottom_up, family_bound, greedy_choice
+from .formulation import Formulation
+from .graph import Choice, Graph, solution_of, strong_components
+from .highs import Report, Worker, borrowed_worker
+from .landmarks import find_landmarks
+from .problem import Problem, Solution
 
 #: Seconds between two looks at the clock and at HiGHS.
 _TICK = 0.05

@@ -7,7 +7,7 @@ from heapq import heapify, heappop, heappush
 from time import monotonic
 from typing import NamedTuple
 
-from extract.graph import Graph
+from .graph import Graph
 
 #: Each landmark takes a pass over the nodes. The search stops after this many nodes in all.
 _MAX_WORK = 250_000

@@ -3,11 +3,11 @@
 from contextlib import suppress
 from math import fsum, inf
 
-from extract import clock
-from extract.baselines import bottom_up
-from extract.dominance import MAX_CLASSES, Dominance
-from extract.graph import Choice, Graph, solution_of
-from extract.problem import Problem, Solution
+from . import clock
+from .baselines import bottom_up
+from .dominance import MAX_CLASSES, Dominance
+from .graph import Choice, Graph, solution_of
+from .problem import Problem, Solution
 
 #: Rounds go on while each leaves at most this share of the nodes and edges.
 _PROGRESS = 0.97

@@ -10,7 +10,7 @@ from itertools import islice
 from math import inf
 from typing import Any
 
-from extract.problem import Problem
+from .problem import Problem
 
 #: The largest size of a finite cost. Sums of such costs cannot overflow.
 MAX_COST = 1e200

@@ -4,13 +4,13 @@ from contextlib import suppress
 from math import fsum, inf
 from time import monotonic
 
-from extract import clock
-from extract.baselines import greedy
-from extract.families import solve_most, solve_whole
-from extract.graph import cost_of, solution_of
-from extract.ilp import solve_ilp
-from extract.problem import Problem, Solution
-from extract.reductions import Reduction
+from . import clock
+from .baselines import greedy
+from .families import solve_most, solve_whole
+from .graph import cost_of, solution_of
+from .ilp import solve_ilp
+from .problem import Problem, Solution
+from .reductions import Reduction
 
 
 def solve(problem: Problem, time_limit: float | None = None) -> Solution:

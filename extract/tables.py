@@ -6,7 +6,7 @@ from math import inf
 import numpy as np
 from numpy.typing import NDArray
 
-from extract.problem import InfeasibleError
+from .problem import InfeasibleError
 
 Cells = NDArray[np.float64]
 Scope = tuple[int, ...]

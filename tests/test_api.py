@@ -7,7 +7,7 @@ import onnx_ir
 import pytest
 
 import egraph
-import extract
+from egraph import extract
 from egraph.lang import Tensor, apply, equality, i64, is_kind, operands
 from egraph.saturation import engine
 from tests.support import ORT, count, optimized, pipeline, spelled

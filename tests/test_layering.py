@@ -28,7 +28,7 @@ def imports_of(package):
 
 @pytest.mark.parametrize("package", ["extract", "rules"])
 def test_the_package_stands_alone(package):
-    assert imports_of(package) & {*PACKAGES, "benchmarks", "tests"} == {package}
+    assert imports_of(package) & {*PACKAGES, "benchmarks", "tests"} <= {package}
 
 
 def test_every_import_is_a_declared_dependency():

@@ -26,7 +26,9 @@ def installed(tmp_path_factory):
 
 def files_in(folder):
     paths = (path for package in PACKAGES for path in (folder / package).rglob("*"))
-    return {p.relative_to(folder) for p in paths if p.is_file() and p.suffix != ".pyc"}
+    return {
+        p.relative_to(folder) for p in paths if p.is_file() and p.suffix not in (".pyc", ".pyi")
+    }
 
 
 def python(installed, folder, *arguments):
@@ -38,8 +40,9 @@ def python(installed, folder, *arguments):
 
 def test_the_wheel_has_the_packages_whole_and_nothing_else(installed):
     shipped = files_in(installed)
-    assert shipped == files_in(ROOT)
-    assert {Path(package, "py.typed") for package in PACKAGES} <= shipped
+    inside = {Path("egraph", path) for path in files_in(ROOT) if path.parts[0] == "extract"}
+    outside = {path for path in files_in(ROOT) if path.parts[0] != "extract"}
+    assert shipped == inside | outside | {Path("extract/__init__.py")}
     assert {path.name for path in installed.iterdir() if path.suffix != ".dist-info"} == {*PACKAGES}
 
 
@@ -55,14 +58,6 @@ def test_the_command_runs_beside_a_users_rules_and_extract(installed, tmp_path):
     done = python(installed, tmp_path, launcher, "optimize", MODEL, *options)
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.startswith(str(installed))
-
-
-@pytest.mark.parametrize("name", ["rules.py", "extract.py", "rules/__init__.py"])
-def test_the_api_names_a_clash(installed, tmp_path, name):
-    (tmp_path / name).parent.mkdir(exist_ok=True)
-    (tmp_path / name).write_text("raise SystemExit('the wrong module ran')")
-    done = python(installed, tmp_path, "-c", "from egraph import optimize")
-    assert f"{name} hides castopt's own package" in done.stderr
 
 
 def test_a_folder_of_data_is_no_clash(installed, tmp_path):

@@ -32,7 +32,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Extract the cheapest DAG from any e-graph."""
-    import extract
+    from egraph import extract
 
     if not time_limit >= 0:
         raise InputError(f"--time-limit {time_limit}: give a number of seconds, 0 or more.")

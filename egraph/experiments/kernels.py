@@ -7,17 +7,17 @@ from math import fsum
 from typing import NamedTuple, Unpack
 
 from egraph.api import SaturateOptions, TargetSpec, saturate
-from egraph.cost_models import CostSpec, cost_model
+from egraph.costs.lookup import CostSpec, cost_model
+from egraph.costs.models import CostModel
 from egraph.errors import InputError, NoLegalProgramError
 from egraph.experiments.jobs import Failure, Outcome, run_all
 from egraph.experiments.subjects import Subject, subjects
 from egraph.experiments.table import Row, Table
 from egraph.ir import DType, Op, Role, Signature, walk
-from egraph.numerics.levels import Numerics
+from egraph.passes.levels import Numerics
 from egraph.stages import DEFAULT_TIME_LIMIT, checked_time_limit
 from egraph.targets import Target, Verdict, load
 from egraph.targets.rows import data_dtypes
-from extract.costs import CostModel
 
 
 class _Kernel(NamedTuple):

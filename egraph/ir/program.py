@@ -44,6 +44,23 @@ class Program(ABC):
         """The op for a new node of this kind. All formats have cast, identity (which copies),
         reshape and transpose."""
 
+    def op_for(
+        self, kind: str, operands: Sequence[Value], result: Value, attributes: Mapping[str, Any]
+    ) -> Op | None:
+        """The op for this new node, or None if the format cannot write it with its plain meaning.
+
+        Operands broadcast as in NumPy. The answer holds in every dtype that the op admits.
+        """
+        return self.op(kind)
+
+    def custom_op(self, name: str) -> Op | None:
+        """The op for a kernel that a user has declared as `domain.Name`, with one result.
+
+        It is a `float_kernel` whose operands and result share a dtype. Its nodes have `variant`,
+        and the kernel's own attributes as pairs in `settings`.
+        """
+        return None
+
     @abstractmethod
     def build(self, graphs: Sequence[Graph]) -> Any:
         """A new model of the kind that was read, with `graphs` in the place of `self.graphs`."""

@@ -1,1 +1,1 @@
-"""What a value can hold, what a cast does to it, and what each numerics level may change."""
+"""What a value can hold, and what each op does to it. Nothing here rewrites a graph."""

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from egraph.costs.models import ENode
+from egraph.costs.pricing import Pricer
 from egraph.ir import DType
-from egraph.numerics.levels import Numerics, drop_roundings
+from egraph.passes.levels import Numerics, drop_roundings
 from egraph.report.formatting import some
 from egraph.report.tally import Tally
-from egraph.saturation.pricing import Pricer
 from egraph.targets import load, onnxruntime
 from egraph.targets.legality import survey
 from egraph.targets.menu import Menu
 from egraph.targets.widening import as_runtime_runs
-from extract.costs import ENode
 
 if TYPE_CHECKING:
     from egraph.result import Result

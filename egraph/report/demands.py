@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from egraph.ir import DType, Node, Role, Value, walk
 from egraph.ir.edit import readers_of, retyped
-from egraph.numerics.folding import is_small
 from egraph.numerics.grid import Number
-from egraph.numerics.lossy import substituted
 from egraph.numerics.values import ValueSet
 from egraph.numerics.variants import Fidelity, variants
+from egraph.passes.folding import is_small
+from egraph.passes.lossy import substituted
 from egraph.report.reasons import Cause, Reason, Witness, changed_member, spell
 from egraph.targets import Verdict
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from egraph.costs.pricing import Pricer
 from egraph.ir import DType, Node, Role, Shape, Value, walk
 from egraph.numerics.analysis import analyse
 from egraph.numerics.chains import chain_is_direct, changed_value, keeps
-from egraph.numerics.folding import is_small
-from egraph.numerics.levels import Numerics
+from egraph.passes.folding import is_small
+from egraph.passes.levels import Numerics
 from egraph.report.demands import Demand, Demands, Rank, moved_by, strongest
 from egraph.report.reasons import Cause, Reason, Witness, changed_member, spell
 from egraph.report.roundings import dropping_levels
-from egraph.saturation.pricing import Pricer
 from egraph.targets.menu import cast_signature
 
 if TYPE_CHECKING:

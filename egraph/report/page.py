@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import jinja2
 
+from egraph.costs.pricing import Viewer
 from egraph.errors import InputError
 from egraph.files import PathLike, check_writable, replacing
 from egraph.ir import DType, Graph, Shape
 from egraph.report.explanations import Explanation
 from egraph.report.formatting import format_bytes
 from egraph.report.picture import BOX_HEIGHT, BOX_WIDTH, Neighbours
-from egraph.saturation.pricing import Viewer
 
 if TYPE_CHECKING:
     from egraph.result import Result

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from egraph.ir import Graph, Node, Role, Value, walk
 from egraph.ir.edit import origin_of
-from egraph.numerics.levels import Numerics
 from egraph.numerics.variants import HALF_FLOATS
+from egraph.passes.levels import Numerics
+from egraph.passes.prepare import prepare
 from egraph.report.demands import moved_by
-from egraph.saturation.prepare import prepare
 
 if TYPE_CHECKING:
     from egraph.result import Result

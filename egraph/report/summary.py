@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
-from egraph.cost_models import unit_of
+from egraph.costs.lookup import unit_of
+from egraph.costs.pricing import Pricer
 from egraph.ir import walk
-from egraph.numerics.lossy import LossyStep
+from egraph.passes.lossy import LossyStep
 from egraph.report.advice import advice
 from egraph.report.formatting import format_bytes, format_cost, some
 from egraph.report.tally import Tally, tally
-from egraph.saturation.pricing import Pricer
 from egraph.targets.legality import Legality, survey
 from egraph.targets.widening import as_runtime_runs
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from egraph.costs.models import ENode
+from egraph.costs.pricing import Pricer
 from egraph.ir import Graph, Node, walk
-from egraph.numerics.folding import stored_bytes
-from egraph.saturation.pricing import Pricer
+from egraph.passes.folding import stored_bytes
 from egraph.targets.legality import Legality
-from extract.costs import ENode
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""From graphs to an e-graph, and from a choice among its nodes back to graphs."""
+"""From graphs to a saturated e-graph."""

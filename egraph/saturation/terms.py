@@ -9,7 +9,7 @@ from typing import Any
 
 from egraph.ir import DType, Node, Shape, Signature, Value
 from egraph.ir.edit import accumulator_for, in_dtype, new_node
-from egraph.numerics.folding import may_fold
+from egraph.passes.folding import may_fold
 from egraph.saturation.engine import Tables
 from egraph.saturation.geometry import permute
 from egraph.saturation.lift import Lifted

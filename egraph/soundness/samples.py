@@ -7,7 +7,7 @@ from itertools import count, product
 import numpy as np
 from onnx import ModelProto
 
-from egraph.builder import GraphBuilder, Tensor
+from egraph.formats.onnx.builder import GraphBuilder, Tensor
 
 _Step = Callable[[Tensor], Tensor]
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
-from egraph import toml_tables
 from egraph.errors import InputError, did_you_mean
 from egraph.ir import KINDS
 from egraph.ir.catalogue import FORMS
+from egraph.targets import toml_tables
 from egraph.targets.names import row_name
 from egraph.targets.rows import (
     Change,
@@ -22,7 +22,7 @@ from egraph.targets.rows import (
     words,
 )
 from egraph.targets.target import Target
-from egraph.toml_tables import Table
+from egraph.targets.toml_tables import Table
 
 VERSION = 1
 

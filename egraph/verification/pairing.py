@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from egraph.ir import NotEvaluableError, Program, Value
 from egraph.numerics.casts import convert
-from egraph.numerics.interface import input_ranges
 from egraph.numerics.values import ValueSet
+from egraph.passes.interface import input_ranges
 from egraph.verification import runs
 from egraph.verification.comparison import Tolerance, compare, dtype_names, mismatch, vacancy
 from egraph.verification.result import Outcome, OutputReport, Verification

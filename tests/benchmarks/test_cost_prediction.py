@@ -3,7 +3,7 @@ import pytest
 
 from benchmarks import cost_prediction
 from benchmarks.cost_prediction import Measured, accuracy, rank_correlation
-from extract.costs import casts
+from egraph.costs.models import casts
 
 
 def test_rank_correlation_agrees_with_pandas_on_ties():

@@ -3,7 +3,7 @@ from math import inf
 import pytest
 
 from benchmarks.egglog_extraction import extract
-from extract import InfeasibleError, Problem
+from egraph.extract import InfeasibleError, Problem
 
 
 def test_a_shared_node_is_paid_for_at_each_use_and_priced_once():

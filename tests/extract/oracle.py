@@ -4,7 +4,7 @@ import random
 from graphlib import TopologicalSorter
 from math import fsum, inf
 
-from extract import Problem
+from egraph.extract import Problem
 
 COSTS = {
     "small": lambda rng: rng.randint(0, 5),

@@ -2,10 +2,10 @@ from itertools import count
 from math import inf
 
 import pytest
+from egraph.extract.baselines import greedy_choice
+from egraph.extract.graph import Graph, solution_of
 
-from extract import annealing
-from extract.baselines import greedy_choice
-from extract.graph import Graph, solution_of
+from egraph.extract import annealing
 from tests.extract.oracle import brute_force, price, random_problem
 
 

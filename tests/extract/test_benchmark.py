@@ -3,8 +3,8 @@ from math import inf
 
 import pytest
 
-import extract
 from benchmarks.extraction import compare, run_textbook
+from egraph import extract
 from tests.extract.oracle import brute_force, problem_of, random_problem
 
 

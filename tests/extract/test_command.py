@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-import extract
+from egraph import extract
 from egraph.cli import main
 from tests.extract.oracle import problem_of
 

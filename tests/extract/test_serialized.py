@@ -3,7 +3,7 @@ from math import inf
 
 import pytest
 
-import extract
+from egraph import extract
 from tests.extract.oracle import problem_of, random_problem
 
 

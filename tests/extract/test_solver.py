@@ -9,11 +9,11 @@ from math import inf
 from pathlib import Path
 
 import pytest
+from egraph.extract.graph import cost_of
+from egraph.extract.ilp import solve_ilp
 
-import extract
-from extract import elimination, families, highs, hubs
-from extract.graph import cost_of
-from extract.ilp import solve_ilp
+from egraph import extract
+from egraph.extract import elimination, families, highs, hubs
 from tests.extract import networks
 from tests.extract.networks import Network
 from tests.extract.oracle import COSTS, brute_force, price, problem_of, random_problem

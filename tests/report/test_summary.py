@@ -2,7 +2,7 @@ from functools import partial
 from pathlib import Path
 
 import egraph
-import extract
+from egraph import extract
 
 MODEL = Path(__file__).parents[2] / "examples" / "models" / "llama_bf16.onnx"
 

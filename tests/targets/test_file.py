@@ -7,7 +7,7 @@ import egraph
 from egraph.errors import InputError
 from egraph.ir import DType
 from egraph.targets import LISTED, file, load
-from egraph.toml_tables import MAX_BYTES
+from egraph.targets.toml_tables import MAX_BYTES
 from tests.support import custom_target, pipeline
 from tests.targets import ops
 from tests.targets.ops import op, signature, verdict

@@ -7,9 +7,9 @@ from egraph.ir import NUMERIC, DType, Graph, Node, Role, Value, walk
 from egraph.ir.catalogue import QDQ_KINDS
 from egraph.ir.edit import has_effects, with_live_nodes
 from egraph.numerics.chains import changed_value
-from egraph.numerics.lossy import lossy_form, substituted
 from egraph.numerics.values import ValueSet
 from egraph.numerics.variants import Fidelity
+from egraph.passes.lossy import lossy_form, substituted
 from egraph.saturation.lift import Lifted
 from egraph.saturation.terms import Terms
 from egraph.targets import Target, Verdict

@@ -18,8 +18,8 @@ from egraph.ir.edit import (
     with_live_nodes,
 )
 from egraph.ir.sizes import Sizes
-from egraph.numerics.islands import Islands
 from egraph.numerics.variants import HALF_FLOATS, half_floats, widened
+from egraph.passes.regions import Islands
 from egraph.targets.menu import Menu, cast_signature
 
 _COMPUTING = (Role.ARITHMETIC, Role.SELECTION, Role.COMPARISON)

@@ -1,8 +1,8 @@
 import pytest
 
+from egraph.costs.flops import MOVING_KINDS, count_flops
 from egraph.ir import KINDS, Role
-from extract.flops import MOVING_KINDS, count_flops
-from tests.extract.enodes import enode, view
+from tests.costs.enodes import enode, view
 
 IMAGE, FEATURES = (1, 4, 8, 8), (1, 6, 8, 8)
 WINDOWS = 8 * 8 * 6 * 4 * 9

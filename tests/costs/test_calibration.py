@@ -6,16 +6,16 @@ import pytest
 from typer.testing import CliRunner
 
 import egraph
-from egraph.calibration import calibrator
-from egraph.calibration.fit import fit_prices
-from egraph.calibration.probes import probes
-from egraph.calibration.timing import model_of, session_of
 from egraph.cli.commands import app
-from egraph.cost_models import cost_model
+from egraph.costs.calibration import calibrator
+from egraph.costs.calibration.fit import fit_prices
+from egraph.costs.calibration.probes import probes
+from egraph.costs.calibration.timing import model_of, session_of
+from egraph.costs.lookup import cost_model
+from egraph.costs.table import CostTable
 from egraph.ir import DType
 from egraph.targets.names import row_name
-from extract.cost_table import CostTable
-from tests.extract.enodes import enode, matmul, view
+from tests.costs.enodes import enode, matmul, view
 
 PRODUCTS = [matmul("f32", *sizes) for sizes in [(2, 2, 2), (1, 900, 900), (99, 99, 99), (9, 9, 9)]]
 PRICES = ("per_byte", "per_flop")

@@ -3,10 +3,10 @@ from math import nan
 import pytest
 
 from egraph import InputError
-from egraph.cost_models import cost_model
+from egraph.costs.lookup import cost_model
+from egraph.costs.roofline import Roofline, roofline
 from egraph.ir import NUMERIC
-from extract.roofline import Roofline, roofline
-from tests.extract.enodes import enode, matmul, view
+from tests.costs.enodes import enode, matmul, view
 
 CHIP = Roofline(bandwidth=100, rates={"f32": 1000, "f16": 4000}, overhead=1)
 

@@ -5,8 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
-from extract.cost_table import quantities
-from extract.costs import ENode
+from egraph.costs.models import ENode
+from egraph.costs.table import quantities
 
 _DIGITS = 3
 

@@ -7,12 +7,13 @@ from typer.testing import CliRunner
 
 import egraph
 from benchmarks.folders import BUNDLED
-from egraph import InputError, cost_file
+from egraph import InputError
 from egraph.cli.commands import app
-from egraph.cost_models import cost_model
-from tests.extract.enodes import enode, matmul, view
+from egraph.costs import file as cost_file
+from egraph.costs.lookup import cost_model
+from tests.costs.enodes import enode, matmul, view
 
-VERSION_1 = Path(__file__).with_name("costs_version_1.toml")
+VERSION_1 = Path(__file__).with_name("version_1.toml")
 
 
 def cast(source, result, size=10):

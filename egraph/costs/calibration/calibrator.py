@@ -8,18 +8,19 @@ from statistics import median
 
 import onnxruntime
 
-from egraph import cost_file, formats, targets
-from egraph.calibration.fit import fit_prices, rounded
-from egraph.calibration.probes import Probe, Use, probes
-from egraph.calibration.timing import fastest_run, model_of
+from egraph import formats, targets
+from egraph.costs import file as cost_file
+from egraph.costs.calibration.fit import fit_prices, rounded
+from egraph.costs.calibration.probes import Probe, Use, probes
+from egraph.costs.calibration.timing import fastest_run, model_of
+from egraph.costs.models import ENode
+from egraph.costs.pricing import Viewer
+from egraph.costs.table import HELD_PRICE, CostRow, CostTable
 from egraph.errors import InputError
 from egraph.files import PathLike, check_writable
 from egraph.ir import DType
 from egraph.ir.sizes import Sizes
-from egraph.saturation.pricing import Viewer
 from egraph.targets import Target, Verdict
-from extract.cost_table import HELD_PRICE, CostRow, CostTable
-from extract.costs import ENode
 
 #: Each timing is repeated seconds apart, so that a burst of other work spoils only one.
 PASSES = 3

@@ -1,5 +1,5 @@
 """A cost table measured on ONNX Runtime, on this machine."""
 
-from egraph.calibration.calibrator import calibrate
+from egraph.costs.calibration.calibrator import calibrate
 
 __all__ = ["calibrate"]

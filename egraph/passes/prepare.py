@@ -7,14 +7,14 @@ from egraph.ir import DType, Graph, Node, Program, Role, Signature, Value
 from egraph.ir.edit import between_casts, rewrite_graphs
 from egraph.ir.sizes import Sizes
 from egraph.numerics.analysis import analyse
-from egraph.numerics.captures import with_constant_captures
-from egraph.numerics.folding import ConstantFolder, is_small, with_static_sizes
-from egraph.numerics.interface import input_ranges, keep_values, retype_interface
-from egraph.numerics.levels import drop_roundings
-from egraph.numerics.lossy import LossyStep, lossy_form
 from egraph.numerics.values import ValueSet
 from egraph.numerics.variants import half_floats, widened
 from egraph.options import Options
+from egraph.passes.captures import with_constant_captures
+from egraph.passes.folding import ConstantFolder, is_small, with_static_sizes
+from egraph.passes.interface import input_ranges, keep_values, retype_interface
+from egraph.passes.levels import drop_roundings
+from egraph.passes.lossy import LossyStep, lossy_form
 from egraph.saturation.decompositions import Decomposer
 from egraph.saturation.lift import Lifted
 from egraph.targets import Target

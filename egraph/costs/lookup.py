@@ -4,12 +4,12 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from egraph import cost_file
+from egraph.costs import file as cost_file
+from egraph.costs.models import CostModel, casts, traffic
+from egraph.costs.roofline import Roofline, roofline
 from egraph.errors import InputError, did_you_mean
 from egraph.files import PathLike
 from egraph.ir import DType
-from extract.costs import CostModel, casts, traffic
-from extract.roofline import Roofline, roofline
 
 CostSpec = PathLike | CostModel
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 
-from extract.flops import count_flops
+from egraph.costs.flops import count_flops
 
 #: What `traffic` charges for running an op at all, in bytes.
 OP_OVERHEAD = 1024

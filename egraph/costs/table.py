@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from extract.costs import LOAD_TIME_SHARE, ENode
+from egraph.costs.models import LOAD_TIME_SHARE, ENode
 
 PRICES = ("per_op", "per_byte", "per_element", "per_flop")
 #: For the memory that an op takes which runs at load. Only the table has it, and no row.

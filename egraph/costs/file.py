@@ -4,11 +4,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from egraph import toml_tables
+from egraph.costs.table import HELD_PRICE, PRICES, CostRow, CostTable
 from egraph.files import PathLike, replacing
+from egraph.targets import toml_tables
 from egraph.targets.names import row_name
-from egraph.toml_tables import Table
-from extract.cost_table import HELD_PRICE, PRICES, CostRow, CostTable
+from egraph.targets.toml_tables import Table
 
 VERSION = 1
 

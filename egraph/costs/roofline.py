@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from math import inf
 
-from extract.costs import LOAD_TIME_SHARE, ENode
+from egraph.costs.models import LOAD_TIME_SHARE, ENode
 
 
 @dataclass(frozen=True)

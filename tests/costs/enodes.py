@@ -2,8 +2,8 @@
 
 from math import prod
 
+from egraph.costs.models import ENode, TensorView
 from egraph.ir import DType
-from extract.costs import ENode, TensorView
 
 
 def view(dtype, *shape):

@@ -8,8 +8,8 @@ from egraph.ir import Value, walk
 from egraph.ir.graph import Array
 from egraph.numerics.casts import convert
 from egraph.numerics.chains import after_cast, is_settled
-from egraph.numerics.folding import MOVES, NEGLIGIBLE_BYTES, stored_bytes
 from egraph.numerics.values import ValueSet
+from egraph.passes.folding import MOVES, NEGLIGIBLE_BYTES, stored_bytes
 from egraph.saturation.terms import Term, Terms
 
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from egraph.ir import Graph, Node, Role, Trait, Value
 from egraph.ir.edit import new_cast, new_node, origin_of, version_of
-from egraph.saturation.origins import Origins
-from egraph.saturation.stored import StoredForms
 from egraph.saturation.terms import Term, Terms
+from egraph.selection.origins import Origins
+from egraph.selection.stored import StoredForms
 from egraph.targets import Target
 
 

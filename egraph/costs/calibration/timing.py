@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from egraph.calibration.probes import Operand, Probe, Use
+from egraph.costs.calibration.probes import Operand, Probe, Use
 from egraph.ir import DType
 from egraph.ir.graph import Array
 from egraph.numerics.casts import numpy_dtype

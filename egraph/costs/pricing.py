@@ -1,0 +1,105 @@
+"""The cost of a program, op by op."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from math import fsum, isnan, prod
+from numbers import Real
+
+from egraph.costs.models import CostModel, ENode, TensorView
+from egraph.errors import InputError
+from egraph.ir import DType, Graph, Node, Op, Role, Shape, Trait, Value, walk
+from egraph.ir.sizes import Sizes
+from egraph.passes.folding import may_fold
+from egraph.targets import Target
+
+
+class Viewer:
+    """Shows tensors and ops as a cost model sees them. Equal ones share one view."""
+
+    def __init__(self, target: Target, sizes: Sizes) -> None:
+        self._target, self._sizes = target, sizes
+        self._tensors: dict[tuple[DType, Shape | None, bool], TensorView] = {}
+        self._ops: dict[tuple[object, ...], ENode] = {}
+
+    def tensor(self, dtype: DType, shape: Shape | None, is_constant: bool) -> TensorView:
+        view = self._tensors.get((dtype, shape, is_constant))
+        if view is None:
+            sizes = self._sizes.of(shape)
+            view = TensorView(dtype.label, sizes, -(-prod(sizes) * dtype.bits // 8), is_constant)
+            self._tensors[dtype, shape, is_constant] = view
+        return view
+
+    def op(
+        self, node: Node, operands: Sequence[TensorView], results: Sequence[TensorView]
+    ) -> ENode:
+        key = (node.op, len(operands), *map(id, operands), *map(id, results))
+        view = self._ops.get(key)
+        if view is None:
+            is_fed = may_fold(node) and all(operand.is_constant for operand in operands)
+            view = self._ops[key] = ENode(
+                node.op.name,
+                node.op.kind.name,
+                tuple(operands),
+                tuple(results),
+                *_traffic(node.op, operands, results),
+                is_fed and self._target.folds_constants,
+            )
+        return view
+
+    def nodes(self, graphs: Iterable[Graph]) -> Iterator[tuple[Node, ENode]]:
+        """Every node, those of bodies once each."""
+        tensor = self.tensor
+        for graph in walk(graphs):
+            views: dict[Value, TensorView] = {}
+            for node in graph.nodes:
+                operands, results, is_fed = [], [], True
+                for value in node.operands:
+                    if value:
+                        view = views.get(value) or tensor(
+                            value.dtype, value.likely_shape, bool(value.load)
+                        )
+                        operands.append(view)
+                        is_fed = is_fed and view.is_constant
+                is_fed = is_fed and may_fold(node)
+                for value in node.results:
+                    if value:
+                        view = views[value] = tensor(value.dtype, value.likely_shape, is_fed)
+                        results.append(view)
+                yield node, self.op(node, operands, results)
+
+
+def _traffic(
+    op: Op, operands: Sequence[TensorView], results: Sequence[TensorView]
+) -> tuple[int, int]:
+    written = sum(result.bytes for result in results)
+    read = [operand.bytes for operand in operands]
+    if Trait.VIEW in op.kind.traits:
+        return 0, 0
+    if op.kind.role is Role.SHAPE:
+        return 0, written
+    if Trait.SPARSE_READ in op.kind.traits and read:
+        read[0] = written
+    return sum(read), written
+
+
+class Pricer:
+    """Asks a cost model about each distinct view once, and checks what it says."""
+
+    def __init__(self, model: CostModel) -> None:
+        self._model = model
+        # The views are kept so that no other can take their identity.
+        self._costs: dict[int, tuple[float, ENode]] = {}
+
+    def __call__(self, view: ENode) -> float:
+        known = self._costs.get(id(view))
+        if known is None:
+            cost = self._model(view)
+            if not isinstance(cost, Real) or isnan(cost) or cost < 0:
+                raise InputError(
+                    f"the cost model gave {cost!r} for {view.op} on {view.dtype}. "
+                    "A cost must be a number that is zero or more; infinity rules the node out."
+                )
+            known = self._costs[id(view)] = float(cost), view
+        return known[0]
+
+    def total(self, views: Iterable[tuple[Node, ENode]]) -> float:
+        return fsum([self(view) for _, view in views])

@@ -1,0 +1,2 @@
+# Tells a type checker where `egraph.extract` is in a checkout.
+from extract import *  # noqa: F403

@@ -1,0 +1,1 @@
+"""From an e-graph to an extraction problem, and from its solution back to graphs."""

@@ -1,0 +1,99 @@
+"""The legal e-nodes of an e-graph, with their costs, as an extraction problem."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from math import inf
+
+from egraph.costs.pricing import Pricer, Viewer
+from egraph.extract import Problem
+from egraph.ir import Node
+from egraph.numerics.grid import quantum_of
+from egraph.saturation.terms import Term, Terms
+from egraph.selection.stored import StoredForms
+from egraph.targets import Target
+
+
+def price_terms(
+    terms: Terms,
+    stored: StoredForms,
+    target: Target,
+    viewer: Viewer,
+    price: Pricer,
+    *,
+    wide_weights: bool = False,
+) -> tuple[list[Term], Problem]:
+    """The terms that the target can use, and the problem whose nodes they are.
+
+    A term with neither a leaf nor children nor a prototype is a stored form of a constant.
+    """
+    menu, bundles, unstorable = terms.lifted.menu, terms.bundles, target.unstorable
+    views = list(map(viewer.tensor, terms.dtypes, terms.likely_shapes, terms.is_constant))
+    view_id = list(map(id, views)).__getitem__
+    costs: dict[tuple[object, ...], float] = {}
+
+    def cost_of(term: Term, prototype: Node) -> float:
+        if not menu.permits(target, prototype.op, terms.signature_of(term)):
+            return inf
+        is_fed = terms.is_constant[term.eclass]
+        results = [
+            viewer.tensor(v.dtype, v.likely_shape, is_fed) for v in terms.results_of(term) if v
+        ]
+        return price(viewer.op(prototype, [views[child] for child in term.children], results))
+
+    usable = [
+        Term(eclass)
+        for eclass, step in stored.steps().items()
+        if target.stores(terms.dtypes[eclass])
+        and not (
+            # The runtime would compute it at load, and the file stays small.
+            target.folds_constants
+            and not wide_weights
+            and stored.grows_file(eclass)
+            and step.prototype
+            and menu.permits(target, step.prototype.op, terms.signature_of(step))
+        )
+    ]
+    node_costs = [0.0] * len(usable)
+    for term in terms.terms:
+        eclass, children, prototype = term.eclass, term.children, term.prototype
+        if eclass in children:
+            continue
+        if prototype is None:
+            cost = inf if term.leaf and term.leaf.load and term.leaf.dtype in unstorable else 0.0
+        else:
+            key = (prototype, view_id(eclass), *map(view_id, children), *bundles.get(eclass, ()))
+            if (cost := costs.get(key, -1.0)) < 0:
+                cost = costs[key] = cost_of(term, prototype)
+        if cost < inf:
+            usable.append(term)
+            node_costs.append(cost)
+    unheld = {eclass for eclass in terms.constants if terms.dtypes[eclass] in unstorable}
+    problem = Problem(
+        len(views),
+        [term.eclass for term in usable],
+        [t.children if unheld.isdisjoint(t.children) else _needed(t, unheld) for t in usable],
+        node_costs,
+        list(dict.fromkeys(map(terms.class_of, terms.lifted.roots))),
+    )
+    return usable, problem
+
+
+def _needed(term: Term, constants: Collection[int]) -> tuple[int, ...]:
+    """The term's children, less those of these constants that are only settings of its op."""
+    if term.prototype is None:
+        return term.children
+    positions = [at for at, value in enumerate(term.prototype.operands) if value]
+    pairs = zip(positions, term.children, strict=True)
+    return tuple(c for at, c in pairs if not (c in constants and term.prototype.op.is_setting(at)))
+
+
+def favouring_the_model(problem: Problem, terms: Terms) -> tuple[Problem, float]:
+    """The same problem, in which a tie goes to the program with the fewest new tensors.
+
+    Also gives a bound on all the surcharges together, which is below any difference of true costs.
+    """
+    step = min((2.0 ** quantum_of(cost) for cost in set(problem.node_cost) if cost), default=0.0)
+    surcharge, known = step / 2 ** (problem.class_count.bit_length() + 1), terms.model_class_count
+    pairs = zip(problem.node_class, problem.node_cost, strict=True)
+    costs = [cost + surcharge if eclass >= known else cost for eclass, cost in pairs]
+    return replace(problem, node_cost=costs), step / 2
