@@ -233,14 +233,15 @@ def _sum(node: Reading) -> None:
 
 @_reads("Mod")
 def _mod(node: Reading) -> None:
-    if node.get("fmod"):
-        node.kind = "fmod"
+    node.kind = "fmod" if node.get("fmod") else "mod"
+    node.lift("fmod")
 
 
 @_reads("BitShift")
 def _shift(node: Reading) -> None:
-    if node.get("direction") != b"LEFT":
-        node.kind = "arithmetic_shift_right" if node.data.dtype.is_signed else "shift_right"
+    right = "arithmetic_shift_right" if node.data.dtype.is_signed else "shift_right"
+    node.kind = "shift_left" if node.get("direction") == b"LEFT" else right
+    node.lift("direction")
     # Opset 28 defines shifts by the width and beyond, which the plain kinds leave undefined.
     node.is_variant_if(node.version >= 28)
 

@@ -18,8 +18,8 @@ from onnx import (
     numpy_helper,
 )
 
+from egraph.formats.onnx.node_writer import emit
 from egraph.formats.onnx.protos import CODES, tensors
-from egraph.formats.onnx.spelling import spell
 from egraph.formats.onnx.weights import LARGE_BYTES, Weights, is_external, numpy_dtype
 from egraph.ir import DType, Node, NotEvaluableError, Role, Value
 from egraph.ir.edit import in_dtype, version_of
@@ -127,7 +127,7 @@ def _model_of(
     proto = graph.node.add()
     if node.source:
         proto.CopyFrom(node.source.resolved)
-    operands = spell(node, proto)
+    operands = emit(node, proto)
     for field in ("name", "metadata_props", "doc_string"):
         proto.ClearField(field)
     for domain, version in {proto.domain: node.op.version, **opsets}.items():

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from egraph.formats.onnx.naming import FreshNames, ValueNames
+from egraph.formats.onnx.node_writer import all_operands, emit, is_as_source
 from egraph.formats.onnx.protos import CODES, annotation, body_attributes, hollow, without
 from egraph.formats.onnx.sources import GraphSource, NodeSource, ValueSource
-from egraph.formats.onnx.spelling import all_operands, is_spelled_by_source, spell
 from egraph.formats.onnx.weights import Weights
 from egraph.ir import DType, Graph, Node, Value
 
@@ -21,8 +21,11 @@ _LONGEST_INHERITED_TEXT = 256
 class WriteContext(NamedTuple):
     weights: Weights
     ir_version: int
+    opset: int
     fresh: FreshNames
     callee_name: Callable[[GraphSource], str]
+    #: The opset of each domain that a new node is of.
+    imports: dict[str, int]
     in_function: bool = False
 
 
@@ -60,8 +63,9 @@ class GraphWriter:
         self.new_constant_names: dict[bytes, str] = {}
         #: New results, each with the annotated one whose place it takes.
         self.successors: list[tuple[Value, ValueSource]] = []
-        self.has_new_nodes = False
-        #: New nodes that are spelled without constants. Most are the same few casts.
+        #: The results of declared kernels, whose types no other tool may be able to infer.
+        self.custom_results: list[Value] = []
+        #: New nodes that are written without constants. Most are the same few casts.
         self.templates: dict[Hashable, NodeProto] = {}
 
     def write_graph(self, proto: GraphProto) -> None:
@@ -110,7 +114,7 @@ class GraphWriter:
             return
         if source and source.index > self.position:
             self.position = source.index
-        proto, operands = self.spelled(node)
+        proto, operands = self.proto_of(node)
         inputs = [self.name(value) if value else "" for value in operands]
         if source and self.context.in_function:
             # An input that this call leaves out may be given by another.
@@ -124,11 +128,11 @@ class GraphWriter:
                 if value and not value.source and before and before.source.annotation is not None:
                     self.successors.append((value, before.source))
 
-    def spelled(self, node: Node) -> tuple[NodeProto, Sequence[Value | None]]:
+    def proto_of(self, node: Node) -> tuple[NodeProto, Sequence[Value | None]]:
         source: NodeSource | None = node.source
         if source is None:
-            return self.spelled_anew(node)
-        if not node.bodies and not source.callee and is_spelled_by_source(node):
+            return self.new_proto(node)
+        if not node.bodies and not source.callee and is_as_source(node):
             if source.proto.op_type != "CastLike" or node.op.name == "CastLike":
                 return source.proto, all_operands(node)
             # A CastLike that was read as a cast can stay one while its second operand is there.
@@ -139,21 +143,23 @@ class GraphWriter:
             for entry, body in zip(body_attributes(proto), node.bodies, strict=True):
                 writer = GraphWriter(body, self.context, self, node.captures)
                 writer.write_graph(entry.g)
-                self.has_new_nodes |= writer.has_new_nodes
         else:
             proto = NodeProto()
             proto.CopyFrom(source.proto)
         if source.callee:
             proto.op_type = self.context.callee_name(source.callee.source)
-        return proto, spell(node, proto)
+        return proto, emit(node, proto)
 
-    def spelled_anew(self, node: Node) -> tuple[NodeProto, Sequence[Value | None]]:
-        self.has_new_nodes = True
-        key = (node.op, node.result.dtype, *node.attributes.items())
+    def new_proto(self, node: Node) -> tuple[NodeProto, Sequence[Value | None]]:
+        domain = node.op.name.rpartition(".")[0]
+        self.context.imports[domain] = node.op.version
+        if domain:
+            self.custom_results.append(node.result)
+        key = (node.op, node.signature, *node.attributes.items())
         if proto := self.templates.get(key):
             return proto, node.operands
         proto = NodeProto()
-        operands = spell(node, proto)
+        operands = emit(node, proto)
         if operands == list(node.operands):
             self.templates[key] = proto
         return proto, operands
@@ -189,7 +195,7 @@ class GraphWriter:
             return self.new_constant_names[key]
         name = self.new_constant_names[key] = self.names.define(value)
         if context.in_function or (self.outer and context.ir_version < 4):
-            self.has_new_nodes = True
+            context.imports[""] = context.opset
             proto = helper.make_node("Constant", [], [name], value=tensor)
             self.add_constant_node(proto, name, self.position)
         else:
@@ -221,6 +227,10 @@ class GraphWriter:
         for info in self.source.proto.value_info:
             if value := self.names.defined.get(info.name):
                 _copy_annotation(info, proto.value_info.add(), info.name, value)
+        annotated = {info.name for info in proto.value_info} if self.custom_results else ()
+        for value in self.custom_results:
+            if self.names.of[value] not in annotated and value not in self.graph.outputs:
+                proto.value_info.append(annotation(self.names.of[value], value))
 
     def annotate_successors(self, proto: GraphProto) -> None:
         """The runtime's fusions need shapes that it cannot infer. Those of casts it can."""

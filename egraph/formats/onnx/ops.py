@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from onnx import defs
@@ -13,9 +13,9 @@ from egraph.formats.onnx.table import ROWS, Row
 from egraph.ir import KINDS, DType, Op, Role, Signature
 from egraph.ir.catalogue import QDQ_KINDS
 
-# Before opset 7, broadcasting and casts were spelled in other ways.
+# Before opset 7, broadcasting and casts were written in other ways.
 _OPSETS = range(7, defs.onnx_opset_version() + 1)
-_PLAIN_FLOATS = (DType.F16, DType.BF16, DType.F32, DType.F64)
+PLAIN_FLOATS = (DType.F16, DType.BF16, DType.F32, DType.F64)
 _OPAQUE = Row("opaque")
 
 FUNCTION_CALL = "function"
@@ -35,7 +35,7 @@ class Definition:
     fixed_operands: Sequence[DType | None] = ()
     fixed_results: Sequence[DType | None] = ()
     #: The default of each integer attribute, or 0.
-    defaults: Mapping[str, int] | None = None
+    defaults: Mapping[str, int] = field(default_factory=dict)
 
 
 @cache
@@ -129,7 +129,7 @@ def op_for_use(definition: Definition, kind: str, signature: Signature) -> Op:
         )
     # The other operands of these are codes, packed bits and masks, whose width is their meaning.
     is_fused = role is Role.ARITHMETIC and op.name.startswith("com.")
-    pinned = frozenset(pair for pair in pairs if pair[1] not in _PLAIN_FLOATS)
+    pinned = frozenset(pair for pair in pairs if pair[1] not in PLAIN_FLOATS)
     if kind == "quantize":
         pinned = frozenset(pair for pair in pinned if pair[0] != op.operand_variable(0))
     if pinned and (is_fused or kind in QDQ_KINDS):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,15 +12,13 @@ from onnx import ModelProto
 
 from egraph.errors import InputError
 from egraph.files import PathLike
-from egraph.formats.onnx import storage
-from egraph.formats.onnx.ops import define, op_of_kind
-from egraph.formats.onnx.protos import tensors
+from egraph.formats.onnx import new_ops, storage
+from egraph.formats.onnx.protos import domain_of, tensors
 from egraph.formats.onnx.reader import read_graphs, read_opsets
 from egraph.formats.onnx.sources import unlink
-from egraph.formats.onnx.table import NEW_OPS
 from egraph.formats.onnx.weights import Weights, is_held
 from egraph.formats.onnx.writer import ModelWriter
-from egraph.ir import Graph, Node, Op, Program
+from egraph.ir import Graph, Node, Op, Program, Value
 from egraph.ir.dtypes import ONNX_CAST
 
 if TYPE_CHECKING:
@@ -75,10 +73,18 @@ class OnnxProgram(Program):
         self._weights.copy_held()
 
     def op(self, kind: str) -> Op | None:
-        if kind not in NEW_OPS:
-            return None
-        definition = define("", NEW_OPS[kind], self._opset)
-        return op_of_kind(definition, kind) if definition.has_schema else None
+        return new_ops.op_of(kind, self._opset)
+
+    def op_for(
+        self, kind: str, operands: Sequence[Value], result: Value, attributes: Mapping[str, Any]
+    ) -> Op | None:
+        op = self.op(kind)
+        return op and new_ops.op_for(Node(op, operands, [result], attributes), self._weights)
+
+    def custom_op(self, name: str) -> Op | None:
+        domain, _, op_type = name.rpartition(".")
+        domain = domain_of(domain)
+        return new_ops.custom_op(domain, op_type, self._opsets.get(domain, 1))
 
     def build(self, graphs: Sequence[Graph]) -> Any:
         model, weights = self._write(graphs)

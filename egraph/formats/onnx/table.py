@@ -6,24 +6,20 @@ attributes call for one. A name that ends in `~` departs from its kind's plain m
 
 from typing import NamedTuple
 
-_STANDARD = {
+# The catalogue says all that there is to say about these kinds. A new node gets the first op.
+_WRITABLE = {
     "cast": "Cast CastLike",
     "reshape": "Reshape Squeeze Unsqueeze Flatten",
     "identity": "Identity",
     "select": "Where",
     "slice": "Slice",
     "gather": "Gather",
-    "gather_elements": "GatherElements",
-    "gather_nd": "GatherND",
     "transpose": "Transpose",
     "concat": "Concat",
-    "split": "Split",
     # These two add zeros, so their results are not all elements of their operands.
     "pad": "Pad CenterCropPad",
     "tile": "Tile",
     "expand": "Expand",
-    "scatter": "Scatter ScatterElements ScatterND",
-    "rearrange": "Compress DepthToSpace SpaceToDepth ReverseSequence TensorScatter OneHot",
     "maximum": "Max",
     "minimum": "Min",
     "clamp": "Clip",
@@ -36,11 +32,7 @@ _STANDARD = {
     "round": "Round",
     "reduce_max": "ReduceMax",
     "reduce_min": "ReduceMin",
-    "max_pool": "MaxPool GlobalMaxPool",
-    "top_k": "TopK Unique~",
-    "triangle": "Trilu",
     "fill": "ConstantOfShape",
-    "eye": "EyeLike",
     "equal": "Equal",
     "less": "Less",
     "less_equal": "LessOrEqual",
@@ -50,13 +42,13 @@ _STANDARD = {
     "is_inf": "IsInf",
     "argmax": "ArgMax",
     "argmin": "ArgMin",
-    "nonzero": "NonZero",
     "add": "Add Sum",
     "sub": "Sub",
     "mul": "Mul",
     "div": "Div",
     "sqrt": "Sqrt",
     "reciprocal": "Reciprocal",
+    "fmod": "Mod",
     "mod": "Mod",
     "prelu": "PRelu",
     "bitwise_and": "BitwiseAnd",
@@ -73,10 +65,7 @@ _STANDARD = {
     "tanh": "Tanh",
     "erf": "Erf",
     "sigmoid": "Sigmoid",
-    "leaky_relu": "LeakyRelu",
     "gelu": "Gelu",
-    "float_function": """Acos Acosh Asin Asinh Atan Atanh Tan Celu Elu Selu Expm1 Log1p HardSigmoid
-        HardSwish Mish Swish Softplus Softsign Shrink ThresholdedRelu Mean""",
     "reduce_sum": "ReduceSum ReduceSumSquare~",
     "reduce_prod": "ReduceProd",
     "cumsum": "CumSum CumProd~",
@@ -84,29 +73,47 @@ _STANDARD = {
     "reduce_mean": "ReduceMean ReduceL1~ ReduceL2~ ReduceLogSum~ ReduceLogSumExp~",
     "softmax": "Softmax",
     "log_softmax": "LogSoftmax",
-    "avg_pool": "AveragePool GlobalAveragePool LpPool~ GlobalLpPool~",
-    "normalize": """BatchNormalization GroupNormalization InstanceNormalization LayerNormalization
-        LpNormalization LRN MeanVarianceNormalization RMSNormalization
-        SimplifiedLayerNormalization""",
     "matmul": "MatMul Einsum~",
     "gemm": "Gemm",
-    "conv": "Conv ConvTranspose~",
-    "fused_contraction": """Attention LinearAttention GRU LSTM RNN DeformConv CausalConvWithState
-        GroupedMatMul QLinearMatMul""",
-    "range": "Range",
-    "resize": "Resize Upsample",
     "quantize": "QuantizeLinear",
     "dequantize": "DequantizeLinear",
-    "float_kernel": """AffineGrid GridSample RoiAlign MaxRoiPool MaxUnpool Col2Im Det DFT STFT
-        Hardmax LogCumSumExp NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss RotaryEmbedding
-        GeGLU SwiGLU BlackmanWindow HammingWindow HannWindow MelWeightMatrix""",
     "shape": "Shape",
     "size": "Size",
     "logical_and": "And",
     "logical_or": "Or",
     "logical_xor": "Xor",
     "logical_not": "Not",
+    "shift_right": "BitShift",
     "shift_left": "BitShift",
+}
+
+_STANDARD = {
+    **_WRITABLE,
+    "gather_elements": "GatherElements",
+    "gather_nd": "GatherND",
+    "split": "Split",
+    "scatter": "Scatter ScatterElements ScatterND",
+    "rearrange": "Compress DepthToSpace SpaceToDepth ReverseSequence TensorScatter OneHot",
+    "max_pool": "MaxPool GlobalMaxPool",
+    "top_k": "TopK Unique~",
+    "triangle": "Trilu",
+    "eye": "EyeLike",
+    "nonzero": "NonZero",
+    "leaky_relu": "LeakyRelu",
+    "float_function": """Acos Acosh Asin Asinh Atan Atanh Tan Celu Elu Selu Expm1 Log1p HardSigmoid
+        HardSwish Mish Swish Softplus Softsign Shrink ThresholdedRelu Mean""",
+    "avg_pool": "AveragePool GlobalAveragePool LpPool~ GlobalLpPool~",
+    "normalize": """BatchNormalization GroupNormalization InstanceNormalization LayerNormalization
+        LpNormalization LRN MeanVarianceNormalization RMSNormalization
+        SimplifiedLayerNormalization""",
+    "conv": "Conv ConvTranspose~",
+    "fused_contraction": """Attention LinearAttention GRU LSTM RNN DeformConv CausalConvWithState
+        GroupedMatMul QLinearMatMul""",
+    "range": "Range",
+    "resize": "Resize Upsample",
+    "float_kernel": """AffineGrid GridSample RoiAlign MaxRoiPool MaxUnpool Col2Im Det DFT STFT
+        Hardmax LogCumSumExp NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss RotaryEmbedding
+        GeGLU SwiGLU BlackmanWindow HammingWindow HannWindow MelWeightMatrix""",
     "fixed_kernel": """BitCast Pack Unpack DequantizePacked ConvInteger MatMulInteger QLinearConv
         DynamicQuantizeLinear NonMaxSuppression ImageDecoder RegexFullMatch StringConcat
         StringNormalizer StringSplit TfIdfVectorizer""",
@@ -166,14 +173,8 @@ ROWS = {
     for name in names.split()
 }
 
-#: The ops for new nodes: those that need no more than their operands and catalogue attributes.
-NEW_OPS = {
-    ROWS[name].kind: name
-    for name in (
-        *("Cast", "Identity", "Reshape", "Transpose", "Where", "Equal", "Less", "Greater"),
-        *("Not", "And", "Or", "Xor", "Add", "Sub", "Mul", "Div", "Max", "Min", "Gather", "Shape"),
-    )
-}
+#: The op for a new node of each kind.
+NEW_OPS = {kind: names.split()[0] for kind, names in _WRITABLE.items()}
 
 
 class DTypeAttribute(NamedTuple):

@@ -154,7 +154,7 @@ def test_new_nodes_use_the_ops_that_were_read():
     program = read(model_of("(float[2] x) => (float16[2] y) { y = Cast<to=10>(x) }", 8))
     assert program.op("cast") is program.graphs[0].nodes[0].op
     assert program.op("select") is None
-    assert program.op("softmax") is None
+    assert program.op("not_equal") is None
 
 
 def test_pads_axes_stay_i64():

@@ -35,7 +35,7 @@ PADS = ((1, 0), (0, 0), (0, 2))
         (10, "Clip(x)", {"low": 0.0}, X.clip(0)),
     ],
 )
-def test_changed_attributes_are_spelled_at_the_models_opset(opset, call, changes, expected):
+def test_changed_attributes_are_written_at_the_models_opset(opset, call, changes, expected):
     rank = ",".join("?" * expected.ndim)
     text = f"(float[3,3,3] x) => (float[{rank}] y) {CONSTANTS} {{ y = {call} }}"
     program = read(model_of(text, opset))

@@ -1,6 +1,7 @@
-"""Spells a node's catalogue attributes and dtypes in ONNX, at the model's opset."""
+"""Emits a node's catalogue attributes and dtypes in ONNX, at the model's opset."""
 
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,21 @@ from egraph.formats.onnx.weights import numpy_dtype
 from egraph.ir import DType, Node, Value
 
 _SLICE_POSITIONS = {"starts": 1, "ends": 2, "axes": 3, "steps": 4}
+#: Where the kinds that take their shape from their result want it as an operand.
+SHAPE_POSITIONS = {"expand": 1, "fill": 0}
+# What tells apart the kinds that share an op.
+_KIND_ATTRIBUTES: dict[str, dict[str, Any]] = {
+    "fmod": {"fmod": 1},
+    "shift_left": {"direction": "LEFT"},
+    "shift_right": {"direction": "RIGHT"},
+}
 _RENAMED = {
     "transpose_a": "transA",
     "transpose_b": "transB",
-    "low": "min",
-    "high": "max",
     "accumulator": "stash_type",
 }
-# These hold elements, so their spelling depends on the dtype too.
-_ELEMENTS = ("fill", "low", "high", "mode")
+# These hold elements, so their syntax depends on the dtype too.
+ELEMENTS = ("fill", "low", "high", "mode")
 
 
 def all_operands(node: Node) -> list[Value | None]:
@@ -37,46 +44,64 @@ def all_operands(node: Node) -> list[Value | None]:
     return operands
 
 
-def is_spelled_by_source(node: Node) -> bool:
-    """Whether `spell` would leave the source of this node as it is, but for names."""
+def is_as_source(node: Node) -> bool:
+    """Whether `emit` would leave the source of this node as it is, but for names."""
     before: Node = node.source.node
     if node is before:
         return True
-    spells_dtypes = node.op.name in DTYPE_ATTRIBUTES or node.op.kind.name == "slice"
+    names_dtypes = node.op.name in DTYPE_ATTRIBUTES or node.op.kind.name == "slice"
     return (
-        not spells_dtypes
+        not names_dtypes
         and node.attributes == before.attributes
-        and node.attributes.keys().isdisjoint(_ELEMENTS)
+        and node.attributes.keys().isdisjoint(ELEMENTS)
     )
 
 
-def spell(node: Node, proto: NodeProto) -> list[Value | None]:
+def emit(node: Node, proto: NodeProto) -> list[Value | None]:
     """Make `proto`, a copy of the node's source or an empty node, say what `node` does.
 
     Returns the operands that it takes, for the caller to name.
     """
-    spelling = _Spelling(node, proto)
+    emitter = _Emitter(node, proto)
     before: Node | None = node.source.node if node.source else None
     is_retyped = before is None or before.signature != node.signature
     if before is None or proto.op_type == "CastLike" != node.op.name:
-        proto.op_type, before, is_retyped = node.op.name, None, True
+        before, is_retyped = None, True
+        emitter.start()
     for name, value in node.attributes.items():
         is_same = before is not None and before.attributes.get(name) == value
-        if name != "variant" and (not is_same or (is_retyped and name in _ELEMENTS)):
-            _SPELLERS.get(name, _Spelling.plain)(spelling, name, value)
+        if name != "variant" and (not is_same or (is_retyped and name in ELEMENTS)):
+            _EMITTERS.get(name, _Emitter.plain)(emitter, name, value)
     if is_retyped:
-        spelling.follow_dtypes(before)
-    operands = spelling.operands
+        emitter.follow_dtypes(before)
+    operands = emitter.operands
     while operands and operands[-1] is None and len(operands) > len(proto.input):
         operands.pop()
     return operands
 
 
-class _Spelling:
+class _Emitter:
     def __init__(self, node: Node, proto: NodeProto) -> None:
         self.node = node
         self.proto = proto
         self.operands = all_operands(node)
+
+    def start(self) -> None:
+        """Write what follows from a new node's op and result alone."""
+        node, kind = self.node, self.node.op.kind.name
+        domain, _, self.proto.op_type = node.op.name.rpartition(".")
+        if domain:
+            self.proto.domain = domain
+        for name, value in _KIND_ATTRIBUTES.get(kind, {}).items():
+            self.set_attribute(name, value)
+        if kind in SHAPE_POSITIONS and len(self.operands) == SHAPE_POSITIONS[kind]:
+            assert node.result.static_shape is not None
+            self.integers("shape", SHAPE_POSITIONS[kind], node.result.static_shape)
+        if kind == "clamp" and node.result.dtype.is_float:
+            # A bound that is left out would be the largest finite number.
+            for position, (name, bound) in enumerate((("low", -inf), ("high", inf)), 1):
+                if not any(self.operands[position : position + 1]):
+                    self.bound(name, bound)
 
     def set_attribute(self, name: str, value: Any) -> None:
         entries = self.proto.attribute
@@ -95,7 +120,7 @@ class _Spelling:
     def has_attribute(self, name: str) -> bool:
         """Whether the op has this attribute at the model's opset."""
         op = self.node.op
-        return name in (define("", op.name, op.version).defaults or ())
+        return name in define("", op.name, op.version).defaults
 
     def integers(self, name: str, position: int, values: Sequence[int]) -> None:
         if self.has_attribute(name):
@@ -106,8 +131,18 @@ class _Spelling:
     def plain(self, name: str, value: Any) -> None:
         self.set_attribute(_RENAMED.get(name, name), value)
 
+    def element(self, name: str, position: int, value: float) -> None:
+        if self.has_attribute(name):
+            self.set_attribute(name, float(value))
+        else:
+            self.set_operand(position, _constant(name, self.node.result.dtype, value))
+
+    def settings(self, _: str, pairs: Sequence[tuple[str, Any]]) -> None:
+        for name, value in pairs:
+            self.set_attribute(name, value)
+
     def bound(self, name: str, value: float) -> None:
-        self.plain(name, float(value))
+        self.element(*(("min", 1) if name == "low" else ("max", 2)), value)
 
     def precision(self, name: str, dtype: DType) -> None:
         self.plain(name, CODES[dtype])
@@ -143,7 +178,7 @@ class _Spelling:
             self.integers(name, 1, axes)
 
     def slice(self, *_: object) -> None:
-        """All of a slice's indices share a dtype, so they are spelled together."""
+        """All of a slice's indices share a dtype, so they are written together."""
         node = self.node
         dynamic = next((value for value in node.operands[1:] if value), None)
         for name, position in _SLICE_POSITIONS.items():
@@ -163,7 +198,7 @@ class _Spelling:
 
     def fill(self, _: str, fill: float) -> None:
         if self.node.op.kind.name == "pad":
-            self.set_attribute("value", float(fill))
+            self.element("value", 2, fill)
         else:
             element = np.array([fill]).astype(numpy_dtype(self.node.result.dtype))
             self.set_attribute("value", numpy_helper.from_array(element))
@@ -189,24 +224,26 @@ class _Spelling:
         self.set_attribute(attribute.name, CODES[dtype])
 
 
-_SPELLERS: dict[str, Callable[[_Spelling, str, Any], None]] = {
-    "mode": _Spelling.mode,
-    "precision": _Spelling.precision,
-    "accumulator": _Spelling.precision,
-    "shape": _Spelling.shape,
-    "axis": _Spelling.axis,
-    "axes": _Spelling.axes,
-    "starts": _Spelling.slice,
-    "ends": _Spelling.slice,
-    "steps": _Spelling.slice,
-    "pads": _Spelling.pads,
-    "repeats": _Spelling.repeats,
-    "fill": _Spelling.fill,
-    "low": _Spelling.bound,
-    "high": _Spelling.bound,
+_EMITTERS: dict[str, Callable[[_Emitter, str, Any], None]] = {
+    "mode": _Emitter.mode,
+    "precision": _Emitter.precision,
+    "accumulator": _Emitter.precision,
+    "shape": _Emitter.shape,
+    "axis": _Emitter.axis,
+    "axes": _Emitter.axes,
+    "starts": _Emitter.slice,
+    "ends": _Emitter.slice,
+    "steps": _Emitter.slice,
+    "settings": _Emitter.settings,
+    "pads": _Emitter.pads,
+    "repeats": _Emitter.repeats,
+    "fill": _Emitter.fill,
+    "low": _Emitter.bound,
+    "high": _Emitter.bound,
 }
 
 
-def _constant(name: str, dtype: DType, elements: int | tuple[int, ...]) -> Value:
-    array = np.array(elements, numpy_dtype(dtype))
+def _constant(name: str, dtype: DType, elements: float | tuple[int, ...]) -> Value:
+    with np.errstate(over="ignore"):
+        array = np.array(elements, numpy_dtype(dtype))
     return Value(name, dtype, array.shape, load=lambda: array)
