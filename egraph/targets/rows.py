@@ -4,10 +4,13 @@ import re
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, get_args
 
 from egraph.errors import InputError
-from egraph.ir import DType, Op, Role, Signature
+from egraph.ir import KINDS, DType, Op, Role, Signature
+from egraph.ir.catalogue import FORMS
+from egraph.targets.names import row_name
+from egraph.targets.toml_tables import Names, one_of
 
 ANY = "_"
 Verb = Literal["allow", "also_allow", "deny", "departs"]
@@ -15,6 +18,17 @@ Verb = Literal["allow", "also_allow", "deny", "departs"]
 Trigger = Literal["nan", "infinity", "negative_zero", "overflow"]
 #: What a rewrite may change about an op, and a kernel's result then show.
 Change = Literal["dtype", "layout"]
+_CHANGES = get_args(Change)
+
+
+def dtype_label(text: str) -> str:
+    return DType.parse(text).label
+
+
+#: Kinds (`add`) and ops (`onnx.Add`).
+OpNames = Annotated[tuple[str, ...], Names(row_name)]
+#: Dtypes with spaces between them, parsed on first use.
+DTypeText = Annotated[str, Names(dtype_label, " ".join)]
 
 
 class Verdict(Enum):
@@ -25,20 +39,19 @@ class Verdict(Enum):
 
 
 class Row(NamedTuple):
-    """The keys of a `[[row]]` in a target file. Lists of dtypes are text, parsed on first use."""
+    """A `[[row]]` of a target file. Each field after `names` is a key, as is each variable."""
 
     verb: Verb
-    #: Kinds (`add`) and ops (`onnx.Add`).
-    names: tuple[str, ...]
-    signatures: tuple[str, ...] = ()
-    variables: tuple[tuple[str, str], ...] = ()
-    dtypes: str = ""
-    accumulators: str = ""
+    names: OpNames
+    signatures: Annotated[tuple[str, ...], Names()] = ()
+    variables: tuple[tuple[str, DTypeText], ...] = ()
+    dtypes: DTypeText = ""
+    accumulators: DTypeText = ""
     since: int | None = None
     until: int | None = None
-    only_as: tuple[str, ...] = ()
-    on: tuple[Trigger, ...] = ()
-    varies_with: tuple[Change, ...] = ("dtype", "layout")
+    only_as: Annotated[tuple[str, ...], Names(one_of("kind", (*KINDS, *FORMS)))] = ()
+    on: Annotated[tuple[Trigger, ...], Names(one_of("class of values", get_args(Trigger)))] = ()
+    varies_with: Annotated[tuple[Change, ...], Names(one_of("change", _CHANGES))] = _CHANGES
 
     def covers_opset(self, opset: int) -> bool:
         return (self.since or 0) <= opset and (self.until is None or opset <= self.until)

@@ -1,24 +1,25 @@
 """A target: which ops run in which dtypes."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any, Self
 
 from egraph.ir import DType, Op, Role, Signature
 from egraph.targets.counterparts import counterparts, data_signature
 from egraph.targets.names import row_name
 from egraph.targets.rows import ANY, Pattern, Row, Verdict, data_position, labels
+from egraph.targets.toml_tables import Names
 
-#: Ops that only pass values round, and have no kernel on any target.
+#: Ops that only pass values on, and have no kernel on any target.
 _STRUCTURAL = {("aten", "getitem"), ("tosa", "func.call")}
 
 
 @dataclass(frozen=True, repr=False)
 class Target:
     """The last row that matches an op decides. `docs/targets.md` describes the fields.
+
+    Each field is also a key of the target file, which is read and written by its annotation.
 
     >>> from egraph.targets import load
     >>> load("ascend-910b").with_kernel("add", "bf16").name
@@ -30,9 +31,11 @@ class Target:
     rows: tuple[Row, ...] = ()
     unlisted_ops: Verdict = Verdict.UNCHECKED
     unlisted_casts: Verdict = Verdict.UNCHECKED
-    #: None for every dtype.
-    storable: frozenset[DType] | None = None
-    widens: frozenset[DType] = frozenset()
+    #: The key `stores`. None for every dtype.
+    storable: Annotated[frozenset[DType] | None, Names(DType.parse, frozenset)] = None
+    widens: Annotated[frozenset[DType], Names(DType.parse, frozenset, may_be_empty=True)] = (
+        frozenset()
+    )
     folds_constants: bool = False
     copies_outputs: bool = False
     fuses_quantized: bool = False
@@ -125,7 +128,7 @@ class Target:
             return f"The target has it from opset {min(later)}, not at opset {op.version}."
         return "The target has no such op."
 
-    def with_kernel(self, op: str | Op, dtypes: str | DType | Signature) -> Target:
+    def with_kernel(self, op: str | Op, dtypes: str | DType | Signature) -> Self:
         """This target with one more kernel, for a kind (`"add"`) or an op (`"onnx.Add"`).
 
         `dtypes` is the dtype of the op's data, or a whole signature such as `"i8 i8 -> i32"`.
@@ -142,7 +145,7 @@ class Target:
             row = Row("also_allow", (name,), dtypes=DType.parse(str(dtypes)).label)
         return replace(self, name=f"{self.name} with {name} {dtypes}", rows=(*self.rows, row))
 
-    def with_cast(self, source: str | DType, result: str | DType) -> Target:
+    def with_cast(self, source: str | DType, result: str | DType) -> Self:
         """This target with one more cast."""
         return self.with_kernel("cast", f"{source} -> {result}")
 

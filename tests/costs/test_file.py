@@ -96,7 +96,10 @@ ROW = f"{TOP}[[row]]\nops = 'add'\nper_byte = 1\n\n[[row]]\n"
         (ROW + "per_op = 1\nops = []", ":9: 'ops' is empty"),
         (ROW + "per_op = 1\ndtypes = ['f32',\n'bf166']", ":10: unknown dtype 'bf166'. Did you"),
         (ROW + "per_op = 1\nto = 'f166'", ":9: unknown dtype 'f166'. Did you mean 'f16'?"),
-        (ROW + "per_op = 1\nmin_bytes = -1", ":9: 'min_bytes' must be 0 or more"),
+        (
+            ROW + "per_op = 1\nmin_bytes = -1",
+            ":9: 'min_bytes' must be a whole number that is 0 or more",
+        ),
         (ROW + "per_op = 1\nmin_bytes = '1 MB'", ":9: 'min_bytes' must be a whole number"),
     ],
     ids=lambda value: value[-40:],

@@ -65,7 +65,7 @@ def test_a_printed_target_loads_as_itself(name, written):
 
 
 def test_a_derived_target_with_an_odd_name_prints(written):
-    base = load(written('version = 1\nname = "a \\"b\\"\\n\\u007f \u00e9"'))
+    base = load(written('version = 1\nname = "a \\"b\\"\\n\\u007f \\u001b \u00e9"'))
     target = base.with_kernel(ops.TOSA_CONV, signature("i8 _ -> i32", "i32")).with_cast("i8", "f16")
     assert file.dumps(target).isascii()
     assert load(written(file.dumps(target))) == target
@@ -90,6 +90,16 @@ def test_a_signature_may_be_spaced_in_any_way(written):
     assert verdict(target, ops.ONNX_ADD, "f32 f32 -> f32") == "illegal"
 
 
+def test_a_row_may_name_an_op_that_no_schema_knows(written):
+    fma = op("onnx.my.domain.Fma", "opaque", "_ _ _ -> _")
+    base = load(written('version = 1\nunlisted_ops = "illegal"'))
+    assert verdict(base, fma, "f16 f16 f16 -> f16") == "illegal"
+    for name in ("onnx.my.domain.Fma", fma):
+        target = load(written(file.dumps(base.with_kernel(name, "f16"))))
+        assert verdict(target, fma, "f16 f16 f16 -> f16") == "legal"
+        assert verdict(target, fma, "f32 f32 f32 -> f32") == "illegal"
+
+
 def test_a_base_is_found_beside_the_file_that_extends_it(written):
     written('version = 1\nextends = "ascend-950"', "base.toml")
     target = load(str(written('version = 1\nextends = "base.toml"')))
@@ -109,7 +119,10 @@ ROW = 'version = 1\n[[row]]\nallow = ["sub"]\ndtypes = ["f32"]\n\n[[row]]\n'
         ("version = 1\n# store\nstore = []", ":3: unknown key 'store'. Did you mean 'stores'?"),
         ("version = 1\nstores = [\n'f32',\n'f61']", ":4: unknown dtype 'f61'. Did you mean"),
         ("version = 1\nunlisted_ops = 'ilegal'", "Did you mean 'illegal'?"),
-        ("version = 1\nfolds_constants = 'yes'", ":2: 'folds_constants' must be true or false"),
+        (
+            "version = 1\nfolds_constants = 'yes'",
+            ":2: 'folds_constants' has a bad value. Expected `bool`",
+        ),
         ("version = 1\nextends = 'ethos-u56'", ":2: unknown target 'ethos-u56'. Did you mean"),
         ("version = 1\nextends = 'mine.toml'", "mine.toml extends itself"),
         ("version = 1\nextends = 'gone.toml'", "gone.toml: No such file"),
