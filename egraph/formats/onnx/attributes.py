@@ -122,7 +122,7 @@ def _tile(node: Reading) -> None:
 def _scatter(node: Reading) -> None:
     reduction = node.get("reduction", b"none").decode()
     node.kind = _SCATTER_KINDS.get(reduction, "float_kernel")
-    node.is_variant_if(reduction not in ("none", "add"))
+    node.not_plain_if(reduction not in ("none", "add"))
 
 
 @_reads("Resize", "Upsample")
@@ -161,7 +161,7 @@ def _reduce(node: Reading) -> None:
 def _arg_extreme(node: Reading) -> None:
     node.lift_axis(0)
     node.lift("keepdims", keepdims=bool(node.get("keepdims", 1)))
-    node.is_variant_if(node.get("select_last_index"))
+    node.not_plain_if(node.get("select_last_index"))
 
 
 @_reads("Softmax", "LogSoftmax")
@@ -175,7 +175,7 @@ def _softmax(node: Reading) -> None:
 def _cumulative(node: Reading) -> None:
     if axes := node.axes(node.integers("axis", 1)):
         node.lift(1, axis=axes[0])
-    node.is_variant_if(node.get("exclusive") or node.get("reverse"))
+    node.not_plain_if(node.get("exclusive") or node.get("reverse"))
 
 
 @_reads("Clip")
@@ -196,7 +196,7 @@ def _fill(node: Reading) -> None:
 def _gemm(node: Reading) -> None:
     first, second = bool(node.get("transA")), bool(node.get("transB"))
     node.lift("transA", "transB", transpose_a=first, transpose_b=second)
-    node.is_variant_if(node.get("alpha", 1) != 1 or node.get("beta", 1) != 1)
+    node.not_plain_if(node.get("alpha", 1) != 1 or node.get("beta", 1) != 1)
 
 
 @_reads(*(name for name, row in ROWS.items() if row.kind in QDQ_KINDS))
@@ -209,7 +209,7 @@ def _quantization(node: Reading) -> None:
     elif shape is not None and len(shape) == 1 and shape != (1,) and not block:
         node.lift_axis(1)
     is_plain = "axis" in node.attributes or (shape in ((), (1,)) and not block)
-    node.is_variant_if(not is_plain or not node.get("saturate", 1) or precision)
+    node.not_plain_if(not is_plain or not node.get("saturate", 1) or precision)
     if scale and precision and precision != CODES[scale.dtype]:
         node.lift(precision=dtype_of_code(precision))
 
@@ -222,7 +222,7 @@ def _group_normalization(node: Reading) -> None:
 
 @_reads("Max", "Min")
 def _extreme(node: Reading) -> None:
-    node.is_variant_if(len(node.operands) != 2)
+    node.not_plain_if(len(node.operands) != 2)
 
 
 @_reads("Sum")
@@ -243,18 +243,18 @@ def _shift(node: Reading) -> None:
     node.kind = "shift_left" if node.get("direction") == b"LEFT" else right
     node.lift("direction")
     # Opset 28 defines shifts by the width and beyond, which the plain kinds leave undefined.
-    node.is_variant_if(node.version >= 28)
+    node.not_plain_if(node.version >= 28)
 
 
 @_reads("IsInf")
 def _is_inf(node: Reading) -> None:
-    node.is_variant_if(not (node.get("detect_negative", 1) and node.get("detect_positive", 1)))
+    node.not_plain_if(not (node.get("detect_negative", 1) and node.get("detect_positive", 1)))
 
 
 @_reads("Gelu")
 def _gelu(node: Reading) -> None:
     approximation = node.get("approximate", b"none")
-    node.is_variant_if(approximation != b"none")
+    node.not_plain_if(approximation != b"none")
     if approximation == b"tanh":
         node.form = "tanh_gelu"
 
@@ -263,7 +263,7 @@ def _gelu(node: Reading) -> None:
 def _shape(node: Reading) -> None:
     start, end = node.get("start"), node.get("end")
     if start or end is not None:
-        node.is_variant_if(True)
+        node.not_plain_if(True)
         if node.rank is not None:
             node.lift(axes=tuple(range(node.rank)[start:end]))
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from egraph.formats.onnx.weights import numpy_dtype
 from egraph.ir import DType, Graph, Node, NotEvaluableError, Program, Value
+from egraph.numerics.casts import numpy_dtype
 from egraph.numerics.evaluator import evaluate_graph
 
 #: On made-up inputs a loop may never end.
-MAX_TURNS = 100_000
+MAX_ITERATIONS = 100_000
 
 #: Runs a body on its inputs. An element is an array, a list for a sequence, or None.
 Run = Callable[[Graph, Sequence[Any]], list[Any]]
@@ -53,15 +53,15 @@ def _loop(node: Node, operands: Sequence[Any], run: Run) -> list[Any]:
     limit, condition = (*operands, None, None)[:2]
     carried = list(operands[2:])
     condition = np.array(True) if condition is None else condition
-    turns: list[list[Any]] = []
-    while condition.item() and (limit is None or len(turns) < limit.item()):
-        if len(turns) == MAX_TURNS:
-            raise NotEvaluableError(f"{node.op} runs more than {MAX_TURNS:,} turns")
-        turn = np.full(body.inputs[0].static_shape or (), len(turns), np.int64)
-        condition, *results = run(body, [turn, condition, *carried])
+    iterations: list[list[Any]] = []
+    while condition.item() and (limit is None or len(iterations) < limit.item()):
+        if len(iterations) == MAX_ITERATIONS:
+            raise NotEvaluableError(f"{node.op} runs more than {MAX_ITERATIONS:,} iterations")
+        iteration = np.full(body.inputs[0].static_shape or (), len(iterations), np.int64)
+        condition, *results = run(body, [iteration, condition, *carried])
         carried, scanned = results[: len(carried)], results[len(carried) :]
-        turns.append(scanned)
-    return carried + _stacked(turns, body.outputs[1 + len(carried) :])
+        iterations.append(scanned)
+    return carried + _stacked(iterations, body.outputs[1 + len(carried) :])
 
 
 def _scan(node: Node, operands: Sequence[Any], run: Run) -> list[Any]:
@@ -77,31 +77,31 @@ def _scan(node: Node, operands: Sequence[Any], run: Run) -> list[Any]:
     count = given["num_scan_inputs"]
     carried = list(operands[:-count])
     inputs = zip(operands[-count:], layouts("input", count), strict=True)
-    turns = []
+    iterations = []
     for elements in zip(
         *(np.moveaxis(x, axis, 0)[::step] for x, (axis, step) in inputs), strict=True
     ):
         results = run(body, [*carried, *map(np.asarray, elements)])
         carried, scanned = results[: len(carried)], results[len(carried) :]
-        turns.append(scanned)
-    stacks = _stacked(turns, body.outputs[len(carried) :])
+        iterations.append(scanned)
+    stacks = _stacked(iterations, body.outputs[len(carried) :])
     outputs = zip(stacks, layouts("output", len(stacks)), strict=True)
     return carried + [np.moveaxis(x[::step], 0, axis) for x, (axis, step) in outputs]
 
 
 def _sequence_map(node: Node, operands: Sequence[Any], run: Run) -> list[Any]:
-    turns = [
-        run(node.bodies[0], [x[turn] if isinstance(x, list) else x for x in operands])
-        for turn in range(len(operands[0]))
+    iterations = [
+        run(node.bodies[0], [x[iteration] if isinstance(x, list) else x for x in operands])
+        for iteration in range(len(operands[0]))
     ]
-    return [[results[position] for results in turns] for position in range(len(node.results))]
+    return [[results[position] for results in iterations] for position in range(len(node.results))]
 
 
-def _stacked(turns: Sequence[Sequence[Any]], outputs: Sequence[Value]) -> list[Any]:
-    if turns:
-        return [np.stack(elements) for elements in zip(*turns, strict=True)]
+def _stacked(iterations: Sequence[Sequence[Any]], outputs: Sequence[Value]) -> list[Any]:
+    if iterations:
+        return [np.stack(elements) for elements in zip(*iterations, strict=True)]
     if any(value.dtype is DType.OPAQUE for value in outputs):
-        raise NotEvaluableError("a loop ran no turn, and the dtype of its results is unknown")
+        raise NotEvaluableError("a loop ran no iteration, and the dtype of its results is unknown")
     return [np.empty((0, *(v.static_shape or ())), numpy_dtype(v.dtype)) for v in outputs]
 
 

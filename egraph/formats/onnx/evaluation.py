@@ -20,9 +20,10 @@ from onnx import (
 
 from egraph.formats.onnx.node_writer import emit
 from egraph.formats.onnx.protos import CODES, tensors
-from egraph.formats.onnx.weights import LARGE_BYTES, Weights, is_external, numpy_dtype
+from egraph.formats.onnx.weights import LARGE_BYTES, Weights, is_external
 from egraph.ir import DType, Node, NotEvaluableError, Role, Value
 from egraph.ir.edit import in_dtype, version_of
+from egraph.numerics.casts import numpy_dtype
 from egraph.numerics.variants import half_quotient
 
 _IR_VERSION = 10

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from math import prod
@@ -16,9 +16,10 @@ from egraph.formats.onnx.size_folding import fold_sizes, is_few_integers
 from egraph.formats.onnx.weights import Weights
 from egraph.ir import Dim, DType, Graph, Node, Shape, Value, walk
 
-Inference = Callable[[ModelProto], ModelProto]
+Infer = Callable[[ModelProto], ModelProto]
 
-# Symbolic inference is fifty times slower than ONNX's, and a few unknown sizes cost little.
+_infer_plainly = partial(shape_inference.infer_shapes, data_prop=True)
+# Symbolic inference is fifteen times slower than ONNX's, and a few unknown sizes cost little.
 _TOLERATED_GAPS, _TOLERATED_SHARE = 4, 0.05
 # What the two kinds of inference call a size that they do not know.
 _MADE_UP_NAME = re.compile(r"\b(unk__|_d)\d+\b")
@@ -30,60 +31,10 @@ def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
     A shape is proven only if ONNX's own inference derives it from the inputs. Annotations go stale
     when a model is edited, and symbolic inference guesses, so both give only estimates.
     """
-    values = list(_computed_values(graph))
-    declared = {dim for value in graph.inputs for dim in value.shape or ()}
-    functions = {function_key(function) for function in header.functions}
-    for node in (node for each in walk([graph]) for node in each.nodes):
-        proto = node.source.proto
-        if proto.domain and not defs.has(proto.op_type, proto.domain):
-            _take_annotated_dtypes(() if call_key(proto) in functions else node.results)
-
-    def fill(whole: Graph, nodes: Sequence[Node], infer: Inference) -> None:
-        while nodes:
-            part = part_of(whole, nodes)
-            model = outline(part, header, weights)
-            with suppress(Exception):  # The reference lacks some ops. Their sizes stay unknown.
-                fold_sizes(part, model, header, weights)
-            try:
-                inferred = infer(model).graph
-            # Inference fails in many ways on models that run, and shapes are optional.
-            except Exception:
-                return
-            if not (misjudged := _misjudged(nodes, inferred)):
-                _adopt(part, inferred, declared)
-                return
-            nodes = [node for node in nodes if node not in misjudged]
-
-    infer_plainly = partial(shape_inference.infer_shapes, data_prop=True)
-
-    def fill_gaps() -> None:
-        """What is known by now gives more sizes, and more constants that can be folded."""
-        for node in graph.nodes:
-            _size_by_count(node)
-        fill(graph, _nodes_with_gaps(graph), infer_plainly)
-
-    fill(graph, graph.nodes, infer_plainly)
-    _take_annotated_dtypes(values)
-    if any(map(_has_gap, values)):
-        fill_gaps()
-    proven = {value: value.shape for value in values if _has_gap(value)}
-    annotated = [value for value in proven if value.source.annotation is not None]
-    for value in annotated:
-        _merge(value, _without_made_up(read_type(value.source.annotation)[1], declared))
-    # A round can give a Reshape the sizes from which the next one counts its -1.
-    for _ in range(2 if annotated else 0):
-        if any(map(_has_gap, proven)):
-            fill_gaps()
-    has_ranks = all(value.shape is not None for value in graph.inputs)
-    if has_ranks and sum(map(_has_gap, proven)) > _TOLERATED_GAPS + _TOLERATED_SHARE * len(values):
-        from egraph.formats.onnx.symbolic_inference import infer_symbolically
-
-        for each in walk([graph]):
-            # Given an If, it takes one branch's shape where it cannot find the other's.
-            plain = [node for node in _nodes_with_gaps(each) if not node.bodies]
-            fill(each, plain, infer_symbolically)
-            for node in each.nodes:
-                refresh_stand_ins(node)
+    inference = _Inference(graph, header, weights)
+    inference.prove()
+    proven = {value: value.shape for value in inference.values if _has_gap(value)}
+    inference.estimate(proven)
     for value, shape in proven.items():
         if shape is None:
             value.shape, value.estimate = None, value.shape
@@ -94,14 +45,76 @@ def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
             )
 
 
+class _Inference:
+    def __init__(self, graph: Graph, header: ModelProto, weights: Weights) -> None:
+        self.graph, self.header, self.weights = graph, header, weights
+        self.values = list(_computed_values(graph))
+        self.declared = {dim for value in graph.inputs for dim in value.shape or ()}
+
+    def prove(self) -> None:
+        functions = {function_key(function) for function in self.header.functions}
+        for node in (node for each in walk([self.graph]) for node in each.nodes):
+            proto = node.source.proto
+            if proto.domain and not defs.has(proto.op_type, proto.domain):
+                _take_annotated_dtypes(() if call_key(proto) in functions else node.results)
+        self.fill(self.graph, self.graph.nodes)
+        _take_annotated_dtypes(self.values)
+        self.fill_gaps(self.values)
+
+    def estimate(self, values: Collection[Value]) -> None:
+        annotated = [value for value in values if value.source.annotation is not None]
+        for value in annotated:
+            _merge(value, read_type(value.source.annotation)[1], self.declared)
+        # One pass can give a Reshape the sizes from which the next one counts its -1.
+        for _ in range(2 if annotated else 0):
+            self.fill_gaps(values)
+        tolerated = _TOLERATED_GAPS + _TOLERATED_SHARE * len(self.values)
+        has_ranks = all(value.shape is not None for value in self.graph.inputs)
+        if has_ranks and sum(map(_has_gap, values)) > tolerated:
+            from egraph.formats.onnx.symbolic_inference import infer_symbolically
+
+            for each in walk([self.graph]):
+                # Given an If, it takes one branch's shape where it cannot find the other's.
+                plain = [node for node in _nodes_with_gaps(each) if not node.bodies]
+                self.fill(each, plain, infer_symbolically)
+                for node in each.nodes:
+                    refresh_stand_ins(node)
+
+    def fill_gaps(self, values: Iterable[Value]) -> None:
+        """What is known by now gives more sizes, and more constants that can be folded."""
+        if any(map(_has_gap, values)):
+            for node in self.graph.nodes:
+                _size_by_count(node)
+            self.fill(self.graph, _nodes_with_gaps(self.graph))
+
+    def fill(self, graph: Graph, nodes: Sequence[Node], infer: Infer = _infer_plainly) -> None:
+        while nodes:
+            part = part_of(graph, nodes)
+            model = outline(part, self.header, self.weights)
+            with suppress(Exception):  # The reference lacks some ops. Their sizes stay unknown.
+                fold_sizes(part, model, self.header, self.weights)
+            try:
+                inferred = infer(model).graph
+            # Inference fails in many ways on models that run, and shapes are optional.
+            except Exception:
+                return
+            if not (misjudged := _misjudged(nodes, inferred)):
+                _adopt(part, inferred, self.declared)
+                return
+            nodes = [node for node in nodes if node not in misjudged]
+
+
 def _take_annotated_dtypes(values: Iterable[Value | None]) -> None:
     for value in values:
         if value and value.dtype is DType.OPAQUE and value.source.annotation is not None:
             value.dtype = read_type(value.source.annotation)[0]
 
 
-def _merge(value: Value, shape: Shape | None) -> None:
-    """Fill the gaps in a value's shape."""
+def _merge(value: Value, shape: Shape | None, declared: Container[Dim]) -> None:
+    """Fill the gaps in a value's shape, but not with names that only stand for a gap."""
+    for dim in shape or ():
+        if shape and isinstance(dim, str) and dim not in declared and _MADE_UP_NAME.search(dim):
+            shape = tuple([None if each == dim else each for each in shape])
     if value.shape is None:
         value.shape = shape
     elif shape and None in value.shape and len(shape) == len(value.shape):
@@ -163,15 +176,6 @@ def _computed_values(graph: Graph) -> Iterator[Value]:
             yield from filter(None, node.results)
 
 
-def _without_made_up(shape: Shape | None, declared: Container[Dim]) -> Shape | None:
-    made_up = [
-        dim
-        for dim in shape or ()
-        if isinstance(dim, str) and dim not in declared and _MADE_UP_NAME.search(dim)
-    ]
-    return tuple([None if dim in made_up else dim for dim in shape]) if shape and made_up else shape
-
-
 def _adopt(graph: Graph, inferred: GraphProto, declared: Container[Dim]) -> None:
     values = graph.source.values
     for info in (*inferred.input, *inferred.value_info, *inferred.output):
@@ -181,7 +185,7 @@ def _adopt(graph: Graph, inferred: GraphProto, declared: Container[Dim]) -> None
         dtype, shape = read_type(info)
         if value.dtype is DType.OPAQUE:
             value.dtype = dtype
-        _merge(value, _without_made_up(shape, declared))
+        _merge(value, shape, declared)
     for position, node in enumerate(graph.nodes):
         if node.bodies:
             entries = body_attributes(inferred.node[position])

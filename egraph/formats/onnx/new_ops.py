@@ -12,8 +12,9 @@ from egraph.formats.onnx.node_writer import SHAPE_POSITIONS, emit
 from egraph.formats.onnx.ops import PLAIN_FLOATS, define, op_for_use
 from egraph.formats.onnx.reading import Reading
 from egraph.formats.onnx.table import NEW_OPS
-from egraph.formats.onnx.weights import Weights, numpy_dtype
+from egraph.formats.onnx.weights import Weights
 from egraph.ir import KINDS, DType, Node, Op, Signature
+from egraph.numerics.casts import numpy_dtype
 
 _ANY_USE = Signature((), (DType.F32,))
 # In new opsets these become operands, which the reader leaves as they are.

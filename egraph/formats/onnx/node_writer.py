@@ -1,6 +1,6 @@
 """Emits a node's catalogue attributes and dtypes in ONNX, at the model's opset."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import inf
 from typing import Any
 
@@ -12,8 +12,8 @@ from egraph.formats.onnx.ops import define
 from egraph.formats.onnx.protos import CODES
 from egraph.formats.onnx.sources import NodeSource
 from egraph.formats.onnx.table import DTYPE_ATTRIBUTES
-from egraph.formats.onnx.weights import numpy_dtype
 from egraph.ir import DType, Node, Value
+from egraph.numerics.casts import numpy_dtype
 
 _SLICE_POSITIONS = {"starts": 1, "ends": 2, "axes": 3, "steps": 4}
 #: Where the kinds that take their shape from their result want it as an operand.
@@ -24,13 +24,9 @@ _KIND_ATTRIBUTES: dict[str, dict[str, Any]] = {
     "shift_left": {"direction": "LEFT"},
     "shift_right": {"direction": "RIGHT"},
 }
-_RENAMED = {
-    "transpose_a": "transA",
-    "transpose_b": "transB",
-    "accumulator": "stash_type",
-}
-# These hold elements, so their syntax depends on the dtype too.
-ELEMENTS = ("fill", "low", "high", "mode")
+_RENAMED = {"transpose_a": "transA", "transpose_b": "transB", "accumulator": "stash_type"}
+# How these are written depends on the dtype too.
+_FOLLOW_DTYPES = ("fill", "low", "high", "mode")
 
 
 def all_operands(node: Node) -> list[Value | None]:
@@ -53,7 +49,7 @@ def is_as_source(node: Node) -> bool:
     return (
         not names_dtypes
         and node.attributes == before.attributes
-        and node.attributes.keys().isdisjoint(ELEMENTS)
+        and node.attributes.keys().isdisjoint(_FOLLOW_DTYPES)
     )
 
 
@@ -70,8 +66,8 @@ def emit(node: Node, proto: NodeProto) -> list[Value | None]:
         emitter.start()
     for name, value in node.attributes.items():
         is_same = before is not None and before.attributes.get(name) == value
-        if name != "variant" and (not is_same or (is_retyped and name in ELEMENTS)):
-            _EMITTERS.get(name, _Emitter.plain)(emitter, name, value)
+        if name != "variant" and (not is_same or (is_retyped and name in _FOLLOW_DTYPES)):
+            emitter.write(name, value)
     if is_retyped:
         emitter.follow_dtypes(before)
     operands = emitter.operands
@@ -101,7 +97,7 @@ class _Emitter:
             # A bound that is left out would be the largest finite number.
             for position, (name, bound) in enumerate((("low", -inf), ("high", inf)), 1):
                 if not any(self.operands[position : position + 1]):
-                    self.bound(name, bound)
+                    self.write(name, bound)
 
     def set_attribute(self, name: str, value: Any) -> None:
         entries = self.proto.attribute
@@ -128,56 +124,52 @@ class _Emitter:
         else:
             self.set_operand(position, _constant(name, DType.I64, tuple(values)))
 
-    def plain(self, name: str, value: Any) -> None:
-        self.set_attribute(_RENAMED.get(name, name), value)
-
     def element(self, name: str, position: int, value: float) -> None:
         if self.has_attribute(name):
             self.set_attribute(name, float(value))
         else:
             self.set_operand(position, _constant(name, self.node.result.dtype, value))
 
-    def settings(self, _: str, pairs: Sequence[tuple[str, Any]]) -> None:
-        for name, value in pairs:
-            self.set_attribute(name, value)
+    def write(self, name: str, value: Any) -> None:
+        """Write one catalogue attribute."""
+        dtype = self.node.result.dtype
+        match self.node.op.kind.name, name:
+            case "cast", "mode":
+                overflows = dtype in FP8 and not value.saturates_fp8
+                self.set_attribute("saturate", 0 if overflows else None)
+            case "reshape", "shape" if 0 in value and not self.has_attribute("allowzero"):
+                # Here a zero would copy a size, but an empty tensor needs no operand.
+                self.proto.op_type, self.operands = "Constant", []
+                self.set_attribute("value", TensorProto(data_type=CODES[dtype], dims=value))
+            case "reshape", "shape":
+                self.integers(name, 1, value)
+                self.set_attribute("allowzero", 1 if 0 in value else None)
+            case "cumsum", "axis":
+                self.set_operand(1, _constant(name, DType.I64, value))
+            case "slice", _ if name in _SLICE_POSITIONS:
+                self.slice()
+            case _, "axes" | "repeats":
+                self.integers(name, 1, value)
+            case "pad", "pads":
+                self.integers(name, 1, [pair[side] for side in (0, 1) for pair in value])
+                del self.operands[3:]
+            case "pad", "fill":
+                self.element("value", 2, value)
+            case "fill", "fill":
+                element = np.array([value]).astype(numpy_dtype(dtype))
+                self.set_attribute("value", numpy_helper.from_array(element))
+            case "clamp", "low":
+                self.element("min", 1, value)
+            case "clamp", "high":
+                self.element("max", 2, value)
+            case _, "settings":
+                for setting in value:
+                    self.set_attribute(*setting)
+            case _:
+                code = CODES[value] if isinstance(value, DType) else value
+                self.set_attribute(_RENAMED.get(name, name), code)
 
-    def bound(self, name: str, value: float) -> None:
-        self.element(*(("min", 1) if name == "low" else ("max", 2)), value)
-
-    def precision(self, name: str, dtype: DType) -> None:
-        self.plain(name, CODES[dtype])
-
-    def mode(self, name: str, mode: Any) -> None:
-        if self.node.op.kind.name != "cast":
-            self.plain(name, mode)
-        else:
-            overflows = self.node.result.dtype in FP8 and not mode.saturates_fp8
-            self.set_attribute("saturate", 0 if overflows else None)
-
-    def shape(self, name: str, shape: tuple[int, ...]) -> None:
-        if 0 in shape and not self.has_attribute("allowzero"):
-            # Here a zero would copy a size, but an empty tensor needs no operand.
-            self.proto.op_type, self.operands = "Constant", []
-            self.set_attribute(
-                "value", TensorProto(data_type=CODES[self.node.result.dtype], dims=shape)
-            )
-            return
-        self.integers(name, 1, shape)
-        self.set_attribute("allowzero", 1 if 0 in shape else None)
-
-    def axis(self, name: str, axis: int) -> None:
-        if self.node.op.kind.name == "cumsum":
-            self.set_operand(1, _constant(name, DType.I64, axis))
-        else:
-            self.plain(name, axis)
-
-    def axes(self, name: str, axes: tuple[int, ...]) -> None:
-        if self.node.op.kind.name == "slice":
-            self.slice(name, axes)
-        else:
-            self.integers(name, 1, axes)
-
-    def slice(self, *_: object) -> None:
+    def slice(self) -> None:
         """All of a slice's indices share a dtype, so they are written together."""
         node = self.node
         dynamic = next((value for value in node.operands[1:] if value), None)
@@ -188,20 +180,6 @@ class _Emitter:
                 self.set_operand(position, _constant(name, dynamic.dtype, node.attributes[name]))
             else:
                 self.integers(name, position, node.attributes[name])
-
-    def pads(self, name: str, pairs: Sequence[tuple[int, int]]) -> None:
-        self.integers(name, 1, [pair[side] for side in (0, 1) for pair in pairs])
-        del self.operands[3:]
-
-    def repeats(self, name: str, repeats: tuple[int, ...]) -> None:
-        self.integers(name, 1, repeats)
-
-    def fill(self, _: str, fill: float) -> None:
-        if self.node.op.kind.name == "pad":
-            self.element("value", 2, fill)
-        else:
-            element = np.array([fill]).astype(numpy_dtype(self.node.result.dtype))
-            self.set_attribute("value", numpy_helper.from_array(element))
 
     def follow_dtypes(self, before: Node | None) -> None:
         node, signature = self.node, self.node.signature
@@ -222,25 +200,6 @@ class _Emitter:
             if implied in (dtype, None):
                 return
         self.set_attribute(attribute.name, CODES[dtype])
-
-
-_EMITTERS: dict[str, Callable[[_Emitter, str, Any], None]] = {
-    "mode": _Emitter.mode,
-    "precision": _Emitter.precision,
-    "accumulator": _Emitter.precision,
-    "shape": _Emitter.shape,
-    "axis": _Emitter.axis,
-    "axes": _Emitter.axes,
-    "starts": _Emitter.slice,
-    "ends": _Emitter.slice,
-    "steps": _Emitter.slice,
-    "settings": _Emitter.settings,
-    "pads": _Emitter.pads,
-    "repeats": _Emitter.repeats,
-    "fill": _Emitter.fill,
-    "low": _Emitter.bound,
-    "high": _Emitter.bound,
-}
 
 
 def _constant(name: str, dtype: DType, elements: float | tuple[int, ...]) -> Value:

@@ -60,7 +60,7 @@ def _outline_constant(value: Value, proto: TensorProto, weights: Weights) -> Non
 
 def _known_type(value: Value) -> ValueInfoProto:
     declared: ValueInfoProto | None = value.source.annotation
-    # Some files spell an unknown size as -1, which inference would take for a size.
+    # Some files write an unknown size as -1, which inference would take for a size.
     is_exact = None not in (value.shape or ())
     if declared is not None and is_exact and read_type(declared) == (value.dtype, value.shape):
         return declared

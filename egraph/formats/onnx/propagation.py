@@ -27,11 +27,11 @@ def common_dtype(dtypes: Collection[DType], among: Collection[DType] = NUMERIC) 
     usable = [dtype for dtype in (*_PLAIN, *dtypes) if dtype in among]
     if any(dtype.is_float for dtype in dtypes):
         usable = [dtype for dtype in usable if dtype.is_float] or usable
-    holders = (d for d in usable if all(ValueSet.of(each).fits(d) for each in dtypes))
+    exact = (d for d in usable if all(ValueSet.of(each).fits(d) for each in dtypes))
     widest = max(
         usable, key=lambda dtype: (dtype.is_signed, ValueSet.of(dtype).digits), default=None
     )
-    return next(holders, widest)
+    return next(exact, widest)
 
 
 @cache

@@ -51,7 +51,7 @@ def dtype_of_code(code: int) -> DType:
 
 
 def dtype_of_schema_name(name: str) -> DType:
-    """The dtype that a schema spells as `tensor(float)` or the like."""
+    """The dtype that a schema writes as `tensor(float)` or the like."""
     return _BY_SCHEMA_NAME.get(name, DType.OPAQUE)
 
 

@@ -199,7 +199,9 @@ class _Reader:
                 )
         elif name == "Loop":
             carried = [DType.BOOL, *(value.dtype for value in first.inputs[2:])]
-            self.repairer.cast_outputs(first, carried, f"for the next turn of {describe(node)}")
+            self.repairer.cast_outputs(
+                first, carried, f"for the next iteration of {describe(node)}"
+            )
         if name in ("If", "Loop", "Scan"):
             pass_dtypes(first.outputs[name == "Loop" :], node.results)
         for body in node.bodies:

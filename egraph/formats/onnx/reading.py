@@ -1,4 +1,4 @@
-"""What the readers in `attributes.py` can ask of a node, and say about it."""
+"""What the readers in `attributes.py` can learn of a node, and record about it."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, helper
 
-from egraph.formats.onnx.protos import CODES
 from egraph.formats.onnx.table import Row
 from egraph.formats.onnx.weights import Weights
 from egraph.ir import Node, Value
+from egraph.numerics.casts import numpy_dtype
 
 # No rank comes near this, and a larger constant is not worth loading.
 _MOST_INTEGERS = 256
@@ -24,7 +24,7 @@ class Reading:
         self, node: Node, entries: Sequence[AttributeProto], row: Row, weights: Weights
     ) -> None:
         self.kind = row.kind
-        self.attributes: dict[str, Any] = {"variant": True} if row.variant else {}
+        self.attributes: dict[str, Any] = {} if row.is_plain else {"variant": True}
         self.operands = list(node.operands)
         self.results = node.results
         self.version = node.op.version
@@ -76,25 +76,24 @@ class Reading:
         in_range = all(-rank <= axis < rank for axis in axes)
         return tuple([axis % rank for axis in axes]) if in_range else None
 
-    def lift(self, *spellings: str | int, **attributes: Any) -> None:
+    def lift(self, *places: str | int, **attributes: Any) -> None:
         """Set catalogue attributes, in the place of these ONNX attributes and operand positions."""
         self.attributes.update(attributes)
-        for spelling in spellings:
-            if isinstance(spelling, str):
-                self.entries.pop(spelling, None)
-            elif spelling < len(self.operands):
-                self.operands[spelling] = None
+        for place in places:
+            if isinstance(place, str):
+                self.entries.pop(place, None)
+            elif place < len(self.operands):
+                self.operands[place] = None
 
     def lift_axis(self, default: int) -> None:
         if axes := self.axes([self.get("axis", default)]):
             self.lift("axis", axis=axes[0])
 
-    def is_variant_if(self, condition: object) -> None:
+    def not_plain_if(self, condition: object) -> None:
         if condition:
             self.attributes["variant"] = True
 
     def rounded(self, number: float) -> float:
         """A float attribute as the data's dtype holds it."""
-        dtype = helper.tensor_dtype_to_np_dtype(CODES[self.data.dtype])
         with np.errstate(over="ignore"):
-            return float(np.float32(number).astype(dtype))
+            return float(np.float32(number).astype(numpy_dtype(self.data.dtype)))

@@ -1,6 +1,6 @@
 """Computes the constant sizes that shape inference cannot follow.
 
-It follows integers through vectors only, and TorchScript spells the amounts of a Pad as a constant
+It follows integers through vectors only, and TorchScript writes the amounts of a Pad as a constant
 matrix that it reverses and transposes. Every shape after such a Pad would be unknown.
 """
 

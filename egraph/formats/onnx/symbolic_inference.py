@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from onnx import ModelProto, TypeProto
+from onnx import ModelProto
 from onnx_shape_inference import infer_symbolic_shapes, registry  # type: ignore[import-untyped]
 
 _DOMAIN, _EXPANDED = "castopt", "ExpandedSizes"
@@ -23,20 +23,11 @@ def infer_symbolically(model: ModelProto) -> ModelProto:
     working.opset_imports[_DOMAIN] = 1
     for node in filter(_replaces_minus_ones, working.graph):
         node.domain, node.op_type = _DOMAIN, _EXPANDED
-    inferred = infer_symbolic_shapes(working, warn_on_missing=False)
-    # Few types are distinct, and to serialize the whole model would take as long as to infer.
-    types: dict[tuple[str, str], TypeProto] = {}
-    model.graph.ClearField("value_info")
-    for value in (value for node in inferred.graph for value in node.outputs if value.type):
-        key = (repr(value.type), repr(value.shape))
-        if key not in types:
-            types[key] = ir.serde.serialize_value(value).type
-        model.graph.value_info.add(name=value.name, type=types[key])
-    return model
+    return ir.serde.serialize_model(infer_symbolic_shapes(working, warn_on_missing=False))
 
 
 def _replaces_minus_ones(node: ir.Node) -> bool:
-    """TorchScript spells the sizes of an `expand` as `Where(Equal(sizes, -1), 1, sizes)`."""
+    """TorchScript writes the sizes of an `expand` as `Where(Equal(sizes, -1), 1, sizes)`."""
     if (node.domain, node.op_type, len(node.inputs)) != ("", "Where", 3):
         return False
     condition, ones, sizes = node.inputs

@@ -1,7 +1,7 @@
 """The catalogue kind of each ONNX op. An op that is not listed is opaque.
 
 A row is a claim about every use of the op; `attributes.py` picks another kind where a node's
-attributes call for one. A name that ends in `~` departs from its kind's plain meaning: a `variant`.
+attributes call for one. A name that ends in `~` does not have its kind's plain meaning.
 """
 
 from typing import NamedTuple
@@ -158,12 +158,12 @@ _CLASSICAL = {
 
 class Row(NamedTuple):
     kind: str
-    variant: bool = False
+    is_plain: bool = True
 
 
 #: By the name that an `Op` has.
 ROWS = {
-    prefix + name.removesuffix("~"): Row(kind, name.endswith("~"))
+    prefix + name.removesuffix("~"): Row(kind, not name.endswith("~"))
     for prefix, table in (
         ("", _STANDARD),
         ("com.microsoft.", _CONTRIB),

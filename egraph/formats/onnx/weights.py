@@ -8,15 +8,16 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, numpy_helper
 
 from egraph.errors import InputError
 from egraph.formats.onnx.protos import CODES, dtype_of_code
 from egraph.formats.onnx.wire import Buffer
 from egraph.ir import DType, Value
+from egraph.numerics.casts import numpy_dtype
 
 if TYPE_CHECKING:
     from egraph.ir.graph import Array
@@ -46,10 +47,6 @@ class Span(NamedTuple):
 def stamp_of(file: BinaryIO) -> tuple[int, ...]:
     status = os.fstat(file.fileno())
     return status.st_size, status.st_mtime_ns
-
-
-def numpy_dtype(dtype: DType) -> np.dtype[Any]:
-    return helper.tensor_dtype_to_np_dtype(CODES[dtype])
 
 
 def byte_count(tensor: TensorProto) -> int:

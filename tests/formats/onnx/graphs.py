@@ -7,8 +7,8 @@ import onnx
 import onnxruntime
 
 from egraph.formats import read
-from egraph.formats.onnx.weights import numpy_dtype
 from egraph.ir import DType, Node, Value
+from egraph.numerics.casts import numpy_dtype
 
 
 def model_of(text, opset=21, ir_version=10, functions=""):

@@ -45,8 +45,8 @@ def test_each_call_runs_with_its_own_attributes():
 
 
 def test_an_endless_loop_is_given_up(monkeypatch):
-    monkeypatch.setattr(control_flow, "MAX_TURNS", 5)
-    with pytest.raises(NotEvaluableError, match="more than 5 turns"):
+    monkeypatch.setattr(control_flow, "MAX_ITERATIONS", 5)
+    with pytest.raises(NotEvaluableError, match="more than 5 iterations"):
         evaluated(model_of(NESTED), H, np.array(True), np.array(2**62))
 
 

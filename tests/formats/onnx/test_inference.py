@@ -112,7 +112,7 @@ def test_sizes_that_an_earlier_inference_only_named_are_found():
     assert rebuilt(model_of(text)) == model_of(text)
 
 
-def test_sizes_are_followed_through_a_pad_as_torchscript_spells_it():
+def test_sizes_are_followed_through_a_pad_as_torchscript_writes_it():
     values = values_of("""(float[2,5] x) => (y) <int64[2] last = {1, 2}, int64[1] two = {2},
         int64[2] rows = {-1, 2}, int64[1] back = {-1}, int64[1] far = {-99}, int64[1] zero = {0}> {
         rest = ConstantOfShape<value=int64[1] {0}>(two) all = Concat<axis=0>(last, rest)
