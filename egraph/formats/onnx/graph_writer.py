@@ -65,7 +65,8 @@ class GraphWriter:
         self.successors: list[tuple[Value, ValueSource]] = []
         #: The results of declared kernels, whose types no other tool may be able to infer.
         self.custom_results: list[Value] = []
-        #: New nodes that are written without constants. Most are the same few casts.
+        #: New nodes that are written without constants. Most are the same few casts, so
+        #: reusing them saves a third of the writing.
         self.templates: dict[Hashable, NodeProto] = {}
 
     def write_graph(self, proto: GraphProto) -> None:

@@ -1,7 +1,7 @@
 """Edits the main graph's initializers in a serialized model, without copying the rest.
 
-Protobuf copies a model's weights several times over to parse or serialize it, which takes far
-longer than all else that castopt does.
+Protobuf copies a model's weights several times over to parse or serialize it, which takes ten
+times the time and the memory. docs/onnx.md has the figures.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
