@@ -5,9 +5,10 @@ Both run layout ops in a dtype that the TOSA profile has. This one never changes
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from executorch.backends.arm._passes import ArmPass, InsertDataLayoutCastsPass
 from executorch.backends.arm._passes.arm_pass_manager import register_pass_insertions_before
@@ -32,7 +33,7 @@ from egraph.formats.torch.spelling import Dialect
 from egraph.formats.torch.table import row_of
 from egraph.formats.torch.tensors import fake_mode_of
 from egraph.formats.torch.writer import Writer
-from egraph.ir import Graph, Node, Op, Program
+from egraph.ir import Graph, Node, Op, Program, Value
 from egraph.ir.dtypes import TOSA_CAST
 from egraph.targets import Target, Verdict
 
@@ -138,12 +139,24 @@ class _Partition(Program):
         self.graphs = [replace(graph, inputs=[*graph.inputs, *indices])]
         self._module = module
         self._owner = owner
-        calls = Dialect.of("EDGE", module.graph).targets | {"div": ops.backend.tosa.INTDIV.default}
-        self._dialect = Dialect(calls, has_strides=False)
+        edge = Dialect.of("EDGE", module.graph)
+        self._dialect = replace(
+            edge,
+            namespaces=SimpleNamespace(
+                aten=ops.edge.aten, dim_order_ops=ops.edge.dim_order_ops, tosa=ops.backend.tosa
+            ),
+            renamed={**edge.renamed, "div.Tensor_mode": "tosa.INTDIV.default"},
+            has_strides=False,
+        )
 
     def op(self, kind: str) -> Op | None:
         # Splitting an i32 takes constants, and the body of a branch or a loop can gain none.
         return None if kind == "div" and self._owner is None else self._dialect.op(kind)
+
+    def op_for(
+        self, kind: str, operands: Sequence[Value], result: Value, attributes: Mapping[str, Any]
+    ) -> Op | None:
+        return self.op(kind) and self._dialect.op_for(kind, operands, result, attributes)
 
     def build(self, graphs: Sequence[Graph]) -> fx.GraphModule:
         writer = Writer(self._dialect, fake_mode_of(self._module.graph), graphs[0])

@@ -33,8 +33,8 @@ def read_attributes(node: fx.Node, kind: str, rank: int) -> tuple[Attributes, tu
     return attributes, spelled if attributes else ()
 
 
-def spell_attributes(node: fx.Node, attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments that say `attributes` in a call like `node`."""
+def axis_arguments(attributes: Mapping[str, Any], *, takes_one_axis: bool) -> dict[str, Any]:
+    """The arguments that say `attributes`, under each name that a schema may have for them."""
     spelled = {}
     if "keepdims" in attributes:
         spelled["keepdim"] = attributes["keepdims"]
@@ -46,8 +46,7 @@ def spell_attributes(node: fx.Node, attributes: Mapping[str, Any]) -> dict[str, 
             (spelled[argument],) = attributes[name]
     elif "axes" in attributes:
         axes = list(attributes["axes"])
-        takes_one = isinstance(named_arguments(node).get("dim"), int)
-        spelled["dim"] = spelled["dims"] = axes[0] if takes_one else axes
+        spelled["dim"] = spelled["dims"] = axes[0] if takes_one_axis else axes
     elif "pads" in attributes:
         spelled["pad"] = [amount for pair in reversed(attributes["pads"]) for amount in pair]
     elif "repeats" in attributes:

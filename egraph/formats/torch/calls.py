@@ -71,9 +71,12 @@ def named_arguments(node: fx.Node) -> dict[str, Any]:
 
 
 def with_arguments(node: fx.Node, changes: Mapping[str, Any]) -> Arguments:
+    return bind(node.target, node.args, node.kwargs, changes)
+
+
+def bind(target: Any, args: Any, kwargs: Any, changes: Mapping[str, Any]) -> Arguments:
     """A call's arguments after `changes`, less any change that its schema has no place for."""
-    args, kwargs = list(node.args), dict(node.kwargs)
-    op = overload(node.target)
+    args, kwargs, op = list(args), dict(kwargs), overload(target)
     for position, formal in enumerate(op._schema.arguments if op and changes else ()):
         if formal.name not in changes:
             continue

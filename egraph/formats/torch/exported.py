@@ -23,7 +23,7 @@ from egraph.formats.torch.reader import STATE, Reader, make_explicit
 from egraph.formats.torch.spelling import Dialect
 from egraph.formats.torch.tensors import dtype_of, fake_mode_of, to_array
 from egraph.formats.torch.writer import Writer
-from egraph.ir import DType, Graph, Node, NotEvaluableError, Op, Program
+from egraph.ir import DType, Graph, Node, NotEvaluableError, Op, Program, Value
 from egraph.ir.dtypes import TORCH_CAST
 
 if TYPE_CHECKING:
@@ -51,6 +51,14 @@ class TorchProgram(Program):
 
     def op(self, kind: str) -> Op | None:
         return self._dialect.op(kind)
+
+    def op_for(
+        self, kind: str, operands: Sequence[Value], result: Value, attributes: Mapping[str, Any]
+    ) -> Op | None:
+        return self._dialect.op_for(kind, operands, result, attributes)
+
+    def custom_op(self, name: str) -> Op | None:
+        return self._dialect.custom_op(name)
 
     def build(self, graphs: Sequence[Graph]) -> ExportedProgram:
         original = self._exported

@@ -4,6 +4,7 @@ An op's role promises that it gives the same result in other dtypes. A call for 
 does not keep that promise is held to its dtypes, or is opaque.
 """
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
@@ -114,7 +115,8 @@ def understand(node: fx.Node, *, with_attributes: bool = True) -> Call:
     symbols = [o for o in operands if o.argument and o.given is not None and not is_tensor(o.given)]
     if unlisted or symbols or len(slots) > len(row.slots) or _is_variant(kind, dtype, arguments):
         attributes["variant"] = True
-    allowed = _allowed(kind, dtype, operands)
+    others = {dtype_of(val(operand.given)) for operand in operands if not operand.variable}
+    allowed = allowed_dtypes(kind, dtype, others)
     if dtype in NARROW and (unlisted or symbols) and scales_unrounded(kind, data):
         allowed -= {DType.F64}
     elif unlisted or (symbols and dtype not in _INDICES | {DType.F32}):
@@ -237,8 +239,11 @@ def _rounds_twice(kind: Kind, dtype: DType, arguments: dict[str, Any]) -> bool:
     return is_whole and dtype.is_float and not by_number
 
 
-def _allowed(kind: Kind, dtype: DType, operands: list[Operand]) -> frozenset[DType]:
-    """The dtypes in which eager mode runs the op, with the same meaning."""
+def allowed_dtypes(kind: Kind, dtype: DType, others: Set[DType] = frozenset()) -> frozenset[DType]:
+    """The dtypes in which eager mode runs the op, with the same meaning.
+
+    `others` are those of the operands that are not its data.
+    """
     if kind.role is Role.SHAPE or kind.name in ("reshape", "transpose", "identity"):
         return _EVERY_DTYPE
     if kind.role is Role.LAYOUT:
@@ -247,8 +252,9 @@ def _allowed(kind: Kind, dtype: DType, operands: list[Operand]) -> frozenset[DTy
         return _COMMON
     if kind.role in (Role.SELECTION, Role.COMPARISON) and kind.name != "max_pool":
         return FLOATS | INTEGERS
+    if kind.role is Role.FIXED and dtype is DType.BOOL:
+        return frozenset({dtype})
     # Beside f32 weights or an f32 mask, kernels take narrow floats and f32 alone.
-    others = {dtype_of(val(operand.given)) for operand in operands if not operand.variable}
     if not others.isdisjoint(FLOATS):
         return frozenset({dtype, DType.F32} if others & FLOATS == {DType.F32} else {dtype})
     return FLOATS if dtype.is_float else INTEGERS

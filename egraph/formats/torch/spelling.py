@@ -3,59 +3,55 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import fx
+from torch._library.utils import has_fake_kernel
 from torch._ops import OpOverload
 
-from egraph.formats.torch.attributes import spell_attributes
+from egraph.formats.torch.attributes import axis_arguments
 from egraph.formats.torch.calls import (
+    bind,
     is_tensor,
     named_arguments,
     op_name,
+    overload,
     packet_name,
     val,
     with_arguments,
 )
-from egraph.formats.torch.meaning import CAST, Call, make_op
-from egraph.formats.torch.tensors import FLOATS, INTEGERS, TORCH_DTYPES, dtype_of, shape_of
-from egraph.ir import KINDS, DType, Node, Op, Role
+from egraph.formats.torch.meaning import CAST, Call, allowed_dtypes, make_op
+from egraph.formats.torch.new_ops import has_plain_kernel, new_arguments, overloads, overloads_for
+from egraph.formats.torch.table import float_kind, row_named
+from egraph.formats.torch.tensors import FLOATS, TORCH_DTYPES, dtype_of, shape_of
+from egraph.ir import KINDS, DType, Node, Op, Role, Value
 
 Spelled = tuple[Any, tuple[Any, ...], dict[str, Any]]
 
-_PLAIN = {
-    "cast": "aten._to_copy.default",
-    "identity": "aten.clone.default",
-    "reshape": "aten.reshape.default",
-    "transpose": "aten.permute.default",
-    "select": "aten.where.self",
-    "equal": "aten.eq.Tensor",
-    "not_equal": "aten.ne.Tensor",
-    "less": "aten.lt.Tensor",
-    "less_equal": "aten.le.Tensor",
-    "greater": "aten.gt.Tensor",
-    "greater_equal": "aten.ge.Tensor",
-    "logical_not": "aten.logical_not.default",
-    "add": "aten.add.Tensor",
-    "sub": "aten.sub.Tensor",
-    "mul": "aten.mul.Tensor",
-    "div": "aten.div.Tensor_mode",
-}
-_CORE = _PLAIN | {"reshape": "aten.view.default"}
-_EDGE = _PLAIN | {"reshape": "aten.view_copy.default", "transpose": "aten.permute_copy.default"}
+_IN_ALL_FORMATS = ("cast", "identity", "reshape", "transpose")
 _DIM_ORDER = {
-    "cast": "dim_order_ops._to_dim_order_copy.default",
-    "identity": "dim_order_ops._clone_dim_order.default",
+    "_to_copy.default": "dim_order_ops._to_dim_order_copy.default",
+    "clone.default": "dim_order_ops._clone_dim_order.default",
+}
+_COPIES = {
+    "view.default": "view_copy.default",
+    "permute.default": "permute_copy.default",
+    "slice.Tensor": "slice_copy.Tensor",
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dialect:
-    #: By kind, the op that a new node calls.
-    targets: dict[str, Any] = field(default_factory=dict)
+    #: Where its ops are looked up.
+    namespaces: Any
+    #: Whether it has only the ops of Core ATen.
+    is_core: bool
+    #: The ops that it has in the place of ATen's.
+    renamed: Mapping[str, str] = field(default_factory=dict)
     #: Whether the program runs on strided tensors, and is not on its way into a compiler.
     has_strides: bool = True
 
@@ -63,23 +59,60 @@ class Dialect:
     def of(name: str, graph: fx.Graph) -> Dialect:
         """The dialect that an `ExportedProgram` goes by, for a program with this graph."""
         if name != "EDGE":
-            return Dialect(_look_up(torch.ops, _PLAIN if name == "TRAINING" else _CORE))
+            return Dialect(torch.ops, is_core=name != "TRAINING")
         from executorch.exir.dialects._ops import ops
 
         skips_dim_order = any(packet_name(node) in ("_to_copy", "clone") for node in graph.nodes)
-        return Dialect(_look_up(ops.edge, _EDGE if skips_dim_order else _EDGE | _DIM_ORDER))
+        return Dialect(ops.edge, True, _COPIES if skips_dim_order else _COPIES | _DIM_ORDER)
 
-    def op(self, name: str) -> Op | None:
-        if name not in self.targets:
-            return None
-        kind = KINDS[name]
-        if kind.role is Role.CAST:
+    def look_up(self, name: str) -> Any:
+        """The op that `op_name` gives this name."""
+        return operator.attrgetter(name if name.count(".") > 1 else f"aten.{name}")(self.namespaces)
+
+    @cached_property
+    def targets(self) -> dict[str, Any]:
+        """What a call of each kind that all formats have calls."""
+        names = {kind: self._first(overloads(kind, DType.F32)) for kind in _IN_ALL_FORMATS}
+        return {kind: self.look_up(name) for kind, name in names.items() if name}
+
+    def op(self, kind: str) -> Op | None:
+        """The op for the most general use of a kind, on integers where that matters."""
+        if kind == "cast":
             return CAST
-        operands = ("", "T", "T") if name == "select" else ("T",)
-        results = ("",) if kind.role is Role.COMPARISON else ("T",)
-        numbers = INTEGERS if name == "div" else FLOATS | INTEGERS
-        data = frozenset(TORCH_DTYPES) if kind.role is Role.LAYOUT else numbers | {DType.BOOL}
-        return make_op(op_name(self.targets[name]), kind, operands, results, data)
+        dtypes = [d for d in (DType.I32, DType.F32, DType.BOOL) if has_plain_kernel(kind, d)]
+        names = {dtype: self._first(overloads(kind, dtype)) for dtype in dtypes}
+        name = names[dtypes[0]]
+        return _new_op(name, kind, [d for d in dtypes if names[d] == name], 1) if name else None
+
+    def op_for(
+        self, kind: str, operands: Sequence[Value], result: Value, attributes: Mapping[str, Any]
+    ) -> Op | None:
+        if kind in _IN_ALL_FORMATS or not operands:
+            return self.op(kind) if operands else None
+        data = [value.dtype for value in operands[kind == "select" :]]
+        if KINDS[kind].role is not Role.COMPARISON:
+            data.append(result.dtype)
+        name = self._first(overloads_for(kind, operands, result, attributes))
+        if not name or len(set(data)) > 1 or data[0] not in TORCH_DTYPES:
+            return None
+        row = row_named(name)
+        if row and len(operands) > len(row.slots) and kind != "concat":
+            return None
+        return _new_op(name, kind, data[:1], len(operands))
+
+    def custom_op(self, name: str) -> Op | None:
+        domain, _, kernel = name.rpartition(".")
+        op = getattr(getattr(getattr(torch.ops, domain), kernel, None), "default", None)
+        # A program cannot hold a call that does not run on fake tensors.
+        if not op or op._schema.is_mutable or not has_fake_kernel(op):
+            return None
+        return make_op(op_name(op), KINDS["float_kernel"], ("T",), ("T",), FLOATS)
+
+    def _first(self, names: Sequence[str]) -> str | None:
+        for name in names:
+            if not self.is_core or torch.Tag.core in operator.attrgetter(name)(torch.ops.aten).tags:
+                return self.renamed.get(name, name)
+        return None
 
     def spell(self, node: Node, operands: Sequence[Any]) -> Spelled:
         """The call for `node`, given what stands for each of its operands."""
@@ -95,18 +128,33 @@ class Dialect:
 
     def _afresh(self, node: Node, operands: Sequence[Any]) -> Spelled:
         kind = node.op.kind.name
-        target = self.targets[kind]
-        if kind == "cast":
-            return target, (operands[0],), {"dtype": TORCH_DTYPES[node.result.dtype]}
-        if kind in ("reshape", "transpose"):
-            sizes = node.attributes["shape" if kind == "reshape" else "perm"]
-            return target, (operands[0], list(sizes)), {}
-        takes_mode = op_name(target) == "div.Tensor_mode"
-        return target, tuple(operands), {"rounding_mode": "trunc"} if takes_mode else {}
+        if kind in _IN_ALL_FORMATS:
+            target, operands = self.targets[kind], operands[:1]
+        else:
+            op = self.op(kind) if node.source else node.op
+            assert op, f"{node.op} has no overload for tensors"
+            target = self.look_up(op.name)
+        if kind == "float_kernel":
+            return target, tuple(operands), dict(node.attributes.get("settings", ()))
+        schema = overload(target)._schema  # type: ignore[union-attr]
+        row = row_named(op_name(target))
+        names = [slot.argument for slot in row.slots] if row else [a.name for a in schema.arguments]
+        tensors = [list(operands)] if kind == "concat" else operands
+        arguments = new_arguments(node) | dict(zip(names, tensors, strict=False))
+        return target, *bind(target, (), {}, arguments)
 
 
-def _look_up(namespaces: Any, names: dict[str, str]) -> dict[str, Any]:
-    return {kind: operator.attrgetter(name)(namespaces) for kind, name in names.items()}
+def _new_op(name: str, kind_name: str, dtypes: Sequence[DType], count: int) -> Op:
+    """The op that the reader gives a call of `name` on `count` tensors of such dtypes."""
+    kind, row = KINDS[kind_name], row_named(name)
+    variables = tuple(slot.variable for slot in row.slots) if row else ("T",)
+    if kind_name == "concat":
+        variables *= count
+    if any(dtype.is_float for dtype in dtypes):
+        kind = float_kind(kind, is_scaled=False)
+    results = ("",) if kind.role is Role.COMPARISON else ("T",)
+    allowed = frozenset().union(*(allowed_dtypes(kind, dtype) for dtype in dtypes))
+    return make_op(name, kind, variables, results, allowed)
 
 
 def _is_respelled(node: Node) -> bool:
@@ -147,7 +195,8 @@ def _version(call: Call, node: Node, operands: Sequence[Any]) -> Spelled:
         if items != [None]
     }
     if node.attributes != call.attributes:
-        changes |= spell_attributes(source, node.attributes)
+        takes_one_axis = isinstance(arguments.get("dim"), int)
+        changes |= axis_arguments(node.attributes, takes_one_axis=takes_one_axis)
     if node.op.result_variable(0) and "dtype" in arguments:
         changes |= _dtype_arguments(call, node, arguments["dtype"])
     # The listed operands go in last: they belong to another graph, or are tensors.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from torch import fx
 
-from egraph.formats.torch.calls import op_name, packet_name
+from egraph.formats.torch.calls import op_name
 from egraph.ir import KINDS, Kind, Role, Trait
 
 
@@ -140,18 +140,24 @@ def _slot(text: str) -> Slot:
     return Slot(argument, variable if colon else "T", int(implied) if implied else None)
 
 
-_ROWS = {
+ROWS = {
     name: Row(KINDS[kind], tuple(map(_slot, operands.split())), table is _PROMOTING)
     for table in (_PROMOTING, _OTHERS)
     for operands, entries in table.items()
     for kind, _, names in (entry.partition(":") for entry in entries.split())
     for name in (names or kind).split(",")
 }
+#: By kind, the op that the table lists first.
+FIRST_NAMES = {row.kind.name: name for name, row in reversed(ROWS.items())}
 
 
 def row_of(node: fx.Node) -> Row | None:
     # Python's own `operator.add` and the like, on sizes, have no overload in their names.
     if node.op != "call_function" or "." not in (name := op_name(node.target)):
         return None
-    packet = packet_name(node)
-    return _ROWS.get(name) or _ROWS.get(packet) or _ROWS.get(packet.removesuffix("_copy"))
+    return row_named(name)
+
+
+def row_named(name: str) -> Row | None:
+    packet = name.rpartition(".")[0]
+    return ROWS.get(name) or ROWS.get(packet) or ROWS.get(packet.removesuffix("_copy"))

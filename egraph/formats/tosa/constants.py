@@ -33,7 +33,7 @@ class ConstantWriter:
         stored = tensor_type(type.shape, "index").text if is_shape else type.text
 
         def spelled(elements: str) -> str:
-            values = ("values", f"{elements} : {stored}")
+            values = {"values": f"{elements} : {stored}"}
             head = new_head(self.style, "const_shape" if is_shape else "const", (), values)
             return f"{name} = {head}: () -> {type.text}"
 

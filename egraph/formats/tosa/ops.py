@@ -76,30 +76,10 @@ ROWS = {
     for entry in entries.split()
 }
 
-#: The ops that need no attribute but those of the catalogue, by kind.
-_NEW = {
-    ROWS[name].kind: name
-    for names in (
-        "cast identity reshape transpose select equal greater logical_not",
-        "add sub mul intdiv maximum minimum",
-    )
-    for name in names.split()
-}
-
 _INDICES = frozenset({DType.I32, DType.I64})
-_FLOATS = frozenset({DType.F16, DType.BF16, DType.F32, DType.F64})
-_NUMBERS = _FLOATS | _INDICES | {DType.I8, DType.I16, DType.F8E4M3FN, DType.F8E5M2}
-
-
-def new_op(kind: str) -> Op | None:
-    if kind not in _NEW:
-        return None
-    row = ROWS[_NEW[kind]]
-    operands, results = (tuple(slot.variable for slot in side) for side in row[1:])
-    if KINDS[kind].role is Role.LAYOUT:
-        # These stand in for the model's own moves, whatever the dtype of those.
-        return _op(_NEW[kind], kind, operands, results, frozenset(("T", d) for d in DType))
-    return _op(_NEW[kind], kind, operands, results, frozenset())
+FLOATS = frozenset({DType.F16, DType.BF16, DType.F32, DType.F64})
+_INTEGERS = _INDICES | {DType.I8, DType.I16}
+_NUMBERS = FLOATS | _INTEGERS | {DType.F8E4M3FN, DType.F8E5M2}
 
 
 def unknown_op(name: str) -> Op:
@@ -110,7 +90,7 @@ def unknown_op(name: str) -> Op:
 
 def pinned_op(name: str, kind: str) -> Op:
     """An op that runs only in the dtypes that it was written in."""
-    return _op(name, kind, ("",), ("",), frozenset())
+    return make_op(name, kind, ("",), ("",), frozenset())
 
 
 @cache
@@ -135,7 +115,7 @@ def typed_op(name: str, kind: str, signature: Signature) -> Op:
         for (_, dtype), letter in found.items()
         if dtype not in _usual_dtypes(kind, letter)
     )
-    return _op(name, kind, operands[: len(row.operands)], results, unusual)
+    return make_op(name, kind, operands[: len(row.operands)], results, unusual)
 
 
 def _usual_dtypes(kind: str, variable: str) -> frozenset[DType]:
@@ -145,7 +125,9 @@ def _usual_dtypes(kind: str, variable: str) -> frozenset[DType]:
     if variable == "I":
         return _INDICES
     if kind in ("floor", "ceil"):
-        return _FLOATS
+        return FLOATS
+    if kind == "div":
+        return _INTEGERS
     if kind == "neg":
         # In these it saturates, where the catalogue's negation wraps.
         return _NUMBERS - {DType.I8, DType.I16}
@@ -153,7 +135,7 @@ def _usual_dtypes(kind: str, variable: str) -> frozenset[DType]:
 
 
 @cache
-def _op(
+def make_op(
     name: str,
     kind: str,
     operands: tuple[str, ...],

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from egraph.files import PathLike, replacing, write_chunks
+from egraph.formats.tosa import new_ops
 from egraph.formats.tosa.evaluation import evaluate
-from egraph.formats.tosa.ops import new_op
 from egraph.formats.tosa.reader import Reader, unlink
 from egraph.formats.tosa.syntax import Document
 from egraph.formats.tosa.writer import write
-from egraph.ir import Graph, Node, Op, Program
+from egraph.ir import Graph, Node, Op, Program, Value
 from egraph.ir.dtypes import TOSA_CAST
 
 if TYPE_CHECKING:
@@ -32,7 +32,15 @@ class TosaProgram(Program):
         weakref.finalize(self, unlink, self.graphs).atexit = False
 
     def op(self, kind: str) -> Op | None:
-        return new_op(kind)
+        return new_ops.new_op(kind)
+
+    def op_for(
+        self, kind: str, operands: Sequence[Value], result: Value, attributes: Mapping[str, Any]
+    ) -> Op | None:
+        return new_ops.op_for(kind, operands, result, attributes)
+
+    def custom_op(self, name: str) -> Op | None:
+        return new_ops.custom_op(name)
 
     def build(self, graphs: Sequence[Graph]) -> str:
         return "".join(write(self._reader, graphs))

@@ -1,5 +1,6 @@
 """Spelling ops as the rest of their file does, with attributes that follow their node."""
 
+import json
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,6 +10,7 @@ import numpy as np
 
 from egraph.formats.tosa.literals import spell_numbers
 from egraph.formats.tosa.meaning import TO_THE_END
+from egraph.formats.tosa.new_ops import CustomOp
 from egraph.formats.tosa.tensor_types import ELEMENTS, Type
 from egraph.ir import DType, Node
 from egraph.ir.dtypes import TOSA_CAST
@@ -16,6 +18,7 @@ from egraph.numerics.casts import convert, numpy_dtype
 from egraph.numerics.values import ValueSet
 
 _NOT_IN_NAMES = re.compile(r"[^\w$.]", re.ASCII)
+_NOT_IN_STRINGS = re.compile(rb'[^ -~]|["\\]')
 
 
 class Style(Enum):
@@ -49,21 +52,43 @@ class Names:
 
 
 def new_head(
-    style: Style, name: str, operands: Sequence[str], attribute: tuple[str, str] | None
+    style: Style, name: str, operands: Sequence[str], attributes: Mapping[str, str]
 ) -> str:
-    """A new op up to its colon. `attribute` is a name, and a value in the style's spelling."""
+    """A new op up to its colon. The values of `attributes` are in the style's syntax."""
+    listed = ", ".join(f"{key} = {value}" for key, value in attributes.items())
     if (
         style is Style.GENERIC
-        or (attribute and style is Style.CUSTOM)
+        or (attributes and style is Style.CUSTOM)
         or (name == "const" and style is Style.DICTIONARY)
+        or (style is Style.KEYWORDS and not attributes.keys() <= {"values", "perms", "axis"})
     ):
-        properties = f" <{{{' = '.join(attribute)}}}>" if attribute else ""
-        return f'"tosa.{name}"({", ".join(operands)}){properties} '
+        return f'"tosa.{name}"({", ".join(operands)}){listed and f" <{{{listed}}}>"} '
     head = f"tosa.{name} {', '.join(operands)}".rstrip()
-    if not attribute:
-        return f"{head} "
-    key, value = attribute
-    return f"{head} {key}({value}) " if style is Style.KEYWORDS else f"{head} {{{key} = {value}}} "
+    if style is Style.KEYWORDS:
+        return " ".join([head, *(f"{key}({value})" for key, value in attributes.items()), ""])
+    return f"{head}{listed and f' {{{listed}}}'} "
+
+
+def new_attributes(node: Node, style: Style) -> dict[str, str]:
+    """The MLIR attributes that a new op cannot do without."""
+    op = node.op
+    if isinstance(op, CustomOp):
+        domain, _, name = op.kernel.rpartition(".")
+        settings = json.dumps(dict(node.attributes.get("settings", ())))
+        texts = {"domain_name": domain, "implementation_attrs": settings, "operator_name": name}
+        return {key: _string(text) for key, text in texts.items()}
+    if op.name == "arithmetic_right_shift":
+        return {"round": "false"}
+    keys = {"transpose": ["perms"], "clamp": ["max_val", "min_val"], "slice": []}
+    values = {
+        key: attribute(key, node, style is Style.KEYWORDS) for key in keys.get(op.name, ["axis"])
+    }
+    return {key: value for key, value in values.items() if value}
+
+
+def _string(text: str) -> str:
+    escaped = _NOT_IN_STRINGS.sub(lambda byte: b"\\%02X" % ord(byte[0]), text.encode())
+    return f'"{escaped.decode()}"'
 
 
 def signature(operands: Sequence[Type], results: Sequence[Type]) -> str:
@@ -84,9 +109,9 @@ def attribute(key: str, node: Node, is_keyword: bool) -> str | None:
     if key == "acc_type" and (accumulator := attributes["accumulator"]) in ELEMENTS:
         is_too_narrow = dtype.is_numeric and accumulator.bits < dtype.bits
         return ELEMENTS[dtype if is_too_narrow else accumulator]
-    if key in ("min_val", "max_val") and "low" in attributes:
-        bound = _bound(attributes["low" if key == "min_val" else "high"], dtype)
-        return f"{bound} : {ELEMENTS[dtype]}"
+    if key in ("min_val", "max_val") and dtype.is_numeric:
+        name, unbounded = ("low", -math.inf) if key == "min_val" else ("high", math.inf)
+        return f"{_bound(attributes.get(name, unbounded), dtype)} : {ELEMENTS[dtype]}"
     return None
 
 

@@ -1,6 +1,9 @@
 """From graphs back to text. What has not changed is copied from the input."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from egraph.formats.tosa import spelling
 from egraph.formats.tosa.constants import ConstantWriter, Piece
@@ -9,10 +12,11 @@ from egraph.formats.tosa.ops import ROWS, Row
 from egraph.formats.tosa.reader import Origin, Reader
 from egraph.formats.tosa.scanner import Span
 from egraph.formats.tosa.scope import Scope, Spelled, type_of
-from egraph.formats.tosa.spelling import Names, Style
+from egraph.formats.tosa.spelling import Names
 from egraph.formats.tosa.syntax import USE, Operation
 from egraph.formats.tosa.tensor_types import ELEMENTS, Type, shape_type, tensor_type
 from egraph.ir import DType, Graph, Node, Role, Shape, Trait, Value, walk
+from egraph.numerics.casts import numpy_dtype
 
 Edit = tuple[Span, Sequence[Piece]]
 
@@ -68,7 +72,9 @@ class _BlockWriter:
         for value in (*graph.kept, *graph.outputs):
             scope.promise(value)
         for node in graph.nodes:
-            if node.op.name in ROWS and node.op.kind.role is not Role.OPAQUE:
+            if not node.source:
+                self._write_new(node)
+            elif node.op.name in ROWS and node.op.kind.role is not Role.OPAQUE:
                 self._write_known(node, ROWS[node.op.name])
             else:
                 self._write_unknown(node, node.source)
@@ -80,17 +86,14 @@ class _BlockWriter:
         return (region.start, region.end), scope.definitions() + self._pieces
 
     def _write_known(self, node: Node, row: Row) -> None:
-        origin: Origin | None = node.source
+        origin: Origin = node.source
         count = max(len(row.operands), len(node.operands))
         operands = [self._operand(node, row, position) for position in range(count)]
         names = [operand.name for operand in operands]
-        likes = [value.source.type for value in origin.node.results if value] if origin else []
+        likes = [value.source.type for value in origin.node.results if value]
         if node.result.dtype is DType.OPAQUE and node.op.kind.role is Role.LAYOUT:
             likes = [operands[node.data_positions()[0]].type]
-        results = self._define(node, likes or [None] * len(node.results))
-        if not origin:
-            self._write_new(node, results[0], node.op.name, operands)
-            return
+        results = self._define(node, likes)
         operation = origin.operation
         head = self._head(operation, results)
         if node is origin.node and names == operation.operands:
@@ -118,7 +121,7 @@ class _BlockWriter:
             # The weight's zero point follows operand 1 even where both share a variable.
             followed = {"input_zp": node.operands[0], "output_zp": node.result}
             dtype = (followed.get(slot.attribute) or node.reads()[1]).dtype
-            if dtype is node.source.operands[position].dtype:
+            if node.source and dtype is node.source.operands[position].dtype:
                 return scope.use(node.source.operands[position])
         elif node.source:
             return scope.use(node.source.operands[position])
@@ -140,16 +143,35 @@ class _BlockWriter:
         sizes = tuple([size if isinstance(size, int) else -1 for size in wanted])
         sizes_operand = self._scope.shared("shape", shape_type(len(sizes)), sizes)
         reshaped = Spelled(self._scope.names.fresh(value.name), type)
-        self._write_new(node, reshaped, "reshape", [self._scope.use(value), sizes_operand])
+        self._write_op(node, reshaped, "reshape", [self._scope.use(value), sizes_operand], {})
         return reshaped
 
-    def _write_new(
-        self, node: Node, result: Spelled, name: str, operands: Sequence[Spelled]
+    def _write_new(self, node: Node) -> None:
+        name, dtype = node.op.name, node.result.dtype
+        if name not in ROWS:
+            operands = [self._scope.use(value) for value in node.reads()]
+        else:
+            if name == "pad":
+                x, *given = node.reads()
+                fill = np.array([node.attributes.get("fill", 0)]).astype(numpy_dtype(dtype))
+                (value,) = given or [Value("fill", dtype, (1,), lambda: fill)]
+                node = replace(node, operands=[x, None, value])
+            count = max(len(ROWS[name].operands), len(node.operands))
+            operands = [self._operand(node, ROWS[name], position) for position in range(count)]
+        (result,) = self._define(node, [operands[0].type if dtype is DType.OPAQUE else None])
+        attributes = spelling.new_attributes(node, self._constants.style)
+        self._write_op(node, result, name, operands, attributes)
+
+    def _write_op(
+        self,
+        node: Node,
+        result: Spelled,
+        name: str,
+        operands: Sequence[Spelled],
+        attributes: Mapping[str, str],
     ) -> None:
-        style = self._constants.style
-        perms = name == "transpose" and spelling.attribute("perms", node, style is Style.KEYWORDS)
         names = [operand.name for operand in operands]
-        head = spelling.new_head(style, name, names, ("perms", perms) if perms else None)
+        head = spelling.new_head(self._constants.style, name, names, attributes)
         types = spelling.signature([operand.type for operand in operands], [result.type])
         served: Origin | None = node.source or node.serves
         location = served.operation.location if served else ""
