@@ -1,21 +1,17 @@
 """What a cast gives, for every pair of dtypes and every mode."""
 
-from __future__ import annotations
-
 from fractions import Fraction
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from egraph.ir import CastMode, DType, NotEvaluableError
+from egraph.ir.graph import Array
 from egraph.numerics.float_formats import Special
 from egraph.numerics.grid import Number, Rounding, exponent_of, snap
 from egraph.numerics.values import ValueSet
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
 
 #: A name is one in ml_dtypes, whose import takes longer than most models do.
 _NUMPY_TYPES: dict[DType, Any] = {

@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from egraph.ir import Graph, Node, NotEvaluableError, Program, Value
+from egraph.ir.graph import Array
 from egraph.numerics import kernels
 from egraph.numerics.kernels.settled import require_settled
 
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
-
-    Step = Callable[[Node, Sequence[Array | None], Program], Sequence[Array | None]]
+Step: TypeAlias = "Callable[[Node, Sequence[Array | None], Program], Sequence[Array | None]]"
 
 # Formats run bodies through `evaluate_graph`, so an argument would not reach them.
 _step: ContextVar[Step] = ContextVar("step")

@@ -1,22 +1,17 @@
 """The numbers on which casts go wrong: limits, ties, subnormals, NaN, infinities and -0."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from egraph.ir import NUMERIC, DType
+from egraph.ir.graph import Array
 from egraph.numerics.casts import numpy_dtype
 from egraph.numerics.grid import Number, Rounding, exponent_of, snap
 from egraph.numerics.values import ValueSet
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
 
 _TWO = Fraction(2)
 #: Less than the gap between any two numbers of any dtype.

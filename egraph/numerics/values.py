@@ -8,17 +8,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from operator import or_
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from egraph.errors import InputError
 from egraph.ir import NUMERIC, DType
+from egraph.ir.graph import Array
 from egraph.numerics.float_formats import FLOAT_FORMATS, Special
 from egraph.numerics.grid import Number, Rounding, exponent_of, quantum_of, snap
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
 
 #: How many results each memoized function on sets remembers.
 MEMO_SIZE = 1 << 14

@@ -1,19 +1,15 @@
 """Comparing two tensors by the numbers that they hold, whatever their dtypes."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from egraph.ir.graph import Array
 from egraph.verification.result import Outcome, OutputReport
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
 
 ONLY_EMPTY = "it was only ever empty"
 

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from egraph.ir import Value
+from egraph.ir.graph import Array
 
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
-
-    Shapes = Mapping[Value, tuple[int, ...]]
+Shapes = Mapping[Value, tuple[int, ...]]
 
 _TOKENS = re.compile(r"input_ids|inputs_embeds", re.IGNORECASE)
 _CACHE = re.compile(r"past(?!.*(encoder|cross))", re.IGNORECASE)

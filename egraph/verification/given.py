@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -13,10 +13,8 @@ import numpy as np
 from egraph.errors import InputError
 from egraph.files import PathLike
 from egraph.ir import DType, Value
+from egraph.ir.graph import Array
 from egraph.numerics.casts import numpy_dtype
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
 
 
 def read_given(

@@ -19,7 +19,7 @@ _INDEX_DTYPES = (DType.I32, DType.I48, DType.I64)
 def find_limits(graph: Graph, sizes: Sizes) -> dict[Value, int]:
     """The greatest safe element of each value that has one. Their least is 0.
 
-    These are guesses, traced back from the readers. A wrong one costs a trial, not an answer.
+    These are guesses, traced back from the readers. A wrong one only costs a trial.
     """
     limits: dict[Value, int] = {}
     for node in reversed(graph.nodes):

@@ -1,22 +1,18 @@
 """A model that a runtime has loaded in a process of its own: its outputs, latency and memory."""
 
-from __future__ import annotations
-
 import re
 import statistics
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from egraph.formats.onnx.session import Session
-from egraph.ir import NotEvaluableError, Value
+from egraph.ir import NotEvaluableError
+from egraph.ir.graph import Array
 from egraph.verification.result import Measurement
+from egraph.verification.runs import Feeds
 from egraph.verification.worker import Worker, WorkerError, peak_memory
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
-
-    Feeds = Mapping[Value, Array]
 
 #: Models take turns at being timed, so that drift falls on all alike.
 _TURNS, _RUNS_PER_TURN, _SECONDS_PER_TURN = 5, 40, 0.15
@@ -24,9 +20,10 @@ _ERROR_CODE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .
 
 
 class LoadedModel:
-    def __init__(self, path: Path, runtime: str) -> None:
+    def __init__(self, path: Path, runtime: str, stack: ExitStack) -> None:
         self._runtime = runtime
         self.worker = Worker(Session, path, runtime)
+        stack.callback(self.worker.stop)
         #: Why the model does not load, or why it has yet to run on any inputs.
         self.failure: str | None = None
         self.overridable: set[str] = set()
@@ -34,6 +31,7 @@ class LoadedModel:
             self.overridable = self.worker.call(Session.overridable)
         except WorkerError as error:
             self.failure = f"does not load on {runtime}: {_plain(error)}"
+            self.worker.stop()
         self.loads, self._has_run = self.failure is None, False
 
     def run(self, feeds: Feeds, limit: float) -> list[Any]:

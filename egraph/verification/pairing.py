@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from egraph.ir import NotEvaluableError, Program, Value
+from egraph.ir.graph import Array
 from egraph.numerics.casts import convert
 from egraph.numerics.values import ValueSet
 from egraph.passes.interface import input_ranges
@@ -13,9 +14,6 @@ from egraph.verification import runs
 from egraph.verification.comparison import Tolerance, compare, dtype_names, mismatch, vacancy
 from egraph.verification.result import Outcome, OutputReport, Verification
 from egraph.verification.trials import Trial
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
 
 
 class UndefinedTrialError(Exception):
@@ -38,13 +36,8 @@ class Pairing:
         if before.label == after.label:
             self.before_label, self.after_label = "the first model", "the second model"
         old, new = before.graphs[0], after.graphs[0]
-        inputs = _positions(old.inputs, new.inputs, "inputs")
-        #: For each output of the first model, the position of its twin in the second.
-        self._outputs = _positions(old.outputs, new.outputs, "outputs")
-        self.inputs = [(v, new.inputs[i]) for v, i in zip(old.inputs, inputs, strict=True)]
-        self.outputs = [
-            (v, new.outputs[i]) for v, i in zip(old.outputs, self._outputs, strict=True)
-        ]
+        self.inputs = _pairs(old.inputs, new.inputs, "inputs")
+        self.outputs = _pairs(old.outputs, new.outputs, "outputs")
 
     def domains(self, ranges: Mapping[str, tuple[float, float]]) -> dict[Value, ValueSet]:
         """What each numeric input may hold: what is in its range, and in both its dtypes."""
@@ -56,14 +49,14 @@ class Pairing:
         }
         return {value: domain for value, domain in domains.items() if domain.has_finite}
 
-    def verdict(self, compared: Callable[[], Verification]) -> Verification:
-        """`compared` runs every trial on this pairing."""
-        return compared()
+    def verdict(self, compared: Callable[[Pairing], Verification]) -> Verification:
+        """`compared` runs every trial on a pairing."""
+        return compared(self)
 
     def probe(self, trial: Trial, watcher: runs.Watcher) -> bool:
         """Whether the first model runs."""
         try:
-            runs.watch(self.before, _in_order(self.before, self._feeds(trial)[0]), watcher)
+            runs.Run(self.before, self._feeds(trial)[0], [], watcher=watcher).outputs()
         except NotEvaluableError:
             return False
         return True
@@ -72,7 +65,7 @@ class Pairing:
         """A report for each output. Raises `NotEvaluableError` if the second model cannot run."""
         draws: list[runs.Draw] = []
         expected, expected_draws = self._evaluate_before(trial, draws)
-        actual, drawn = runs.run(self.after, _in_order(self.after, self._feeds(trial)[1]), draws)
+        actual, drawn = runs.run(self.after, self._feeds(trial)[1], draws)
         if drawn != expected_draws:
             raise NotEvaluableError(f"its count of random draws is {drawn}, not {expected_draws}")
         return self._reports(expected, actual)
@@ -80,10 +73,11 @@ class Pairing:
     def explain(self, trial: Trial) -> dict[str, str]:
         """For each output, the first tensor on the way to it whose values differ."""
         draws: list[runs.Draw] = []
-        old_inputs, new_inputs = map(_in_order, (self.before, self.after), self._feeds(trial))
-        old = {v.name: facts for v, *facts in runs.digests(self.before, old_inputs, draws)}
+        old_feeds, new_feeds = self._feeds(trial)
+        old = {v.name: x for v, x in runs.Run(self.before, old_feeds, draws).digests().items()}
+        new = runs.Run(self.after, new_feeds, draws).digests()
         first: dict[Value, tuple[int, str]] = {}
-        for order, (value, shape, digest) in enumerate(runs.digests(self.after, new_inputs, draws)):
+        for order, (value, (shape, digest)) in enumerate(new.items()):
             old_shape, old_digest = old.get(value.name, (None, None))
             if shape == old_shape and digest != old_digest:
                 first[value] = order, value.name
@@ -94,17 +88,14 @@ class Pairing:
 
     def _evaluate_before(self, trial: Trial, draws: list[runs.Draw]) -> tuple[list[Array], int]:
         try:
-            return runs.run(self.before, _in_order(self.before, self._feeds(trial)[0]), draws)
+            return runs.run(self.before, self._feeds(trial)[0], draws)
         except NotEvaluableError as error:
             raise UndefinedTrialError(str(error)) from error
 
     def _reports(self, expected: Sequence[Any], actual: Sequence[Any]) -> list[OutputReport]:
-        return [
-            self._report(old, new, array, actual[position])
-            for (old, new), array, position in zip(
-                self.outputs, expected, self._outputs, strict=True
-            )
-        ]
+        found = dict(zip(self.after.graphs[0].outputs, actual, strict=True))
+        pairs = zip(self.outputs, expected, strict=True)
+        return [self._report(old, new, array, found[new]) for (old, new), array in pairs]
 
     def _report(self, old: Value, new: Value, expected: Any, actual: Any) -> OutputReport:
         if old.dtype is new.dtype:
@@ -118,7 +109,7 @@ class Pairing:
             return OutputReport(old.name, Outcome.NOT_VERIFIED, 0, why)
         return report
 
-    def _feeds(self, trial: Trial) -> tuple[dict[Value, Array], dict[Value, Array]]:
+    def _feeds(self, trial: Trial) -> tuple[runs.Feeds, runs.Feeds]:
         """The same numbers for both models, even where an input was retyped."""
         mode = self.after.cast_mode
         old_inputs, new_inputs = {}, {}
@@ -130,16 +121,11 @@ class Pairing:
         return old_inputs, new_inputs
 
 
-def _in_order(program: Program, feeds: Mapping[Value, Array]) -> list[Array]:
-    """An array for every input, with its default for one that is not fed."""
-    return [feeds[v] if v in feeds else program.defaults[v]() for v in program.graphs[0].inputs]
-
-
-def _positions(old: Sequence[Value], new: Sequence[Value], what: str) -> list[int]:
+def _pairs(old: Sequence[Value], new: Sequence[Value], what: str) -> list[tuple[Value, Value]]:
     """By name if the names are the same, and else by position."""
     if len(old) != len(new):
         raise NotEvaluableError(f"the first model has {len(old)} {what}, the second {len(new)}.")
-    by_name = {value.name: position for position, value in enumerate(new)}
+    by_name = {value.name: value for value in new}
     if len(by_name) == len(new) and by_name.keys() == {value.name for value in old}:
-        return [by_name[value.name] for value in old]
-    return list(range(len(new)))
+        new = [by_name[value.name] for value in old]
+    return list(zip(old, new, strict=True))

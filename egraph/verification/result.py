@@ -120,7 +120,7 @@ class Verification:
             lines.append(self.runtime.table(self.outputs))
         lines += self.notes
         if self.guessed_sizes:
-            lines.append(f"Sizes: {spelled_sizes(self.guessed_sizes)}. Set others with --dim.")
+            lines.append(f"Sizes: {format_sizes(self.guessed_sizes)}. Set others with --dim.")
         if self.dropped_trials and self.trials:
             lines.append(f"Trials dropped as undefined in the first model: {self.dropped_trials}.")
         verdict = self.outcome.capitalize()
@@ -145,5 +145,5 @@ def _cells(before: float | None, after: float | None, unit: float) -> list[str]:
     return [*cells, f"{after / before:.2f}x" if before and after else ""]
 
 
-def spelled_sizes(sizes: Mapping[str, int]) -> str:
+def format_sizes(sizes: Mapping[str, int]) -> str:
     return ", ".join(f"{name}={size}" for name, size in sizes.items())

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from egraph.ir import Node, NotEvaluableError, Program, Role, Value
+from egraph.ir.graph import Array
 from egraph.numerics.casts import agreed_operands, convert, numpy_dtype
 from egraph.numerics.evaluator import evaluate_graph, evaluate_node, stepping, trace
 from egraph.numerics.values import ValueSet
 from egraph.verification.comparison import digest
 
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
-
-    Arrays = Sequence[Array | None]
-    #: Sees each node, in bodies too, with its operands and its results, or None if it failed.
-    Watcher = Callable[[Node, Arrays, Arrays | None], None]
+#: An input that is left out takes its default.
+Feeds = Mapping[Value, Array]
+Arrays: TypeAlias = "Sequence[Array | None]"
+#: Sees each node, in bodies too, with its operands and its results, or None if it failed.
+Watcher: TypeAlias = "Callable[[Node, Arrays, Arrays | None], None]"
 
 
 class NodeError(NotEvaluableError):
@@ -30,73 +30,65 @@ class NodeError(NotEvaluableError):
         self.node: Node = cause.node if isinstance(cause, NodeError) else node
 
 
-@dataclass(frozen=True, slots=True)
-class Draw:
+class Draw(NamedTuple):
     """What a random node gave the first time that it ran in a trial."""
 
     node: Node
-    operands: bytes
+    #: Its op, attributes and operands.
+    distribution: object
     results: Arrays
 
 
-def run(program: Program, inputs: Sequence[Array], draws: list[Draw]) -> tuple[list[Array], int]:
+def run(program: Program, feeds: Feeds, draws: list[Draw]) -> tuple[list[Array], int]:
     """The outputs, and how many random nodes ran. These repeat `draws`, then add to them.
 
     Models do compute undefined casts and then discard them, as T5 does with the logarithm of 0.
     Such a run counts if the outputs are the same whatever those casts give.
     """
-    first, *others = (_Stepper(draws, filler) for filler in ("zero", "low", "high"))
-    outputs = first.outputs(program, inputs)
-    if first.undefined and any(
-        digest(other.outputs(program, inputs)) != digest(outputs) for other in others
-    ):
+    first, *others = (Run(program, feeds, draws, filler) for filler in ("zero", "low", "high"))
+    outputs = first.outputs()
+    if first.undefined and any(digest(other.outputs()) != digest(outputs) for other in others):
         raise first.undefined
     return outputs, first.drawn
 
 
-def watch(program: Program, inputs: Sequence[Array], watcher: Watcher) -> None:
-    """Run once, whatever undefined casts give."""
-    stepper = _Stepper([], "zero")
+@dataclass(slots=True)
+class Run:
+    program: Program
+    feeds: Feeds
+    draws: list[Draw]
+    #: What an undefined cast gives: zero, or the low or high limit of its dtype.
+    filler: str = "zero"
+    watcher: Watcher | None = None
+    drawn: int = 0
+    #: Why the first undefined cast was so.
+    undefined: NotEvaluableError | None = None
 
-    def step(node: Node, operands: Arrays, program: Program) -> Arrays:
+    def outputs(self) -> list[Array]:
+        with stepping(self._step):
+            return evaluate_graph(self.program.graphs[0], self._inputs(), (), self.program)
+
+    def digests(self) -> dict[Value, tuple[tuple[int, ...], bytes]]:
+        """The shape and digest of each tensor of the main graph, in the order of the run."""
+        with stepping(self._step):
+            tensors = trace(self.program.graphs[0], self._inputs(), (), self.program)
+            return {v: (x.shape, digest(x)) for v, x in tensors if isinstance(x, np.ndarray)}
+
+    def _inputs(self) -> list[Array]:
+        feeds, defaults = self.feeds, self.program.defaults
+        return [feeds[v] if v in feeds else defaults[v]() for v in self.program.graphs[0].inputs]
+
+    def _step(self, node: Node, operands: Arrays, program: Program) -> Arrays:
         results = None
         try:
-            results = stepper(node, operands, program)
+            is_random = node.op.kind.role is Role.RANDOM
+            results = (self._draw if is_random else self._compute)(node, operands, program)
         finally:
-            watcher(node, operands, results)
+            if self.watcher:
+                self.watcher(node, operands, results)
         return results
 
-    with stepping(step):
-        evaluate_graph(program.graphs[0], inputs, (), program)
-
-
-def digests(
-    program: Program, inputs: Sequence[Array], draws: list[Draw]
-) -> list[tuple[Value, tuple[int, ...], bytes]]:
-    """Each tensor of the main graph in the order of a run, with its shape and digest."""
-    with stepping(_Stepper(draws, "zero")):
-        return [
-            (value, array.shape, digest(array))
-            for value, array in trace(program.graphs[0], inputs, (), program)
-            if isinstance(array, np.ndarray)
-        ]
-
-
-class _Stepper:
-    def __init__(self, draws: list[Draw], filler: str) -> None:
-        self._draws = draws
-        self.drawn = 0
-        self._filler = filler
-        #: Why the first undefined cast was so.
-        self.undefined: NotEvaluableError | None = None
-
-    def outputs(self, program: Program, inputs: Sequence[Array]) -> list[Array]:
-        with stepping(self):
-            return evaluate_graph(program.graphs[0], inputs, (), program)
-
-    def __call__(self, node: Node, operands: Arrays, program: Program) -> Arrays:
-        if node.op.kind.role is Role.RANDOM:
-            return self._draw(node, operands, program)
+    def _compute(self, node: Node, operands: Arrays, program: Program) -> Arrays:
         try:
             return evaluate_node(node, operands, program)
         except NotEvaluableError as error:
@@ -117,23 +109,19 @@ class _Stepper:
         defined = (numbers >= agreed.least) & (numbers <= agreed.greatest)
         result = convert(np.where(defined, array, np.zeros_like(array)), source, target, mode)
         whole = ValueSet.of(target)
-        filler = {"zero": 0, "low": whole.low, "high": whole.high}[self._filler]
+        filler = {"zero": 0, "low": whole.low, "high": whole.high}[self.filler]
         return np.where(defined, result, np.array(filler, numpy_dtype(target)))
 
     def _draw(self, node: Node, operands: Arrays, program: Program) -> Arrays:
         # RandomNormalLike and its like read only the shape of their operand.
         reads_shape = "like" in node.op.name.lower()
         seen = digest([np.shape(x) if reads_shape else x for x in operands if x is not None])
-        if self.drawn == len(self._draws):
-            self._draws.append(Draw(node, seen, evaluate_node(node, operands, program)))
-        draw = self._draws[self.drawn]
+        distribution = node.op.name, node.fingerprint, seen
+        if self.drawn == len(self.draws):
+            self.draws.append(Draw(node, distribution, evaluate_node(node, operands, program)))
+        first, expected, results = self.draws[self.drawn]
         self.drawn += 1
-        first = draw.node
-        if (first.op.name, first.fingerprint, draw.operands) != (
-            node.op.name,
-            node.fingerprint,
-            seen,
-        ):
+        if distribution != expected:
             raise NotEvaluableError(
                 f"at {node.name or node.op}: it draws from another distribution than "
                 f"{first.name or first.op} did, so the two cannot be given the same numbers"
@@ -142,5 +130,5 @@ class _Stepper:
             convert(array, old.dtype, new.dtype, program.cast_mode)
             if old and new and array is not None
             else None
-            for old, new, array in zip(first.results, node.results, draw.results, strict=False)
+            for old, new, array in zip(first.results, node.results, results, strict=False)
         ]

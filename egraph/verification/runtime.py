@@ -1,21 +1,20 @@
 """Comparing two whole models on a target's real runtime."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from egraph import formats, targets
 from egraph.errors import InputError
 from egraph.files import PathLike
 from egraph.formats.onnx import session
 from egraph.formats.onnx.program import OnnxProgram
-from egraph.ir import Node, NotEvaluableError, Program, Role, Value, walk
+from egraph.ir import Node, NotEvaluableError, Role, Value, walk
+from egraph.numerics.values import ValueSet
 from egraph.verification import runs
 from egraph.verification.comparison import Tolerance
 from egraph.verification.flow import downstream
@@ -23,9 +22,6 @@ from egraph.verification.loaded import LoadedModel, measure
 from egraph.verification.pairing import FailureError, Pairing, UndefinedTrialError
 from egraph.verification.result import Outcome, OutputReport, Runs, Verification
 from egraph.verification.trials import Trial
-
-if TYPE_CHECKING:
-    from egraph.numerics.values import ValueSet
 
 #: The seconds after which a run of the first model is given up.
 _LONGEST_RUN = 3600
@@ -36,46 +32,41 @@ _RANDOM = "it depends on a random op"
 _OTHERWISE = "Without --target, models in any format are compared on castopt's evaluator."
 
 
-@contextmanager
-def on_runtime(
-    target: PathLike | targets.Target, models: Sequence[object], tolerance: Tolerance
-) -> Iterator[RuntimePairing]:
-    """The runtime is given `models` themselves, and not what castopt read in them."""
-    target = targets.load(target)
-    if (runtime := target.runtime) not in session.PROVIDERS:
-        raise InputError(
-            f"--target {target.name}: castopt cannot run models on it. Name "
-            f"{' or '.join(session.PROVIDERS)}, or a target file that extends it. {_OTHERWISE}"
-        )
-    programs = [formats.read(model, copy_weights=False) for model in models]
-    for model, program in zip(models, programs, strict=True):
-        if model is program or not isinstance(program, OnnxProgram):
-            raise InputError(f"{program.label}: {runtime} runs only ONNX models. {_OTHERWISE}")
-    with TemporaryDirectory(prefix="castopt-") as folder, ExitStack() as stack:
-        loaded = []
-        for name, model in zip(("before.onnx", "after.onnx"), models, strict=True):
-            loaded.append(LoadedModel(session.file_of(model, Path(folder, name)), runtime))
-            stack.callback(loaded[-1].worker.stop)
-        yield RuntimePairing(runtime, programs, loaded, tolerance)
-
-
 class RuntimePairing(Pairing):
-    """The first model runs on castopt's evaluator instead, if the runtime cannot run it."""
+    """The first model runs on castopt's evaluator instead, if the runtime cannot run it.
+
+    The runtime is given `models` themselves, and not what castopt read in them. Its processes and
+    files last until `stack` closes.
+    """
 
     def __init__(
         self,
-        runtime: str,
-        programs: Sequence[Program],
-        loaded: Sequence[LoadedModel],
+        target: PathLike | targets.Target,
+        models: Sequence[object],
         tolerance: Tolerance,
+        stack: ExitStack,
     ) -> None:
+        target = targets.load(target)
+        if (runtime := target.runtime) not in session.PROVIDERS:
+            raise InputError(
+                f"--target {target.name}: castopt cannot run models on it. Name "
+                f"{' or '.join(session.PROVIDERS)}, or a target file that extends it. {_OTHERWISE}"
+            )
+        programs = [formats.read(model, copy_weights=False) for model in models]
+        for model, program in zip(models, programs, strict=True):
+            if model is program or not isinstance(program, OnnxProgram):
+                raise InputError(f"{program.label}: {runtime} runs only ONNX models. {_OTHERWISE}")
         super().__init__(programs[0], programs[1], tolerance)
         self._runtime = runtime
-        self._old, self._new = loaded
+        folder = stack.enter_context(TemporaryDirectory(prefix="castopt-"))
+        self._old, self._new = (
+            LoadedModel(session.file_of(model, Path(folder, name)), runtime, stack)
+            for name, model in zip(("before.onnx", "after.onnx"), models, strict=True)
+        )
         self.evaluates_before = not self._old.loads
         self._random = downstream(self.before, lambda node: node.op.kind.role is Role.RANDOM)
         nodes = [node for graph in walk(self.before.graphs) for node in graph.nodes]
-        self._has_loops = any(map(_is_loop, nodes))
+        self._has_loops = any(node.op.name == "Loop" for node in nodes)
         self._is_partial = any(map(_may_be_undefined, nodes))
         self._limit: float = _LONGEST_RUN
         #: The first trial that the first model ran, or else the first that it was given.
@@ -90,15 +81,16 @@ class RuntimePairing(Pairing):
             if value not in self.before.defaults or value.name in overridable
         }
 
-    def verdict(self, compared: Callable[[], Verification]) -> Verification:
-        result = compared()
+    def verdict(self, compared: Callable[[Pairing], Verification]) -> Verification:
+        result = compared(self)
         if self._old.failure and not self.evaluates_before:
             self.evaluates_before = True
-            result = compared()
+            result = compared(self)
+        has_random_output = any(report.detail == _RANDOM for report in result.outputs)
         if not self._new.loads:
             reason = f"{self.after_label} {self._new.failure}"
             result = replace(result, outcome=Outcome.FAILED, reason=reason)
-        elif result.outcome is Outcome.NOT_VERIFIED and _has_random_output(result):
+        elif result.outcome is Outcome.NOT_VERIFIED and has_random_output:
             reason = (
                 "the runtime draws other random numbers for each model. Without --target, both "
                 "get the same ones."
@@ -195,17 +187,9 @@ class RuntimePairing(Pairing):
         return Runs(self._runtime, session.VERSION, reference, self._timed.name, before, after)
 
 
-def _has_random_output(result: Verification) -> bool:
-    return any(report.detail == _RANDOM for report in result.outputs)
-
-
-def _is_loop(node: Node) -> bool:
-    return node.op.name == "Loop"
-
-
 def _may_be_undefined(node: Node) -> bool:
     """Whether the specification gives it no result on some operands."""
-    if _is_loop(node):
+    if node.op.name == "Loop":
         return True
     if not any(value and value.dtype.is_integer for value in node.results):
         return False

@@ -9,18 +9,16 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
 from egraph.ir import Node, Value
 from egraph.verification.flow import downstream, is_filter
 from egraph.verification.pairing import Pairing
-from egraph.verification.result import spelled_sizes
+from egraph.verification.result import format_sizes
+from egraph.verification.runs import Arrays
 from egraph.verification.trials import Trials
-
-if TYPE_CHECKING:
-    from egraph.verification.runs import Arrays
 
 #: Small sizes are quick. Most vision transformers run on only one of 224, 256 and 384.
 _SIZES = (16, 32, 64, 128, 224, 256, 384, 512, 1024, 2048, 4096, 8192, 16384)
@@ -32,8 +30,7 @@ _MOST_INPUTS, _MOST_WORK = 2**24, 2**26
 _ATTEMPTS = 3
 
 
-@dataclass(frozen=True, slots=True)
-class Sizing:
+class Sizing(NamedTuple):
     trials: Trials
     #: Why a pass on these trials would prove nothing.
     objection: str | None = None
@@ -83,7 +80,7 @@ def choose_sizes(pairing: Pairing, trials_at: Callable[[int, int], Trials]) -> S
             return Sizing(probe.trials)
         probes.append(probe)
 
-    largest = spelled_sizes(probes[-1].trials.guessed)
+    largest = format_sizes(probes[-1].trials.guessed)
     fillable = set().union(*(probe.filled for probe in probes))
     candidates = [probe for probe in probes if probe.ran] or probes[:1]
     for probe in candidates:

@@ -1,17 +1,16 @@
 """The sets of inputs that both models run on."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.random import Generator
 
 from egraph.errors import InputError
 from egraph.ir import DType, Graph, Value
 from egraph.ir.dtypes import ONNX_CAST
+from egraph.ir.graph import Array
 from egraph.ir.sizes import Sizes
 from egraph.numerics.casts import convert, numpy_dtype
 from egraph.numerics.float_formats import Special
@@ -20,11 +19,8 @@ from egraph.numerics.values import ValueSet
 from egraph.verification import conventions
 from egraph.verification.limits import find_limits
 
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
-
-    Shape = tuple[int, ...]
-    Draw = Callable[[np.random.Generator, Shape, ValueSet], Array]
+Shape = tuple[int, ...]
+Distribution = Callable[[Generator, Shape, ValueSet], Array]
 
 GIVEN = "the given inputs"
 MOST_ELEMENTS = 2**31
@@ -32,7 +28,7 @@ MOST_ELEMENTS = 2**31
 #: Each kind of trial is repeated until it has run about this many small nodes.
 _WORK_BUDGET = 600
 _ELEMENTS_PER_NODE = 4096
-_MOST_RANDOM_ROUNDS = 4
+_MOST_RANDOM_REPEATS = 4
 _MOST_NANS = 32
 #: One element out of an integer's range leaves a whole trial undefined, so some keep well inside.
 _EDGE_BOUNDS = {"edge values": None, "finite edge values": 1e308, "edge values to 2^30": 2**30}
@@ -58,7 +54,7 @@ class Trials:
         seed: int,
         optional: Collection[Value] = (),
     ) -> None:
-        self._given = given
+        self._given = dict(given)
         self._seed = seed
         self.shapes = _shapes(graph.inputs, given, sizes)
         #: The sizes that were guessed for the inputs.
@@ -70,7 +66,7 @@ class Trials:
         self._optional = {value: domains[value] for value in domains if value in optional}
         results = [value for node in graph.nodes for value in node.results if value]
         elements = sum(math.prod(sizes.of(value.shape)) for value in (*graph.inputs, *results))
-        self._rounds = max(_WORK_BUDGET // (len(results) + elements // _ELEMENTS_PER_NODE + 1), 1)
+        self._repeats = max(_WORK_BUDGET // (len(results) + elements // _ELEMENTS_PER_NODE + 1), 1)
 
     def __call__(self, *, edge_values: bool) -> Iterator[Trial]:
         for value, shape in self.shapes.items():
@@ -81,41 +77,37 @@ class Trials:
                 )
         generator = np.random.default_rng(self._seed)
         if self._given:
-            rest = self._random(generator, _ordinary, padded=False)
-            yield Trial(GIVEN, {**rest, **self._given})
+            yield Trial(GIVEN, self._random(generator, _ordinary) | self._given)
         draws = _DRAWS | (_EXTREME_DRAWS if edge_values else {})
-        for _ in range(min(self._rounds, _MOST_RANDOM_ROUNDS) if self._domains else 1):
+        for _ in range(min(self._repeats, _MOST_RANDOM_REPEATS) if self._domains else 1):
             for name, draw in draws.items():
-                arrays = self._random(generator, draw, padded=draw is _positive)
-                yield Trial(name, {**self._given, **arrays})
+                yield Trial(name, self._given | self._random(generator, draw))
         yield from self._overriding_trials(generator)
         if edge_values:
             yield from self._edge_trials(generator)
             yield from self._nan_trials(generator)
 
-    def _random(
-        self, generator: np.random.Generator, draw: Draw, *, padded: bool
-    ) -> dict[Value, Array]:
+    def _random(self, generator: Generator, draw: Distribution) -> dict[Value, Array]:
         arrays = {}
         for value, domain in self._domains.items():
-            numbers = conventions.conventional(value, self.shapes, padded=padded)
+            numbers = conventions.conventional(value, self.shapes, padded=draw is _positive)
             if numbers is None:
                 numbers = draw(generator, self.shapes[value], domain)
             arrays[value] = _fitted(numbers, value.dtype, domain)
         return arrays
 
-    def _overriding_trials(self, generator: np.random.Generator) -> Iterator[Trial]:
+    def _overriding_trials(self, generator: Generator) -> Iterator[Trial]:
         """An integer default is often a shape, and the model may run on no other."""
         floats = [value for value in self._optional if value.dtype.is_float]
         for values in filter(None, (floats, self._optional)):
-            arrays = self._random(generator, _ordinary, padded=False)
+            arrays = self._random(generator, _ordinary)
             for value in values:
                 domain = self._optional[value]
                 numbers = _positive(generator, self.shapes[value], domain)
                 arrays[value] = _fitted(numbers, value.dtype, domain)
-            yield Trial("values in the place of defaults", {**self._given, **arrays})
+            yield Trial("values in the place of defaults", self._given | arrays)
 
-    def _edge_trials(self, generator: np.random.Generator) -> Iterator[Trial]:
+    def _edge_trials(self, generator: Generator) -> Iterator[Trial]:
         previous: dict[Value, Array] = {}
         for name, bound in _EDGE_BOUNDS.items():
             edges = {
@@ -131,15 +123,15 @@ class Trials:
             counts = {value: math.prod(self.shapes[value]) for value in edges}
             needed = max(math.ceil(len(edges[value]) / max(counts[value], 1)) for value in edges)
             orders = {value: generator.permutation(len(edges[value])) for value in edges}
-            for turn in range(min(needed, self._rounds)):
-                arrays = self._random(generator, _ordinary, padded=False)
+            for turn in range(min(needed, self._repeats)):
+                arrays = self._random(generator, _ordinary)
                 for value, count in counts.items():
                     places = turn * count + generator.permutation(count)
                     chosen = edges[value][orders[value].take(places, mode="wrap")]
                     arrays[value] = chosen.reshape(self.shapes[value])
-                yield Trial(name, {**self._given, **arrays})
+                yield Trial(name, self._given | arrays)
 
-    def _nan_trials(self, generator: np.random.Generator) -> Iterator[Trial]:
+    def _nan_trials(self, generator: Generator) -> Iterator[Trial]:
         """What a kernel makes of a NaN can depend on its place, and on the numbers beside it."""
         places = [
             (value, place)
@@ -148,11 +140,11 @@ class Trials:
             for place in generator.choice(count, min(count, _MOST_NANS), replace=False)
         ]
         order = generator.permutation(len(places))
-        for turn in range(min(self._rounds, _MOST_NANS) if places else 0):
+        for turn in range(min(self._repeats, _MOST_NANS) if places else 0):
             value, place = places[order[turn % len(places)]]
-            arrays = self._random(generator, _ordinary, padded=False)
+            arrays = self._random(generator, _ordinary)
             arrays[value].flat[place] = np.nan
-            yield Trial("one NaN among random values", {**self._given, **arrays})
+            yield Trial("one NaN among random values", self._given | arrays)
 
 
 def _shapes(
@@ -188,7 +180,7 @@ def _fitted(numbers: Array, dtype: DType, domain: ValueSet) -> Array:
     return np.where(below, low, np.where(above, high, integers.astype(held)))
 
 
-def _ordinary(generator: np.random.Generator, shape: Shape, domain: ValueSet) -> Array:
+def _ordinary(generator: Generator, shape: Shape, domain: ValueSet) -> Array:
     is_integral = domain.quantum >= 0
     # Unlike a float dtype's own range, a table's rows or the user's range are all worth a visit.
     if domain.high - domain.low < 2**24 and not domain.specials & Special.NAN:
@@ -197,28 +189,27 @@ def _ordinary(generator: np.random.Generator, shape: Shape, domain: ValueSet) ->
     return np.asarray(generator.normal(centre, 30 if is_integral else 1, shape))
 
 
-def _positive(generator: np.random.Generator, shape: Shape, domain: ValueSet) -> Array:
+def _positive(generator: Generator, shape: Shape, domain: ValueSet) -> Array:
     return np.asarray(generator.uniform(1, 8, shape) / (1 if domain.quantum >= 0 else 8))
 
 
-def _unit(generator: np.random.Generator, shape: Shape, domain: ValueSet) -> Array:
-    return np.asarray(generator.random(shape))
-
-
-def _scattered(generator: np.random.Generator, shape: Shape, domain: ValueSet) -> Array:
+def _scattered(generator: Generator, shape: Shape, domain: ValueSet) -> Array:
     top = min(math.log2(domain.magnitude or 1), 30)
     exponents = generator.uniform(min(max(domain.quantum, -30), top), top, shape)
     return np.asarray(generator.choice([-1 if domain.low < 0 else 1, 1], shape) * 2.0**exponents)
 
 
-def _large(generator: np.random.Generator, shape: Shape, domain: ValueSet) -> Array:
+def _large(generator: Generator, shape: Shape, domain: ValueSet) -> Array:
     """Any two of these overflow when they are added."""
     return np.asarray(generator.uniform(0.5, 1, shape) * float(domain.high))
 
 
-_DRAWS: dict[str, Draw] = {
+_DRAWS: dict[str, Distribution] = {
     "random values": _ordinary,
     "positive values": _positive,
-    "values from 0 to 1": _unit,
+    "values from 0 to 1": lambda generator, shape, _: np.asarray(generator.random(shape)),
 }
-_EXTREME_DRAWS: dict[str, Draw] = {"values of every magnitude": _scattered, "large values": _large}
+_EXTREME_DRAWS: dict[str, Distribution] = {
+    "values of every magnitude": _scattered,
+    "large values": _large,
+}

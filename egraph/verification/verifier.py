@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from egraph import formats
 from egraph.errors import InputError
 from egraph.files import PathLike
 from egraph.ir import NotEvaluableError, Value, walk
+from egraph.ir.graph import Array
 from egraph.ir.sizes import Sizes
 from egraph.verification.comparison import ONLY_EMPTY, Tolerance, severity, worst_of
 from egraph.verification.flow import downstream, is_call, is_filter
@@ -21,18 +22,7 @@ from egraph.verification.sizing import choose_sizes
 from egraph.verification.trials import GIVEN, Trial, Trials
 
 if TYPE_CHECKING:
-    from egraph.ir.graph import Array
     from egraph.targets import Target
-
-
-@dataclass(frozen=True, slots=True)
-class _Options:
-    dims: Mapping[str, int]
-    ranges: Mapping[str, tuple[float, float]]
-    inputs: PathLike | Mapping[str, Any] | None
-    only_inputs: bool
-    seed: int
-    edge_values: bool
 
 
 def verify(
@@ -64,57 +54,48 @@ def verify(
             raise InputError(f"{option} must be 0 or more, not {number}.")
     if only_inputs and inputs is None:
         raise InputError("--only-inputs needs your arrays. Give them with --inputs.")
+    tolerance = Tolerance(atol, rtol)
+
+    def compared(pairing: Pairing) -> Verification:
+        graph, optional = pairing.before.graphs[0], pairing.before.defaults
+        given, unused = ({}, []) if inputs is None else read_given(inputs, graph.inputs)
+        domains = pairing.domains(ranges or {})
+        for value in graph.inputs:
+            if value in given or value in optional:
+                continue
+            if only_inputs:
+                raise InputError(f"--only-inputs: there is no array for input {value}. Add one.")
+            if value not in domains:
+                reason = f"cannot make up values for input {value}. Give them with --inputs."
+                return Verification(Outcome.NOT_VERIFIED, reason=reason)
+        if (repairs := pairing.after.repairs) and not pairing.before.repairs:
+            reason = f"{pairing.after_label} is ill-typed, and needs a repair: {repairs[0]}."
+            return Verification(Outcome.FAILED, reason=reason)
+        notes = list(_notes(pairing, unused))
+        if only_inputs:
+            return replace(_run_trials(pairing, [Trial(GIVEN, given)]), notes=notes)
+
+        def trials_at(size: int, batch: int) -> Trials:
+            graphs = [*pairing.before.graphs, *pairing.after.graphs]
+            sizes = Sizes(graphs, {**(dims or {}), **_sizes_of(given)}, size, batch)
+            return Trials(graph, domains, given, sizes, seed, optional)
+
+        trials, objection, note = choose_sizes(pairing, trials_at)
+        result = _run_trials(pairing, trials(edge_values=edge_values), objection)
+        return replace(result, guessed_sizes=trials.guessed, notes=[*notes, *filter(None, [note])])
+
     with ExitStack() as stack:
         try:
-            pairing = stack.enter_context(_paired(before, after, target, Tolerance(atol, rtol)))
+            if target is None:
+                pairing = Pairing(formats.read(before), formats.read(after), tolerance)
+            else:
+                # The runtime is slow to import, and other formats do not need it.
+                from egraph.verification.runtime import RuntimePairing
+
+                pairing = RuntimePairing(target, (before, after), tolerance, stack)
         except NotEvaluableError as error:
             return Verification(Outcome.NOT_VERIFIED, reason=str(error))
-        options = _Options(dims or {}, ranges or {}, inputs, only_inputs, seed, edge_values)
-        return pairing.verdict(lambda: _compared(pairing, options))
-
-
-def _paired(
-    before: object, after: object, target: PathLike | Target | None, tolerance: Tolerance
-) -> AbstractContextManager[Pairing]:
-    if target is None:
-        return nullcontext(Pairing(formats.read(before), formats.read(after), tolerance))
-    # The runtime is slow to import, and other formats do not need it.
-    from egraph.verification.runtime import on_runtime
-
-    return on_runtime(target, (before, after), tolerance)
-
-
-def _compared(pairing: Pairing, options: _Options) -> Verification:
-    inputs = options.inputs
-    graph, optional = pairing.before.graphs[0], pairing.before.defaults
-    given, unused = ({}, []) if inputs is None else read_given(inputs, graph.inputs)
-    domains = pairing.domains(options.ranges)
-    for value in graph.inputs:
-        if value in given or value in optional:
-            continue
-        if options.only_inputs:
-            raise InputError(f"--only-inputs: there is no array for input {value}. Add one.")
-        if value not in domains:
-            reason = f"cannot make up values for input {value}. Give them with --inputs."
-            return Verification(Outcome.NOT_VERIFIED, reason=reason)
-
-    def trials_at(size: int, batch: int) -> Trials:
-        graphs = [*pairing.before.graphs, *pairing.after.graphs]
-        sizes = Sizes(graphs, {**options.dims, **_sizes_of(given)}, size, batch)
-        return Trials(graph, domains, given, sizes, options.seed, optional)
-
-    if pairing.after.repairs and not pairing.before.repairs:
-        reason = (
-            f"{pairing.after_label} is ill-typed, and needs a repair: {pairing.after.repairs[0]}."
-        )
-        return Verification(Outcome.FAILED, reason=reason)
-    notes = list(_notes(pairing, unused))
-    if options.only_inputs:
-        return replace(_run_trials(pairing, [Trial(GIVEN, given)]), notes=notes)
-    sizing = choose_sizes(pairing, trials_at)
-    result = _run_trials(pairing, sizing.trials(edge_values=options.edge_values), sizing.objection)
-    notes += filter(None, [sizing.note])
-    return replace(result, guessed_sizes=sizing.trials.guessed, notes=notes)
+        return pairing.verdict(compared)
 
 
 def _run_trials(

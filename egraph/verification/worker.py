@@ -1,6 +1,7 @@
 """An object in a process of its own, whose memory is its own and whose crash is only an error.
 
-Unlike a worker of `multiprocessing`, it does not import the caller's script again.
+Unlike a worker of `multiprocessing`, it does not import the caller's script again. loky would
+replace a worker whose memory grows, as a running model's does.
 """
 
 import os
@@ -11,6 +12,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -24,47 +26,24 @@ class Worker:
     """Holds `make(*arguments)`. The process starts on the first call, and again after a crash."""
 
     def __init__(self, make: Callable[..., object], *arguments: object) -> None:
-        self._recipe = make, arguments
+        self._recipe = partial(make, *arguments)
         self._process: subprocess.Popen[bytes] | None = None
         self.has_crashed = False
 
     def call(self, function: Callable[..., Any], *arguments: object) -> Any:
         """`function(the object, *arguments)`."""
+        requests: list[object] = [(function, arguments)]
         if self._process is None:
-            self._start()
-        return self._exchange((function, arguments))
-
-    def stop(self) -> None:
-        if self._process:
-            self._process = None
-            self._kill()
-
-    def _start(self) -> None:
-        self._log = TemporaryFile()  # noqa: SIM115  `_kill` closes it.
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-        )
-        # It also runs at exit, which a signal can bring about before `stop`.
-        self._kill = weakref.finalize(self, _kill, self._process, self._log)
-        try:
-            self._exchange(self._recipe)
-        except WorkerError:
-            self.stop()
-            raise
-
-    def _exchange(self, request: object) -> Any:
+            self._process = self._start()
+            requests.insert(0, self._recipe)
         process = self._process
-        assert process is not None
         assert process.stdin is not None
         assert process.stdout is not None
         try:
-            pickle.dump(request, process.stdin)
+            for request in requests:
+                pickle.dump(request, process.stdin)
             process.stdin.flush()
-            answer, error = pickle.load(process.stdout)
+            result, error = pickle.load(process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
             code = process.wait()
             self._log.seek(0)
@@ -75,26 +54,40 @@ class Worker:
             raise WorkerError(": ".join([f"its process died ({cause})", *last_words])) from None
         if error:
             raise WorkerError(error)
-        return answer
+        return result
+
+    def stop(self) -> None:
+        if self._process:
+            self._process = None
+            self._kill()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        self._log = TemporaryFile()  # noqa: SIM115  `_kill` closes it.
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+        )
+        # It also runs at exit, which a signal can bring about before `stop`.
+        self._kill = weakref.finalize(self, _kill, process, self._log)
+        return process
 
 
 def serve() -> None:
-    requests, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
-    # What a library prints must not end up among the answers.
+    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
+    # What a library prints must not end up among the replies.
     os.dup2(2, 1)
-    held: list[object] = []
+    held = cache(pickle.load(requests))
     while requests.peek(1):
         function, arguments = pickle.load(requests)
-        answer, error = None, None
         try:
-            if held:
-                answer = function(*held, *arguments)
-            else:
-                held.append(function(*arguments))
-        except Exception as raised:  # A runtime's errors share no narrower base.
-            error = " ".join(str(raised).split()) or type(raised).__name__
-        pickle.dump((answer, error), answers)
-        answers.flush()
+            reply = function(held(), *arguments), ""
+        except Exception as error:  # A runtime's errors share no narrower base.
+            reply = None, " ".join(str(error).split()) or type(error).__name__
+        pickle.dump(reply, replies)
+        replies.flush()
 
 
 def peak_memory(_: object) -> int | None:

@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from egraph.ir import Node, Role
+from egraph.ir.graph import Array
 from egraph.numerics.casts import convert
 from egraph.numerics.kernels import layout, numeric
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
 
 
 def run(node: Node, operands: Sequence[Array | None], *, settled: bool) -> list[Array] | None:

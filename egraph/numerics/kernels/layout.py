@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from egraph.ir import Node
+from egraph.ir.graph import Array
 from egraph.numerics.kernels.kernel import Kernel
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
 
 
 def run(node: Node, operands: Sequence[Array | None]) -> list[Array] | None:

@@ -5,19 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from egraph.ir import DType, Node, NotEvaluableError, Role
 from egraph.ir.dtypes import ONNX_CAST
+from egraph.ir.graph import Array
 from egraph.numerics.casts import convert, numpy_dtype
 from egraph.numerics.kernels.kernel import Kernel
 
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
-
-    Function = Callable[..., Any]
+Function = Callable[..., Any]
 
 
 def run(node: Node, operands: Sequence[Array | None]) -> list[Array] | None:

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from egraph.ir import Node, NotEvaluableError, Role, Trait
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
+from egraph.ir.graph import Array
 
 #: Runtimes differ on which of two equal elements, or of two writes to one place, wins.
 _OPEN_TIES = {"top_k", "max_pool", "scatter"}
