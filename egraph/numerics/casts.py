@@ -63,11 +63,6 @@ def saturates(target: DType, mode: CastMode) -> bool:
     return target is DType.F4E2M1 or (mode.saturates_fp8 and target.bits == 8)
 
 
-def goes_through_f32(target: DType, mode: CastMode) -> bool:
-    """Whether runtimes round to f32 first, though the specification does not."""
-    return mode.may_round_twice and target.is_float and target.bits < 32
-
-
 @cache
 def agreed_operands(source: DType, target: DType, mode: CastMode) -> ValueSet:
     """The operands whose result is defined and, double rounding aside, the same everywhere."""

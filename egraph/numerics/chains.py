@@ -1,6 +1,6 @@
 """Proofs about casts, and chains of them, on every member of a set.
 
-A true answer is a proof. A false one means only that none was found.
+True is a proof. False means only that none was found.
 """
 
 import math
@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from egraph.ir import CastMode, DType, NotEvaluableError
-from egraph.numerics.casts import agreed_operands, convert, goes_through_f32, numpy_dtype, saturates
+from egraph.numerics.casts import agreed_operands, convert, numpy_dtype, saturates
 from egraph.numerics.float_formats import Special
 from egraph.numerics.grid import Number, Rounding, exponent_of, snap
 from egraph.numerics.samples import edge_members
@@ -34,7 +34,9 @@ def is_settled(values: ValueSet, source: DType, target: DType, mode: CastMode) -
 
 
 def _may_round_twice(values: ValueSet, target: DType, mode: CastMode) -> bool:
-    return goes_through_f32(target, mode) and not _passes_through(values, DType.F32, target)
+    """Whether it shows that runtimes round to f32 first, though the specification does not."""
+    goes_through_f32 = mode.may_round_twice and target.is_float and target.bits < 32
+    return goes_through_f32 and not _passes_through(values, DType.F32, target)
 
 
 def _passes_through(values: ValueSet, middle: DType, target: DType) -> bool:

@@ -1,5 +1,6 @@
 """The sizes of a node's first operand, and the indices into it.
 
+The functions that give a set are transfer functions, which ignore all but the node.
 Only static sizes count. A named one can be anything, whatever size it is given for costs.
 """
 
@@ -28,28 +29,34 @@ def count_along_axes(node: Node) -> int | None:
     return count(node, (attributes["axis"],) if "axis" in attributes else attributes.get("axes"))
 
 
-def sizes(node: Node) -> ValueSet:
+def _sizes(node: Node) -> ValueSet:
     shape = node.operands[0].static_shape if node.operands[0] else None
     return _ANY_SIZE if shape is None else ValueSet.of_numbers(shape or [0])
 
 
-def element_count(node: Node) -> ValueSet:
+def chosen_sizes(node: Node, *_: object) -> ValueSet:
+    sizes = [count(node, (axis,)) for axis in node.attributes.get("axes", ())]
+    known = [size for size in sizes if size is not None]
+    return ValueSet.of_numbers(known) if sizes and known == sizes else _sizes(node)
+
+
+def element_count(node: Node, *_: object) -> ValueSet:
     total = count(node)
     return _ANY_SIZE if total is None else ValueSet.of_numbers([total])
 
 
-def positions(node: Node) -> ValueSet:
+def positions(node: Node, *_: object) -> ValueSet:
     """Indices along the node's axis."""
     length = count_along_axes(node)
     return ValueSet.on_grid(0, length - 1) if length else _ANY_SIZE
 
 
-def coordinates(node: Node) -> ValueSet:
+def coordinates(node: Node, *_: object) -> ValueSet:
     """Indices along any one axis."""
-    return ValueSet.on_grid(0, max(sizes(node).high - 1, 0))
+    return ValueSet.on_grid(0, max(_sizes(node).high - 1, 0))
 
 
-def pooled_positions(node: Node) -> ValueSet | None:
+def pooled_positions(node: Node, *_: object) -> ValueSet | None:
     """Indices into the flattened operand."""
     # Where a window has no maximum, ONNX Runtime flattens an index of -1 on each spatial axis.
     total = count(node)

@@ -105,10 +105,6 @@ def _pad(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
     return data
 
 
-def _first(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
-    return operands[0]
-
-
 def _triangle(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
     return operands[0] and operands[0] | ZERO
 
@@ -116,10 +112,6 @@ def _triangle(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
 def _fill(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
     fill = node.attributes.get("fill")
     return None if fill is None else _scalar(fill, dtype)
-
-
-def _truth(node: Node, operands: Operands, dtype: DType) -> ValueSet:
-    return _TRUTH
 
 
 def _elementwise(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
@@ -237,16 +229,6 @@ def _around_the_unit_range(dtype: DType) -> ValueSet:
     return whole.within(-2, 2).including(whole.specials & Special.NAN)
 
 
-def _sizes(node: Node, operands: Operands, dtype: DType) -> ValueSet:
-    sizes = [extents.count(node, (axis,)) for axis in node.attributes.get("axes", ())]
-    known = [size for size in sizes if size is not None]
-    return ValueSet.of_numbers(known) if sizes and known == sizes else extents.sizes(node)
-
-
-def _from_shape(function: Callable[[Node], ValueSet | None]) -> Transfer:
-    return lambda node, operands, dtype: function(node)
-
-
 _ROWS: list[tuple[Transfer, str]] = [
     (_data, " ".join(name for name, kind in KINDS.items() if kind.role is Role.LAYOUT)),
     (_select, "select scatter"),
@@ -254,18 +236,18 @@ _ROWS: list[tuple[Transfer, str]] = [
     (_cast, "cast"),
     (_triangle, "triangle"),
     (_fill, "fill"),
-    (_truth, "eye equal not_equal less less_equal greater greater_equal is_nan is_inf"),
+    (lambda *_: _TRUTH, "eye equal not_equal less less_equal greater greater_equal is_nan is_inf"),
     (_elementwise, " ".join(_ON_INTEGERS)),
     (_shift, "shift_left shift_right arithmetic_shift_right"),
     (_extremum, "maximum minimum"),
     (_clamp, "clamp"),
     (_reduce_extremum, "reduce_max reduce_min"),
     (_max_pool, "max_pool"),
-    (_first, "top_k"),
-    (_from_shape(extents.positions), "argmax argmin"),
-    (_from_shape(extents.coordinates), "nonzero"),
-    (_sizes, "shape"),
-    (_from_shape(extents.element_count), "size"),
+    (lambda node, operands, dtype: operands[0], "top_k"),
+    (extents.positions, "argmax argmin"),
+    (extents.coordinates, "nonzero"),
+    (extents.chosen_sizes, "shape"),
+    (extents.element_count, "size"),
     (_range, "range"),
     (_sum, "reduce_sum cumsum"),
     (_matmul, "matmul"),
@@ -275,17 +257,17 @@ _ROWS: list[tuple[Transfer, str]] = [
 #: By the name of the kind. A later row overrides an earlier one.
 _TRANSFERS = {name: transfer for transfer, names in _ROWS for name in names.split()}
 _SECOND_RESULTS: dict[str, Transfer] = {
-    "top_k": _from_shape(extents.coordinates),
-    "max_pool": _from_shape(extents.pooled_positions),
+    "top_k": extents.coordinates,
+    "max_pool": extents.pooled_positions,
 }
-#: A variant of one of these picks otherwise among the same sizes or positions.
-_ANY_VARIANT = {"shape", "argmax", "argmin"}
+#: One of these that departs from its plain meaning still picks among the same sizes or positions.
+_SAFE_TO_DEPART = {"shape", "argmax", "argmin"}
 
 
 def transfer_for(node: Node, position: int) -> Transfer | None:
     """The function for one result of the node, or None if nothing can be inferred about it."""
     op, kind = node.op, node.op.kind.name
-    departs = node.attributes.get("variant") and kind not in _ANY_VARIANT
+    departs = node.attributes.get("variant") and kind not in _SAFE_TO_DEPART
     if departs or not (node.operands or kind in ("fill", "eye")):
         return None
     if position and not (

@@ -30,3 +30,12 @@ class Kernel:
         if not all(name in node.attributes for name in self.needs):
             return None
         return operands if self.takes_rest else operands[: self.arity]
+
+
+def plain(function: Callable[..., Any], arity: int = 1, *needs: str) -> Kernel:
+    """The kernel of a function that takes the operands, then the attributes called `needs`."""
+
+    def apply(node: Node, *operands: Array) -> Any:
+        return function(*operands, *(node.attributes[name] for name in needs))
+
+    return Kernel(apply, arity, needs)

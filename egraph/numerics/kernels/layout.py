@@ -10,7 +10,7 @@ import numpy as np
 
 from egraph.ir import Node
 from egraph.ir.graph import Array
-from egraph.numerics.kernels.kernel import Kernel
+from egraph.numerics.kernels.kernel import Kernel, plain
 
 
 def run(node: Node, operands: Sequence[Array | None]) -> list[Array] | None:
@@ -26,9 +26,9 @@ def run(node: Node, operands: Sequence[Array | None]) -> list[Array] | None:
     return results if results is None or isinstance(results, list) else [results]
 
 
-def _slice(node: Node, x: Array) -> Array:
+def _slice(x: Array, *attributes: Sequence[int]) -> Array:
     index = [slice(None)] * x.ndim
-    for axis, *bounds in zip(*(node.attributes[name] for name in _SLICE), strict=True):
+    for axis, *bounds in zip(*attributes, strict=True):
         index[axis] = slice(*bounds)
     return x[tuple(index)]
 
@@ -62,34 +62,27 @@ def _expand(node: Node, x: Array) -> Array | None:
     return None if shape is None else np.broadcast_to(x, shape)
 
 
-def _gather(node: Node, x: Array, indices: Array) -> Array:
+def _gather(x: Array, indices: Array, axis: int) -> Any:
     # `np.take` would first copy a transposed table.
-    leading: tuple[Any, ...] = (slice(None),) * node.attributes["axis"]
-    taken: Array = x[(*leading, indices.astype(np.int64))]
-    return taken
+    leading: tuple[Any, ...] = (slice(None),) * axis
+    return x[(*leading, indices.astype(np.int64))]
 
 
-def _select(node: Node, condition: Array, chosen: Array, otherwise: Array) -> Array:
-    return np.where(condition.astype(bool), chosen, otherwise)
+def _concat(node: Node, *parts: Array) -> Array:
+    return np.concatenate(parts, node.attributes["axis"])
 
-
-_SLICE = ("axes", "starts", "ends", "steps")
 
 KERNELS = {
-    "identity": Kernel(lambda node, x: x),
-    "reshape": Kernel(lambda node, x: x.reshape(node.attributes["shape"]), needs=("shape",)),
-    "transpose": Kernel(lambda node, x: x.transpose(node.attributes["perm"]), needs=("perm",)),
-    "reverse": Kernel(lambda node, x: np.flip(x, node.attributes["axes"]), needs=("axes",)),
-    "tile": Kernel(lambda node, x: np.tile(x, node.attributes["repeats"]), needs=("repeats",)),
-    "concat": Kernel(
-        lambda node, *parts: np.concatenate(parts, node.attributes["axis"]),
-        needs=("axis",),
-        takes_rest=True,
-    ),
-    "slice": Kernel(_slice, needs=_SLICE),
+    "identity": plain(lambda x: x),
+    "reshape": plain(np.reshape, 1, "shape"),
+    "transpose": plain(np.transpose, 1, "perm"),
+    "reverse": plain(np.flip, 1, "axes"),
+    "tile": plain(np.tile, 1, "repeats"),
+    "slice": plain(_slice, 1, "axes", "starts", "ends", "steps"),
+    "gather": plain(_gather, 2, "axis"),
+    "select": plain(lambda condition, *sides: np.where(condition.astype(bool), *sides), 3),
+    "concat": Kernel(_concat, needs=("axis",), takes_rest=True),
     "split": Kernel(_split, needs=("axis",)),
     "pad": Kernel(_pad, needs=("pads",), takes_rest=True),
     "expand": Kernel(_expand),
-    "gather": Kernel(_gather, 2, needs=("axis",)),
-    "select": Kernel(_select, 3),
 }

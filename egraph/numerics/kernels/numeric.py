@@ -13,7 +13,7 @@ from egraph.ir import DType, Node, NotEvaluableError, Role
 from egraph.ir.dtypes import ONNX_CAST
 from egraph.ir.graph import Array
 from egraph.numerics.casts import convert, numpy_dtype
-from egraph.numerics.kernels.kernel import Kernel
+from egraph.numerics.kernels.kernel import Kernel, plain
 
 Function = Callable[..., Any]
 
@@ -54,10 +54,6 @@ def _is_float(x: Array) -> bool:
     return x.dtype.kind == "f"
 
 
-def _each(function: Function, arity: int = 1) -> Kernel:
-    return Kernel(lambda node, *operands: function(*operands), arity)
-
-
 def _folding(function: Function) -> Kernel:
     def fold(node: Node, *operands: Array | None) -> Any:
         return None if any(x is None for x in operands) else reduce(function, operands)
@@ -65,12 +61,8 @@ def _folding(function: Function) -> Kernel:
     return Kernel(fold, 2, takes_rest=True)
 
 
-def _on_floats(function: Function, arity: int = 1, needs: tuple[str, ...] = ()) -> Kernel:
-    def apply(node: Node, *operands: Array) -> Any:
-        arguments = [node.attributes[name] for name in needs]
-        return function(*operands, *arguments) if _is_float(operands[0]) else None
-
-    return Kernel(apply, arity, needs)
+def _on_floats(function: Function, arity: int = 1, *needs: str) -> Kernel:
+    return plain(lambda x, *rest: function(x, *rest) if _is_float(x) else None, arity, *needs)
 
 
 def _transcendental(function: Function, arity: int = 1) -> Kernel:
@@ -82,18 +74,8 @@ def _transcendental(function: Function, arity: int = 1) -> Kernel:
     return _on_floats(apply, arity)
 
 
-def _reduction(function: Function) -> Kernel:
-    def apply(node: Node, x: Array) -> Any:
-        return function(x, node.attributes["axes"], keepdims=bool(node.attributes["keepdims"]))
-
-    return Kernel(apply, needs=("axes", "keepdims"))
-
-
-def _search(function: Function) -> Kernel:
-    def apply(node: Node, x: Array) -> Any:
-        return function(x, node.attributes["axis"], keepdims=bool(node.attributes["keepdims"]))
-
-    return Kernel(apply, needs=("axis", "keepdims"))
+def _reduction(function: Function, along: str = "axes") -> Kernel:
+    return plain(lambda x, axes, keep: function(x, axes, keepdims=bool(keep)), 1, along, "keepdims")
 
 
 def _division(on_floats: Function, on_integers: Function) -> Kernel:
@@ -175,66 +157,50 @@ def _gemm(node: Node, a: Array, b: Array, bias: Array | None = None) -> Any:
     return a @ b if bias is None else a @ b + bias
 
 
+def _from_numpy(kernel: Callable[..., Kernel], kinds: str, arity: int = 1) -> dict[str, Kernel]:
+    """For the kinds that NumPy has a function of the same name for."""
+    return {kind: kernel(getattr(np, kind), arity) for kind in kinds.split()}
+
+
 KERNELS = {
+    **_from_numpy(plain, "abs bitwise_not logical_not"),
+    **_from_numpy(plain, "equal not_equal less less_equal greater greater_equal matmul", 2),
+    **_from_numpy(plain, "bitwise_and bitwise_or bitwise_xor", 2),
+    **_from_numpy(plain, "logical_and logical_or logical_xor", 2),
+    **_from_numpy(_on_floats, "floor ceil sqrt reciprocal"),
+    **_from_numpy(_transcendental, "exp log sin cos sinh cosh tanh"),
     "maximum": _folding(_maximum),
     "minimum": _folding(_minimum),
     "clamp": Kernel(_clamp, takes_rest=True),
-    "relu": _each(lambda x: _maximum(x, np.zeros((), x.dtype))),
-    "abs": _each(np.abs),
-    "neg": _each(np.negative),
-    "sign": _each(lambda x: x if x.dtype == bool else np.sign(x)),
-    "floor": _on_floats(np.floor),
-    "ceil": _on_floats(np.ceil),
+    "relu": plain(lambda x: _maximum(x, np.zeros((), x.dtype))),
+    "neg": plain(np.negative),
+    "sign": plain(lambda x: x if x.dtype == bool else np.sign(x)),
     "round": _on_floats(np.rint),
     "reduce_max": _reduction(_reduce_max),
     "reduce_min": _reduction(_reduce_min),
-    "equal": _each(np.equal, 2),
-    "not_equal": _each(np.not_equal, 2),
-    "less": _each(np.less, 2),
-    "less_equal": _each(np.less_equal, 2),
-    "greater": _each(np.greater, 2),
-    "greater_equal": _each(np.greater_equal, 2),
-    "is_nan": _each(np.isnan),
-    "is_inf": _each(np.isinf),
-    "argmax": _search(np.argmax),
-    "argmin": _search(np.argmin),
+    "is_nan": plain(np.isnan),
+    "is_inf": plain(np.isinf),
+    "argmax": _reduction(np.argmax, "axis"),
+    "argmin": _reduction(np.argmin, "axis"),
     "add": _folding(np.add),
-    "sub": _each(np.subtract, 2),
-    "mul": _each(np.multiply, 2),
+    "sub": plain(np.subtract, 2),
+    "mul": plain(np.multiply, 2),
     "div": _division(np.divide, lambda x, y: (x - np.fmod(x, y)) // y),
     "mod": _division(np.mod, np.mod),
     "fmod": _division(np.fmod, np.fmod),
     "floor_div": _division(np.floor_divide, np.floor_divide),
-    "sqrt": _on_floats(np.sqrt),
-    "reciprocal": _on_floats(np.reciprocal),
     "copysign": _on_floats(np.copysign, 2),
-    "bitwise_and": _each(np.bitwise_and, 2),
-    "bitwise_or": _each(np.bitwise_or, 2),
-    "bitwise_xor": _each(np.bitwise_xor, 2),
-    "bitwise_not": _each(np.invert),
     "pow": _transcendental(np.power, 2),
     "rsqrt": _transcendental(lambda x: 1 / np.sqrt(x)),
-    "exp": _transcendental(np.exp),
-    "log": _transcendental(np.log),
-    "sin": _transcendental(np.sin),
-    "cos": _transcendental(np.cos),
-    "sinh": _transcendental(np.sinh),
-    "cosh": _transcendental(np.cosh),
-    "tanh": _transcendental(np.tanh),
     "erf": _transcendental(_erf),
     "sigmoid": _transcendental(lambda x: 1 / (1 + np.exp(-x))),
     "reduce_sum": _reduction(np.sum),
     "reduce_prod": _reduction(np.prod),
     "reduce_mean": _reduction(_reduce_mean),
-    "cumsum": Kernel(lambda node, x: x.cumsum(node.attributes["axis"]), needs=("axis",)),
-    "softmax": _on_floats(lambda x, axis: np.exp(_log_softmax(x, axis)), needs=("axis",)),
-    "log_softmax": _on_floats(_log_softmax, needs=("axis",)),
-    "matmul": _each(np.matmul, 2),
+    "cumsum": plain(np.cumsum, 1, "axis"),
+    "softmax": _on_floats(lambda x, axis: np.exp(_log_softmax(x, axis)), 1, "axis"),
+    "log_softmax": _on_floats(_log_softmax, 1, "axis"),
     "gemm": Kernel(_gemm, 2, ("transpose_a", "transpose_b"), takes_rest=True),
-    "logical_and": _each(np.logical_and, 2),
-    "logical_or": _each(np.logical_or, 2),
-    "logical_xor": _each(np.logical_xor, 2),
-    "logical_not": _each(np.logical_not),
     "shift_left": _shift(np.left_shift),
     "shift_right": _shift(np.right_shift, as_unsigned=True),
     "arithmetic_shift_right": _shift(np.right_shift),
