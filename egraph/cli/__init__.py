@@ -11,8 +11,8 @@ from typing import NoReturn
 from egraph.cli.output import tell
 from egraph.errors import CastoptError
 
-#: A command keeps nearly all that its imports and its model allocate, so it seldom needs a sweep.
-_ALLOCATIONS_PER_SWEEP = 500_000
+#: A command keeps nearly all that its imports and its model allocate, so it seldom has garbage.
+_ALLOCATIONS_PER_COLLECTION = 500_000
 
 
 def main() -> None:
@@ -20,8 +20,8 @@ def main() -> None:
         # A name from a model may have letters that the terminal lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     thresholds = gc.get_threshold()
-    gc.set_threshold(_ALLOCATIONS_PER_SWEEP)
-    # Or Python would sweep every object once more as it exits.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    # Or Python would scan every object once more as it exits.
     atexit.register(gc.freeze)
     try:
         _run()

@@ -21,7 +21,7 @@ class Method(StrEnum):
     TREE = "tree"
 
 
-def command(
+def extract(
     path: Annotated[Path, typer.Argument(metavar="EGRAPH.json", help="In egraph-serialize JSON.")],
     time_limit: Annotated[
         float, typer.Option(metavar="S", help="Then stop with the best choice so far.")
@@ -32,24 +32,24 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Extract the cheapest DAG from any e-graph."""
-    from egraph import extract
+    from egraph import extract as extractor
 
     if not time_limit >= 0:
         raise InputError(f"--time-limit {time_limit}: give a number of seconds, 0 or more.")
     try:
-        named = extract.from_json(_read(path))
-    except extract.FormatError as error:
+        named = extractor.from_json(_read(path))
+    except extractor.FormatError as error:
         raise InputError(f"{path}: {error}") from error
     problem = named.problem
     if not problem.roots:
         raise InputError(f"{path}: 'root_eclasses' is empty: list the classes to extract.")
     try:
         if method is Method.OPTIMAL:
-            solution = extract.solve(problem, time_limit)
+            solution = extractor.solve(problem, time_limit)
         else:
-            solution = (extract.greedy if method is Method.GREEDY else extract.tree)(problem)
-    except extract.InfeasibleError as error:
-        made = extract.producible(problem)
+            solution = (extractor.greedy if method is Method.GREEDY else extractor.tree)(problem)
+    except extractor.InfeasibleError as error:
+        made = extractor.producible(problem)
         root = next(named.class_names[root] for root in problem.roots if not made[root])
         raise NoLegalProgramError(
             f"{path}: the root {root!r} has no term: each one has a cycle, or a node that is"

@@ -9,33 +9,30 @@ import typer
 
 import egraph
 from egraph.cli.options import (
+    TARGET_HELP,
     DimOption,
     JsonOption,
+    ModelArgument,
     RangeOption,
     parse_dims,
     parse_pairs,
     parse_ranges,
 )
-from egraph.cli.output import show
-from egraph.cli.progress import spinner
+from egraph.cli.output import show, spinner
 from egraph.errors import InputError
 from egraph.stages import DEFAULT_TIME_LIMIT
 
+_TARGET_HELP = (
+    f"{TARGET_HELP} With none, the model is cleaned up, and still runs on ONNX Runtime if it did."
+)
 
-def command(
-    model: Annotated[Path, typer.Argument(help="An .onnx, .mlir or .pt2 file.")],
+
+def optimize(
+    model: ModelArgument,
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="FILE", help="Where to write the result.")
     ],
-    target: Annotated[
-        str | None,
-        typer.Option(
-            "--target",
-            "-t",
-            help="A name from `castopt targets`, or a TOML file. With none, the model is cleaned "
-            "up, and still runs on ONNX Runtime if it did.",
-        ),
-    ] = None,
+    target: Annotated[str | None, typer.Option("--target", "-t", help=_TARGET_HELP)] = None,
     numerics: Annotated[
         str, typer.Option(metavar="LEVEL", help="runtime, exact, excess-precision or relaxed.")
     ] = "runtime",

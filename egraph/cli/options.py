@@ -1,6 +1,7 @@
 """The options that several commands share, and their parsing."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, TypeVar
 
 import typer
@@ -9,10 +10,8 @@ from egraph.errors import InputError
 
 Parsed = TypeVar("Parsed")
 
-TargetOption = Annotated[
-    str,
-    typer.Option("--target", "-t", help="A name from `castopt targets`, or a TOML file."),
-]
+TARGET_HELP = "A name from `castopt targets`, or a TOML file."
+ModelArgument = Annotated[Path, typer.Argument(help="An .onnx, .mlir or .pt2 file.")]
 DimOption = Annotated[
     list[str] | None,
     typer.Option("--dim", metavar="NAME=N", help="The size of a symbolic dimension."),

@@ -2,7 +2,8 @@
 
 import re
 import sys
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from egraph.errors import InputError
 
@@ -26,6 +27,18 @@ def show(text: str) -> None:
 def tell(text: str) -> None:
     """Print a message that is not the command's result."""
     print(_escaped(text), file=sys.stderr)
+
+
+@contextmanager
+def spinner() -> Iterator[Callable[[str], None] | None]:
+    """A spinner with the name of the stage, at a terminal only."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+
+    with Console(stderr=True).status("load") as status:
+        yield status.update
 
 
 def _escaped(text: str) -> str:

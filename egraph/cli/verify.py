@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
+import egraph
 from egraph.cli.options import DimOption, JsonOption, RangeOption, parse_dims, parse_ranges
 from egraph.cli.output import show
 
 
-def command(
+def verify(
     before: Annotated[Path, typer.Argument(help="The original model.")],
     after: Annotated[Path, typer.Argument(help="The model that should give the same results.")],
     target: Annotated[
@@ -36,9 +37,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Run two models on the same inputs, and compare their outputs bit for bit."""
-    from egraph.verification import verify
-
-    verification = verify(
+    verification = egraph.verify(
         before,
         after,
         target=target,
