@@ -37,14 +37,13 @@ def run_all(
     jobs: Sequence[Callable[[], Outcome]], executor: Executor | None
 ) -> list[Outcome | Failure]:
     """What each job returns, or why it did not. Without an executor, a process for each core."""
-    if executor is not None:
-        return [_outcome(future) for future in _finish(jobs, executor)]
-    futures = _finish_locally(jobs)
-    # A process that dies takes every unfinished job with it. Alone, only the culprit fails again.
-    return [
-        _outcome(_finish_locally([job])[0] if _was_lost(future) and len(jobs) > 1 else future)
-        for job, future in zip(jobs, futures, strict=True)
-    ]
+    futures = _finish(jobs, executor)
+    if executor is None and len(jobs) > 1:
+        # A process that dies takes every unfinished job with it. Alone, only the culprit fails.
+        for index, future in enumerate(futures):
+            if isinstance(future.exception(), BrokenExecutor):
+                (futures[index],) = _finish([jobs[index]], None)
+    return [f.result() if (error := f.exception()) is None else Failure.of(error) for f in futures]
 
 
 def with_evaluated_annotations(rule: object) -> object:
@@ -56,30 +55,20 @@ def with_evaluated_annotations(rule: object) -> object:
     return copy
 
 
-def _finish(jobs: Sequence[Callable[[], Any]], executor: Executor) -> list[Future[Any]]:
-    futures = []
-    try:
-        for job in jobs:
-            futures.append(_submit(job, executor))
-        wait(futures)
-    except BaseException:
-        for future in futures:
-            future.cancel()
-        raise
-    return futures
-
-
-def _finish_locally(jobs: Sequence[Callable[[], Any]]) -> list[Future[Any]]:
+def _finish(jobs: Sequence[Callable[[], Any]], executor: Executor | None) -> list[Future[Any]]:
     # loky starts fresh interpreters, and unlike `multiprocessing` does not rerun the main script.
-    pool = loky.ProcessPoolExecutor(max(min(loky.cpu_count(), len(jobs)), 1))
+    pool: Any = executor or loky.ProcessPoolExecutor(max(min(loky.cpu_count(), len(jobs)), 1))
+    futures: list[Future[Any]] = []
     try:
-        futures = [_submit(job, pool) for job in jobs]
+        futures.extend(_submit(job, pool) for job in jobs)
         wait(futures)
-    except BaseException:
-        # Cancelling futures first would make loky fail before it kills its workers.
-        pool.shutdown(kill_workers=True)
-        raise
-    pool.shutdown()
+    finally:
+        if executor is None:
+            # Cancelling futures first would make loky fail before it kills its workers.
+            pool.shutdown(kill_workers=sum(future.done() for future in futures) < len(jobs))
+        else:
+            for future in futures:
+                future.cancel()
     return futures
 
 
@@ -92,15 +81,6 @@ def _submit(job: Callable[[], Any], executor: Executor) -> Future[Any]:
         failed: Future[Any] = Future()
         failed.set_exception(error)
         return failed
-
-
-def _was_lost(future: Future[Any]) -> bool:
-    return isinstance(future.exception(), BrokenExecutor)
-
-
-def _outcome(future: Future[Outcome]) -> Outcome | Failure:
-    error = future.exception()
-    return future.result() if error is None else Failure.of(error)
 
 
 def _run(payload: bytes) -> Any:
