@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from itertools import groupby
 from typing import Any
@@ -18,11 +18,11 @@ from egraph.formats.onnx.runtime_table import Kernel, Table, Variables, qualifie
 from egraph.ir import DType
 
 _OPEN_ENDED = 2**31 - 1
-_SPELLINGS = {"float": "f32", "double": "f64", "complex64": "c64", "complex128": "c128"}
+_DTYPE_NAMES = {"float": "f32", "double": "f64", "complex64": "c64", "complex128": "c128"}
 #: The runtime does not say which of its own ops have a function body.
 _CONTRIB_FUNCTIONS = ("com.microsoft.Gelu", "com.microsoft.FastGelu", "com.microsoft.QuickGelu")
 
-#: For each type variable of a schema, the types that it takes, spelled as in `tensor(float)`.
+#: For each type variable of a schema, the types that it takes, written as in `tensor(float)`.
 Binding = dict[str, frozenset[str]]
 
 
@@ -49,7 +49,7 @@ class Probe:
         histories = sorted(self._schemas.items())
         return {
             "version": onnxruntime.__version__,
-            "kernels": {name: self._verdict(name) for name, _ in histories},
+            "kernels": {name: self._rows(name) for name, _ in histories},
             "contrib_schemas": {
                 name: [_contrib_schema(schema) for schema in history]
                 for name, history in histories
@@ -57,47 +57,44 @@ class Probe:
             },
         }
 
-    def _verdict(self, name: str) -> list[Kernel] | None:
-        """A body that depends on a node's shapes may expand for a real node, if for no probe."""
-        rows = list(self._rows(name))
-        standard: Any = onnx.defs.has(name) and onnx.defs.get_schema(name)
-        return None if not rows and standard and standard.has_context_dependent_function else rows
-
-    def _rows(self, name: str) -> Iterator[Kernel]:
+    def _rows(self, name: str) -> list[Kernel] | None:
         history = self._schemas[name]
         ends = [schema.since_version for schema in history[1:]] + [self._newest_opset + 1]
         by_opset = {
-            opset: [_signature(schema, binding) for binding in bindings]
+            opset: signatures
             for schema, end in zip(history, ends, strict=True)
-            for opset, bindings in self._bindings(name, schema, range(schema.since_version, end))
+            for opset, signatures in self._by_opset(name, schema, end)
         }
+        rows: list[Kernel] = []
         for signatures, same in groupby(by_opset, by_opset.__getitem__):
             opsets = list(same)
             until = None if opsets[-1] >= self._newest_opset else opsets[-1]
-            for signature in signatures:
-                yield (opsets[0], until, *signature)
+            rows += [(opsets[0], until, *signature) for signature in signatures]
+        # A body that depends on a node's shapes may expand for a real node, if for no probe.
+        standard: Any = onnx.defs.has(name) and onnx.defs.get_schema(name)
+        return None if not rows and standard and standard.has_context_dependent_function else rows
 
-    def _bindings(
-        self, name: str, schema: Any, opsets: range
-    ) -> Iterator[tuple[int, list[Binding]]]:
+    def _by_opset(
+        self, name: str, schema: Any, end: int
+    ) -> Iterator[tuple[int, list[tuple[str, Variables]]]]:
         """The types that an op runs in at each opset: by a kernel, or by its function body.
 
         Only the runtime knows which bodies it expands, so each is tried.
         """
-        registered = self._registered(name, schema)
-        bodies = _body_opsets(name, schema)
-        expanded = [
-            (choice, _where(partial(_loads, schema, choice), opsets, bodies))
-            for choice in (_choices(schema) if opsets and bodies else ())
+        registered, signature = self._registered(name, schema), partial(_signature, schema)
+        plain = [*map(signature, registered)]
+        choices = [
+            choice
+            for choice in (_choices(schema) if _has_body(name, schema) else ())
             if not any(all(choice[v] in binding[v] for v in choice) for binding in registered)
         ]
-        for opset in opsets:
-            extra = [
+        for opset in range(schema.since_version, end):
+            expanded = [
                 _allowed(schema) | {variable: frozenset([t]) for variable, t in choice.items()}
-                for choice, loading in expanded
-                if opset in loading
+                for choice in choices
+                if _loads(schema, choice, opset)
             ]
-            yield opset, _merged(registered + extra) if extra else registered
+            yield opset, [*map(signature, _merged(registered + expanded))] if expanded else plain
 
     def _registered(self, name: str, schema: Any) -> list[Binding]:
         # A kernel may constrain a parameter by its name, and not by its type variable.
@@ -116,17 +113,11 @@ class Probe:
         return _merged(bindings)
 
 
-def _body_opsets(name: str, schema: Any) -> list[int]:
-    """The opsets that the op's function bodies are written in, and those of the ops inside."""
+def _has_body(name: str, schema: Any) -> bool:
     if name == "CastLike" or not onnx.defs.has(name, schema.since_version):
-        return [schema.since_version] if name in _CONTRIB_FUNCTIONS else []
+        return name in _CONTRIB_FUNCTIONS
     standard: Any = onnx.defs.get_schema(name, schema.since_version)
-    inside = standard.function_body.node if standard.has_function else ()
-    return [
-        *standard.function_opset_versions,
-        *standard.context_dependent_function_opset_versions,
-        *(opset for node in inside for opset in _body_opsets(node.op_type, schema)),
-    ]
+    return bool(standard.has_function or standard.has_context_dependent_function)
 
 
 def _choices(schema: Any) -> Iterator[dict[str, str]]:
@@ -141,15 +132,6 @@ def _choices(schema: Any) -> Iterator[dict[str, str]]:
                 for variable in required
                 if allowed.get(variable) == allowed[required[0]]
             }
-
-
-def _where(holds: Callable[[int], bool], opsets: range, bodies: Iterable[int]) -> set[int]:
-    """The opsets for which `holds`. If it agrees at both ends and at each body, so do the rest."""
-    samples = {opsets[0], opsets[-1], *(opset for opset in bodies if opset in opsets)}
-    answers = set(map(holds, samples))
-    if len(answers) == 1:
-        return set(opsets) if True in answers else set()
-    return set(filter(holds, opsets))
 
 
 def _loads(schema: Any, choice: dict[str, str], opset: int) -> bool:
@@ -194,7 +176,7 @@ def _allowed(schema: Any) -> Binding:
 
 
 def _as_in_schemas(type_: str) -> str:
-    """Kernels spell the values of a map as tensors."""
+    """Kernels write the values of a map as tensors."""
     return re.sub(r",tensor\((\w+)\)", r", \1", type_)
 
 
@@ -219,12 +201,13 @@ def _merged(bindings: Iterable[Binding]) -> list[Binding]:
 def _dtype(type_: str) -> DType:
     element = _element(type_)
     try:
-        return DType.parse(_SPELLINGS.get(element, element))
+        return DType.parse(_DTYPE_NAMES.get(element, element))
     except InputError:
         return DType.OPAQUE
 
 
-def _labels(types: Iterable[str], separator: str = " ") -> str:
+@cache
+def _labels(types: frozenset[str], separator: str = " ") -> str:
     dtypes = set(map(_dtype, types))
     return separator.join(dtype.label for dtype in DType if dtype in dtypes)
 
@@ -235,11 +218,10 @@ def _variable(parameter: Any, binding: Binding) -> str:
 
 
 def _signature(schema: Any, binding: Binding) -> tuple[str, Variables]:
-    sides = [
-        [_variable(p, binding) or _labels(binding.get(p.typeStr, [p.typeStr]), "|") for p in side]
-        for side in (schema.inputs, schema.outputs)
-    ]
-    slots = [*sides[0], "->", *sides[1]]
+    def slot(p: Any) -> str:
+        return _variable(p, binding) or _labels(binding.get(p.typeStr, frozenset([p.typeStr])), "|")
+
+    slots = [*map(slot, schema.inputs), "->", *map(slot, schema.outputs)]
     return " ".join(slots), {v: _labels(types) for v, types in binding.items() if v in slots}
 
 

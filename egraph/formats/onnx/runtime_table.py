@@ -1,6 +1,6 @@
 """What the installed ONNX Runtime can run on its CPU provider.
 
-The runtime is asked in a subprocess, because some builds crash when asked, and its answer is
+The runtime is asked in a subprocess, because some builds crash when asked, and its table is
 cached. Where it cannot be asked, the snapshot beside this file stands in.
 """
 
@@ -71,7 +71,7 @@ def table() -> Table:
 
 @cache
 def installed_table() -> Table | None:
-    """The table of the installed runtime, or None if there is none or it does not answer."""
+    """The table of the installed runtime, or None if there is none or the probe fails."""
     spec = find_spec("onnxruntime")
     if spec is None or spec.origin is None:
         return None
@@ -79,15 +79,15 @@ def installed_table() -> Table | None:
     with suppress(OSError, ValueError):
         return _read(cached)
     try:
-        answer = _ask_runtime()
-        found: Table = json.loads(answer)
+        printed = _ask_runtime()
+        found: Table = json.loads(printed)
     except (OSError, ValueError, subprocess.SubprocessError):
         return None
     # A cache that cannot be written only costs time.
     with suppress(OSError, InputError):
         cached.parent.mkdir(parents=True, exist_ok=True)
         with replacing(cached) as file:
-            file.write(answer)
+            file.write(printed)
     return found
 
 
