@@ -8,9 +8,9 @@ from time import monotonic
 
 from .graph import Choice, Graph
 
-#: The first temperature of each round, in mean costs of a chosen node.
+#: The first temperature of each cooling run, in mean costs of a chosen node.
 _HEATS = (0.01, 1.0, 0.3, 1.0)
-#: What a round cools to, as a share of its first temperature.
+#: What a run cools to, as a share of its first temperature.
 _COOLING = 0.02
 
 
@@ -18,7 +18,7 @@ class Annealer:
     """An acyclic choice for every producible class. Only those with a reader are paid for."""
 
     def __init__(self, graph: Graph, term: Choice, deadline: float) -> None:
-        self._family_of = graph.family_of
+        self._component_of = graph.component_of
         self._children = children = graph.problem.node_children
         self._costs = costs = graph.problem.node_cost
         self._options = {
@@ -60,13 +60,13 @@ class Annealer:
                 return
 
     def _leads_back(self, member: int, node: int) -> bool:
-        family_of, choice, children = self._family_of, self._choice, self._children
+        component_of, choice, children = self._component_of, self._choice, self._children
         seen = set()
         found = list(children[node])
         for current in found:
             if current == member:
                 return True
-            if family_of[current] == family_of[member] and current not in seen:
+            if component_of[current] == component_of[member] and current not in seen:
                 seen.add(current)
                 found += children[choice[current]]
         return False

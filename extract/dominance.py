@@ -25,15 +25,15 @@ class Dominance:
         self._dropped: set[int] = set()
         self._contains = contains = [-1] * graph.problem.class_count
         children = graph.problem.node_children
-        families: list[list[int]] = [[] for _ in graph.families]
+        components: list[list[int]] = [[] for _ in graph.components]
         for member in term:
-            families[graph.family_of[member]].append(member)
-        for family in families:
+            components[graph.component_of[member]].append(member)
+        for component in components:
             changed = True
             while changed:
                 clock.check(deadline)
                 changed = False
-                for member in family:
+                for member in component:
                     common = -1
                     for node in graph.nodes[member]:
                         below = 0
@@ -43,7 +43,7 @@ class Dominance:
                     common |= 1 << member
                     if common != contains[member]:
                         contains[member] = common
-                        changed = len(family) > 1
+                        changed = len(component) > 1
 
     def required(self) -> Iterator[int]:
         """The classes that every choice uses."""

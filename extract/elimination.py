@@ -6,7 +6,7 @@ from math import prod
 
 from . import clock
 from .graph import strong_components
-from .tables import Scope, TableSum, Term
+from .tables import Factor, Scope, TableSum
 
 #: No step fills a table with more cells than this.
 MAX_CELLS = 1 << 14
@@ -61,7 +61,7 @@ class Elimination:
                     if len(theirs) < max_degree:
                         heappush(queue, len(theirs) * count + other)
 
-    def minimize(self, terms: Iterable[Term], deadline: float) -> list[int]:
+    def minimize(self, factors: Iterable[Factor], deadline: float) -> list[int]:
         """The best value of each variable, the lowest on a tie.
 
         Where a connected part has variables left, all of its variables get the part's label
@@ -70,9 +70,9 @@ class Elimination:
         values = self._labels()
         total, sizes, rank_of = self._total, self._total.sizes, self._rank.__getitem__
         # A table waits for the first of its variables to go.
-        buckets: list[list[Term]] = [[] for _ in range(len(sizes) + 1)]
-        for term in terms:
-            buckets[min(map(rank_of, term[1]))].append(term)
+        buckets: list[list[Factor]] = [[] for _ in range(len(sizes) + 1)]
+        for factor in factors:
+            buckets[min(map(rank_of, factor[1]))].append(factor)
         done = []
         for (axes, shape), bucket in zip(self._steps, buckets, strict=False):
             if values[axes[-1]] < 0:

@@ -40,8 +40,8 @@ class Formulation:
                 program.add_row(users, [in_use + member])
         for landmark in landmarks:
             program.add_row([node for node in landmark if problem.node_cost[node] < inf], lower=1)
-        for family in graph.families:
-            self.forbid_cycle(family)
+        for component in graph.components:
+            self.forbid_cycle(component)
 
     def forbid_cycle(self, classes: Sequence[int]) -> None:
         """Where any of `classes` is in use, some node must enter them from outside."""

@@ -1,4 +1,4 @@
-"""Walks over an e-graph: its families of classes, and the part of a choice that counts."""
+"""Walks over an e-graph: its strong components, and the part of a choice that counts."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress
@@ -9,18 +9,8 @@ from .problem import Problem, Solution
 #: A node for each of some classes.
 Choice = dict[int, int]
 
-#: How many families down a need is followed. A bound keeps the work linear.
+#: How many components down a need is followed. A bound keeps the work linear.
 _HORIZON = 512
-
-
-def class_nodes(problem: Problem) -> list[list[int]]:
-    """The nodes of finite cost in each class, lowest first."""
-    nodes: list[list[int]] = [[] for _ in range(problem.class_count)]
-    owner = problem.node_class
-    for node, cost in enumerate(problem.node_cost):
-        if cost < inf:
-            nodes[owner[node]].append(node)
-    return nodes
 
 
 def strong_components(
@@ -59,25 +49,26 @@ def strong_components(
 
 
 class Graph:
-    """A problem with its families: the strong components of the classes that the roots reach."""
+    """A problem with the strongly connected components of the classes that the roots reach."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.nodes = class_nodes(problem)
+        #: The nodes of finite cost in each class, lowest first.
+        self.nodes: list[list[int]] = [[] for _ in range(problem.class_count)]
         successors: list[list[int]] = [[] for _ in range(problem.class_count)]
-        for owner, children, cost in zip(
-            problem.node_class, problem.node_children, problem.node_cost, strict=True
-        ):
+        owner, children = problem.node_class, problem.node_children
+        for node, cost in enumerate(problem.node_cost):
             if cost < inf:
-                successors[owner] += children
-        #: Each family comes after those that it reads.
-        self.families = strong_components(successors, problem.roots)
+                self.nodes[owner[node]].append(node)
+                successors[owner[node]] += children[node]
+        #: Each component comes after those that it reads.
+        self.components = strong_components(successors, problem.roots)
         #: -1 for a class that no root reaches.
-        self.family_of = family_of = [-1] * problem.class_count
+        self.component_of = component_of = [-1] * problem.class_count
         self.position = position = [0] * problem.class_count
-        for index, family in enumerate(self.families):
-            for place, member in enumerate(family):
-                family_of[member] = index
+        for index, component in enumerate(self.components):
+            for place, member in enumerate(component):
+                component_of[member] = index
                 position[member] = place
 
     def entries(self, classes: Sequence[int]) -> list[int]:
@@ -86,49 +77,38 @@ class Graph:
         return [n for c in classes for n in self.nodes[c] if inside.isdisjoint(children[n])]
 
     def required(self) -> list[bool]:
-        """For each family, whether every choice is seen to use it."""
-        family_of, nodes, children = self.family_of, self.nodes, self.problem.node_children
+        """For each component, whether every choice is seen to use it."""
+        component_of, nodes, children = self.component_of, self.nodes, self.problem.node_children
         in_sight = (1 << _HORIZON) - 1
-        # Bit d says that each entry of a family leads to the family d places before it.
+        # Bit d says that each entry of a component leads to the component d places before it.
         below: list[int] = []
-        far_reaching = set()
-        for index, family in enumerate(self.families):
+        for index, component in enumerate(self.components):
             common = in_sight
-            for member in family:
+            for member in component:
                 for node in nodes[member]:
                     mask = 1
                     for child in children[node]:
-                        distance = index - family_of[child]
+                        distance = index - component_of[child]
                         if not distance:
                             break
                         if distance < _HORIZON:
                             mask |= below[-distance] << distance
-                        else:
-                            far_reaching.add(index)
                     else:
                         common &= mask
             below.append(common)
         required = [False] * len(below)
         for root in self.problem.roots:
-            required[family_of[root]] = True
+            required[component_of[root]] = True
         ahead = 0
         for index in reversed(range(len(below))):
             if ahead & 1 or required[index]:
                 required[index] = True
                 ahead |= below[index]
-                if index in far_reaching:
-                    for far in self._read_by_all(self.families[index]):
-                        required[far] = True
             ahead >>= 1
         return required
 
-    def _read_by_all(self, family: list[int]) -> set[int]:
-        family_of, children = self.family_of, self.problem.node_children
-        read = [{family_of[child] for child in children[node]} for node in self.entries(family)]
-        return set.intersection(*read) if read else set()
-
     def required_entries(self) -> list[list[int]]:
-        return [self.entries(family) for family in compress(self.families, self.required())]
+        return [self.entries(component) for component in compress(self.components, self.required())]
 
 
 def cost_of(problem: Problem, choice: Mapping[int, int]) -> float:

@@ -16,6 +16,7 @@ from math import inf
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Thread
+from types import SimpleNamespace
 from typing import IO, NamedTuple, cast
 
 
@@ -78,7 +79,8 @@ class Worker:
         """Begin to solve `program`, from the solution whose columns at 1 are `known`."""
         self.busy = True
         with suppress(BrokenPipeError):  # The listener reports the death.
-            pickle.dump({**vars(program), "known": known}, self._requests)
+            # The child does not import this module, so it gets plain data.
+            pickle.dump((SimpleNamespace(**vars(program)), known), self._requests)
             self._requests.flush()
 
     def poll(self, seconds: float) -> Report | None:

@@ -23,16 +23,16 @@ _OPTIONS: dict[str, Any] = {
 
 
 def main() -> None:
-    requests: SimpleQueue[dict[str, Any]] = SimpleQueue()
+    requests: SimpleQueue[Any] = SimpleQueue()
     Thread(target=_listen, args=(requests,), daemon=True).start()
     with os.fdopen(os.dup(1), "wb") as reports:
         # Whatever native code prints must not land among the reports.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         while True:
-            _solve(partial(_report, reports), **requests.get())
+            _solve(partial(_report, reports), *requests.get())
 
 
-def _listen(requests: SimpleQueue[dict[str, Any]]) -> None:
+def _listen(requests: SimpleQueue[Any]) -> None:
     try:
         while True:
             requests.put(pickle.load(sys.stdin.buffer))
@@ -47,24 +47,16 @@ def _report(reports: BinaryIO, bound: float, values: Any = None, *, final: bool 
     reports.flush()
 
 
-def _solve(
-    report: Callable[..., None],
-    costs: list[float],
-    starts: list[int],
-    columns: list[int],
-    weights: list[int],
-    lower: list[float],
-    upper: list[float],
-    known: list[int],
-) -> None:
+def _solve(report: Callable[..., None], program: Any, known: list[int]) -> None:
     highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
     for name, value in _OPTIONS.items():
         highs.setOptionValue(name, value)
-    count = len(costs)
+    count = len(program.costs)
     every = np.arange(count, dtype=np.int32)
     highs.addVars(count, np.zeros(count), np.ones(count))
-    highs.changeColsCost(count, every, costs)
-    highs.addRows(len(starts), lower, upper, len(columns), starts, columns, weights)
+    highs.changeColsCost(count, every, program.costs)
+    matrix = (len(program.columns), program.starts, program.columns, program.weights)
+    highs.addRows(len(program.starts), program.lower, program.upper, *matrix)
     highs.changeColsIntegrality(count, every, np.ones(count, np.uint8))
     highs.setSolution(count, every, np.isin(every, known).astype(float))
     bound = -inf

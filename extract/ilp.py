@@ -6,7 +6,7 @@ from math import inf, ldexp, ulp
 from time import monotonic
 
 from .annealing import Annealer
-from .baselines import bottom_up, family_bound, greedy_choice
+from .baselines import bottom_up, component_bound, greedy_choice
 from .formulation import Formulation
 from .graph import Choice, Graph, solution_of, strong_components
 from .highs import Report, Worker, borrowed_worker
@@ -25,7 +25,7 @@ _RELATIVE_ERROR = 1e-14
 def solve_ilp(problem: Problem, deadline: float) -> Solution:
     graph = Graph(problem)
     term = greedy_choice(graph)
-    best = solution_of(problem, term, family_bound(graph))
+    best = solution_of(problem, term, component_bound(graph))
     if best.optimal or monotonic() > deadline:
         return best
     if min(problem.node_cost) < 0:

@@ -1,4 +1,4 @@
-"""An extraction problem and its answer, free of any meaning that the e-nodes have."""
+"""An extraction problem and its solution, free of any meaning that the e-nodes have."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

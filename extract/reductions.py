@@ -9,7 +9,7 @@ from .dominance import MAX_CLASSES, Dominance
 from .graph import Choice, Graph, solution_of
 from .problem import Problem, Solution
 
-#: Rounds go on while each leaves at most this share of the nodes and edges.
+#: Passes go on while each leaves at most this share of the nodes and edges.
 _PROGRESS = 0.97
 
 
@@ -29,7 +29,7 @@ class Reduction:
             while _size(self.problem) < _PROGRESS * size:
                 clock.check(self._deadline)
                 size = _size(self.problem)
-                self._round()
+                self._simplify()
 
     def restore(self, solution: Solution) -> Solution:
         """The original's solution, from one of the smaller problem."""
@@ -38,7 +38,7 @@ class Reduction:
         bound = inf if solution.optimal else solution.lower_bound
         return solution_of(self._original, choice, bound)
 
-    def _round(self) -> None:
+    def _simplify(self) -> None:
         graph = Graph(self.problem)
         term = bottom_up(graph, self.problem.node_cost)
         free = self._settle_free_classes(term)
@@ -53,11 +53,11 @@ class Reduction:
             dominance = Dominance(graph, term, self._deadline)
             roots.update(dominance.required())
             dropped |= dominance.needless()
-        family_of, settled = graph.family_of, free | roots
+        component_of, settled = graph.component_of, free | roots
 
         def matters(owner: int, child: int) -> bool:
             # A root is made anyway, so an edge to it matters only where it could close a cycle.
-            return child not in (free if family_of[child] == family_of[owner] else settled)
+            return child not in (free if component_of[child] == component_of[owner] else settled)
 
         rows = zip(problem.node_class, problem.node_children, strict=True)
         children = [[child for child in row if matters(owner, child)] for owner, row in rows]

@@ -112,8 +112,8 @@ def _line(text: str, keys: Sequence[str]) -> int:
     """The line of the last of `keys`, each looked for after the one before it."""
     offset = 0
     for key in keys:
-        spellings = (re.escape(json.dumps(key, ensure_ascii=escaped)) for escaped in (False, True))
-        if match := re.compile(rf"(?:{'|'.join(spellings)})\s*:").search(text, offset):
+        forms = (re.escape(json.dumps(key, ensure_ascii=escaped)) for escaped in (False, True))
+        if match := re.compile(rf"(?:{'|'.join(forms)})\s*:").search(text, offset):
             offset = match.end()
     return text.count("\n", 0, offset) + 1
 

@@ -6,7 +6,7 @@ from time import monotonic
 
 from . import clock
 from .baselines import greedy
-from .families import solve_most, solve_whole
+from .components import solve_most, solve_whole
 from .graph import cost_of, solution_of
 from .ilp import solve_ilp
 from .problem import Problem, Solution

@@ -10,10 +10,10 @@ from .problem import InfeasibleError
 
 Cells = NDArray[np.float64]
 Scope = tuple[int, ...]
-#: A table's number and its variables.
-Term = tuple[int, Scope]
+#: A table's number and its variables. The sum is over factors.
+Factor = tuple[int, Scope]
 #: The sizes of some axes, and the tables to add up, each with the axes that it spans.
-Step = tuple[Scope, tuple[Term, ...]]
+Step = tuple[Scope, tuple[Factor, ...]]
 
 
 class TableSum:
@@ -22,7 +22,7 @@ class TableSum:
     def __init__(self) -> None:
         self.sizes: list[int] = []
         #: Each is over one variable or two.
-        self.terms: list[Term] = []
+        self.factors: list[Factor] = []
         #: Pairs of variables that depend on each other in a way that no table describes.
         self.ties: list[Scope] = []
         #: Each is flat, in row-major order.
@@ -48,9 +48,9 @@ class TableSum:
         return number
 
     def minimize_last_axis(self, step: Step) -> tuple[int, list[int]]:
-        shape, terms = step
+        shape, factors = step
         total = np.zeros(shape)
-        for number, axes in terms:
+        for number, axes in factors:
             table = self.tables[number]
             if list(axes) != sorted(axes):
                 order = sorted(range(len(axes)), key=axes.__getitem__)

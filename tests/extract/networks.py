@@ -1,4 +1,4 @@
-"""E-graphs shaped like those of tensor programs: each tensor is a family of variants."""
+"""E-graphs shaped like those of tensor programs: a class for each tensor in each dtype."""
 
 import random
 from itertools import permutations
@@ -8,10 +8,10 @@ from tests.extract.oracle import problem_of
 
 
 class Network:
-    """Ops of one kind have the same costs, and each is legal in only some variants."""
+    """Ops of one kind have the same costs, and each is legal in only some dtypes."""
 
-    def __init__(self, variants, seed=0):
-        self.variants = range(variants)
+    def __init__(self, dtypes, seed=0):
+        self.dtypes = range(dtypes)
         self.rng = random.Random(seed)
         self.nodes = []
         self.classes = 0
@@ -22,17 +22,17 @@ class Network:
             self.costs[kind] = self._draw_costs()
         costs, cast = self.costs[kind]
         first = self.classes
-        self.classes += len(self.variants)
-        for v in self.variants:
+        self.classes += len(self.dtypes)
+        for v in self.dtypes:
             self.nodes.append((first + v, tuple(operand + v for operand in operands), costs[v]))
-        self.nodes += [(first + a, (first + b,), cast) for a, b in permutations(self.variants, 2)]
+        self.nodes += [(first + a, (first + b,), cast) for a, b in permutations(self.dtypes, 2)]
         return first
 
     def _draw_costs(self):
         rng = self.rng
         size = rng.choice([1, 64, 4096])
-        costs = [rng.choice([inf, size * rng.randint(4, 12), size * 8]) for _ in self.variants]
-        costs[rng.choice(self.variants)] = size * rng.randint(4, 12)
+        costs = [rng.choice([inf, size * rng.randint(4, 12), size * 8]) for _ in self.dtypes]
+        costs[rng.choice(self.dtypes)] = size * rng.randint(4, 12)
         return costs, size * 3 + 1
 
     def problem(self, *outputs):

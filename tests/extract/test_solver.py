@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 from egraph.extract.graph import cost_of
+from egraph.extract.highs import Worker
 from egraph.extract.ilp import solve_ilp
 
 from egraph import extract
-from egraph.extract import elimination, families, highs, hubs
+from egraph.extract import components, cutset, elimination
 from tests.extract import networks
 from tests.extract.networks import Network
 from tests.extract.oracle import COSTS, brute_force, price, problem_of, random_problem
@@ -57,9 +58,9 @@ def test_the_integer_program_alone_agrees_with_brute_force(costs):
 @pytest.mark.parametrize(
     ("module", "cap", "value"),
     [
-        (families, "MAX_NODES", 0),
-        (families, "MAX_NODES", 2),
-        (families, "MAX_DEMANDS", 2),
+        (components, "MAX_NODES", 0),
+        (components, "MAX_NODES", 2),
+        (components, "MAX_DEMANDS", 2),
         (elimination, "MAX_CELLS", 4),
     ],
 )
@@ -68,34 +69,34 @@ def test_parts_beyond_a_cap_are_still_solved_exactly(monkeypatch, module, cap, v
     check_against_brute_force(extract.solve, costs, range(250, 350))
 
 
-@pytest.mark.parametrize("variants", [2, 3])
+@pytest.mark.parametrize("dtypes", [2, 3])
 @pytest.mark.parametrize(
     ("build", "size"),
     [(networks.transformer, 2), (networks.u_net, 12), (networks.wide_concat, 40)],
 )
-def test_elimination_and_highs_agree_on_networks(build, size, variants):
-    problem = build(Network(variants), size)
-    choice = families.solve_whole(problem, inf)
+def test_elimination_and_highs_agree_on_networks(build, size, dtypes):
+    problem = build(Network(dtypes), size)
+    choice = components.solve_whole(problem, inf)
     by_highs = solve_ilp(problem, inf)
     assert by_highs.optimal
     assert cost_of(problem, choice) == by_highs.cost
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_branching_on_hubs_agrees_with_plain_elimination(monkeypatch, seed):
+def test_branching_on_a_cutset_agrees_with_plain_elimination(monkeypatch, seed):
     problem = networks.transformer(Network(2, seed), 8)
     costs = random.Random(seed).choices([1, 2, 3, 5, 40], k=len(problem.node_cost))
     problem = replace(problem, node_cost=costs)
     optimum = extract.solve(problem).cost
     monkeypatch.setattr(elimination, "MAX_CELLS", 64)
-    assert cost_of(problem, families.solve_whole(problem, inf)) == optimum
-    monkeypatch.setattr(hubs, "MAX_HUBS", 0)
-    assert families.solve_whole(problem, inf) is None
+    assert cost_of(problem, components.solve_whole(problem, inf)) == optimum
+    monkeypatch.setattr(cutset, "MAX_CUTSET", 0)
+    assert components.solve_whole(problem, inf) is None
 
 
-def test_six_variants_of_every_tensor_need_no_highs():
+def test_six_dtypes_of_every_tensor_need_no_highs():
     problem = networks.transformer(Network(6), 8)
-    assert cost_of(problem, families.solve_whole(problem, inf)) <= extract.greedy(problem).cost
+    assert cost_of(problem, components.solve_whole(problem, inf)) <= extract.greedy(problem).cost
 
 
 def test_a_dense_network_is_proven():
@@ -154,20 +155,20 @@ def test_a_time_limit_stops_highs():
 
 def test_ctrl_c_kills_highs(monkeypatch):
     workers = []
-    poll = highs.Worker.poll
+    poll = Worker.poll
 
     def interrupt_once_running(worker, seconds):
         if poll(worker, seconds):
             workers.append(worker)
             os.kill(os.getpid(), signal.SIGINT)
 
-    monkeypatch.setattr(highs.Worker, "poll", interrupt_once_running)
+    monkeypatch.setattr(Worker, "poll", interrupt_once_running)
     with pytest.raises(KeyboardInterrupt):
         extract.solve(max_cut(150, 700))
     assert [worker.alive for worker in workers] == [False]
 
 
-def test_threads_get_the_answers_that_one_thread_gets():
+def test_threads_get_the_solutions_that_one_thread_gets():
     problems = [max_cut(8, edges) for edges in range(10, 16)]
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(extract.solve, problems)) == list(map(extract.solve, problems))

@@ -1,4 +1,4 @@
-"""The ways to make classes of one family from the families below it."""
+"""Derivations: the ways to make classes of one component from the components below it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,33 +10,33 @@ from operator import and_
 #: A search that queues more states than this gives up.
 MAX_STATES = 4_000
 
-#: A set of one family's classes, a bit for each, for each value of a variable.
+#: A set of one component's classes, a bit for each, for each value of a variable.
 Masks = tuple[int, ...]
-#: Classes of other families, each as the family's slot and the class's position in it.
+#: Classes of other components, each as the component's slot and the class's position in it.
 Needs = frozenset[tuple[int, int]]
-#: The bit of a node's class, its cost, and its children inside and outside the family.
+#: The bit of a node's class, its cost, and its children inside and outside the component.
 LocalNode = tuple[int, float, int, Needs]
 #: Indices of nodes, readers first. Of two nodes in one class, the later one counts.
-Recipe = tuple[int, ...]
+Derivation = tuple[int, ...]
 
 
 @dataclass(slots=True)
-class Menu:
-    """The recipes of a family: a row for each demand, and a column for each set of needs.
+class Derivations:
+    """A row for each demand, and a column for each set of needs.
 
-    If the demand alone settles the needs, there is one column, and `asks` goes by row.
+    If the demand alone settles the needs, there is one column, and `needs` goes by row.
     """
 
     width: int
-    recipes: list[Recipe]
-    #: Infinite where the row has no recipe with those needs.
+    cells: list[Derivation]
+    #: Infinite where the row has no derivation with those needs.
     costs: list[float]
     #: Each slot that is read, what every column needs of it, and what each does if they differ.
-    asks: list[tuple[int, int, Masks | None]]
+    needs: list[tuple[int, int, Masks | None]]
 
 
-def menu_of(nodes: Sequence[LocalNode], demands: Masks) -> Menu | None:
-    """The menu for `demands`, or None if there are too many ways to meet one."""
+def derive(nodes: Sequence[LocalNode], demands: Masks) -> Derivations | None:
+    """The derivations of `demands`, or None if there are too many ways to meet one."""
     rows = {}
     columns: dict[Needs, int] = {}
     for demand in dict.fromkeys(demands):
@@ -50,28 +50,30 @@ def menu_of(nodes: Sequence[LocalNode], demands: Masks) -> Menu | None:
     else:
         width = len(columns)
         cells = [rows[demand].get(needs, ((), inf)) for demand in demands for needs in columns]
-    asked: dict[int, list[int]] = {}
+    needed: dict[int, list[int]] = {}
     for needs, column in columns.items():
         for slot, position in needs:
-            if slot not in asked:
-                asked[slot] = [0] * len(columns)
-            asked[slot][column] |= 1 << position
-    asks = []
-    for slot, masks in asked.items():
+            if slot not in needed:
+                needed[slot] = [0] * len(columns)
+            needed[slot][column] |= 1 << position
+    by_slot = []
+    for slot, masks in needed.items():
         common = reduce(and_, masks)
-        asks.append((slot, common, tuple(masks) if common != max(masks) else None))
-    return Menu(width, [cell[0] for cell in cells], [cell[1] for cell in cells], asks)
+        by_slot.append((slot, common, tuple(masks) if common != max(masks) else None))
+    return Derivations(width, [cell[0] for cell in cells], [cell[1] for cell in cells], by_slot)
 
 
-def _search(nodes: Sequence[LocalNode], demand: int) -> dict[Needs, tuple[Recipe, float]] | None:
+def _search(
+    nodes: Sequence[LocalNode], demand: int
+) -> dict[Needs, tuple[Derivation, float]] | None:
     """Each way to make `demand` that no other beats in both cost and needs.
 
     This is Dijkstra's search backwards from the demand: a state is the classes still owed and
-    the needs so far. A path lists nodes in an order that runs, so no recipe has a cycle.
+    the needs so far. A path lists nodes in an order that runs, so no derivation has a cycle.
     """
-    found: dict[Needs, tuple[Recipe, float]] = {}
+    found: dict[Needs, tuple[Derivation, float]] = {}
     settled: dict[int, list[Needs]] = {}
-    queue: list[tuple[float, Recipe, int, Needs]] = [(0, (), demand, frozenset())]
+    queue: list[tuple[float, Derivation, int, Needs]] = [(0, (), demand, frozenset())]
     queued = 0
     while queue:
         cost, path, owed, needs = heappop(queue)
