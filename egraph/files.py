@@ -21,7 +21,7 @@ _WRITEBACK_BYTES = 1 << 22
 def check_writable(path: PathLike) -> None:
     """Refuse a path that can never be written, before any work is done."""
     final = Path(os.path.realpath(path))
-    with _blaming(path):
+    with _as_input_error(path):
         if os.path.basename(path) in ("", ".", ".."):  # noqa: PTH119  Path drops a last slash.
             raise OSError("this names a folder. Name a file in it")
         if not final.parent.is_dir():
@@ -69,7 +69,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """Open a draft that takes the place of `path` only if the block ends without an error."""
     check_writable(path)
     final = Path(path).resolve()
-    with _blaming(path), draft_in(final.parent) as draft:
+    with _as_input_error(path), draft_in(final.parent) as draft:
         with synced(draft) as file:
             yield file
         if final.exists():
@@ -78,7 +78,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def _blaming(path: PathLike) -> Iterator[None]:
+def _as_input_error(path: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as error:

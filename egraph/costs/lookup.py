@@ -30,7 +30,7 @@ def cost_model(cost: CostSpec) -> CostModel:
     True
     """
     if isinstance(cost, Roofline):
-        # `extract` knows dtypes only as text, and would pass over one that is spelled otherwise.
+        # An `ENode` has dtypes only as labels, which a rate under another name would miss.
         rates = {DType.parse(str(dtype)).label: rate for dtype, rate in cost.rates.items()}
         return replace(cost, rates=rates)
     if callable(cost):

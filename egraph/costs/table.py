@@ -61,5 +61,5 @@ class CostTable:
 
 
 def _names(name: str, node: ENode) -> bool:
-    # No two dialects spell an op alike: `Add`, `add`, `add.Tensor`.
+    # No two dialects name an op alike: `Add`, `add`, `add.Tensor`.
     return name == node.kind or name.partition(".")[2] == node.op

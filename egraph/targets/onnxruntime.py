@@ -65,13 +65,13 @@ def target() -> Target:
     lacking = [name for name, history in kernels.items() if history == [] and name not in _BUILT_IN]
     rows.append(Row("allow", tuple(f"onnx.{name}" for name in _BUILT_IN)))
     rows.append(Row("deny", tuple(f"onnx.{name}" for name in lacking)))
-    spelled = {text for row in rows for _, text in row.variables}
+    texts = {text for row in rows for _, text in row.variables}
     return Target(
         NAME,
         f"The CPU provider of ONNX Runtime {table['version']}, {origin}.",
         (*rows, *_FAILING, *_DEPARTING, _TANH_GELU),
         unlisted_casts=Verdict.ILLEGAL,
-        storable=parse_dtypes(" ".join({word for text in spelled for word in text.split()})),
+        storable=frozenset().union(*map(parse_dtypes, texts)),
         widens=frozenset([DType.F16]),
         folds_constants=True,
         fuses_quantized=True,

@@ -1,9 +1,10 @@
 """A target: which ops run in which dtypes."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
-from typing import Annotated, Any, Self
+from functools import cache, cached_property, partial, wraps
+from typing import Annotated, Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from egraph.ir import DType, Op, Role, Signature
 from egraph.targets.counterparts import counterparts, data_signature
@@ -13,6 +14,14 @@ from egraph.targets.toml_tables import Names
 
 #: Ops that only pass values on, and have no kernel on any target.
 _STRUCTURAL = {("aten", "getitem"), ("tosa", "func.call")}
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def _cached(method: Callable[Concatenate["Target", _P], _R]) -> cached_property[Callable[_P, _R]]:
+    """Keep a method's results on its own target, so that no call compares two targets."""
+    bind = wraps(method)(lambda target: cache(partial(method, target)))
+    return cast(cached_property[Callable[_P, _R]], cached_property(bind))
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,16 +53,13 @@ class Target:
     #: The real runtime on which `verify` can run its models, if there is one.
     runtime: str = ""
 
+    @_cached
     def judge(self, op: Op, signature: Signature) -> Verdict:
         """Whether the target runs `op` in these dtypes. Slots that are None match anything."""
-        verdict = self._verdicts.get((op, signature))
-        if verdict is None:
-            verdict = self._decide(op, signature)[0]
-            # castopt never retypes these, so they are left to the runtime's own casts.
-            if op.kind.role in (Role.FIXED, Role.OPAQUE) and self.runtime_widens(op, signature):
-                verdict = Verdict.UNCHECKED
-            self._verdicts[op, signature] = verdict
-        return verdict
+        # castopt never retypes these, so they are left to the runtime's own casts.
+        if op.kind.role in (Role.FIXED, Role.OPAQUE) and self.runtime_widens(op, signature):
+            return Verdict.UNCHECKED
+        return self._decide(op, signature)[0]
 
     def stores(self, dtype: DType) -> bool:
         """Whether a constant, an input or an output may have this dtype."""
@@ -63,15 +69,11 @@ class Target:
     def unstorable(self) -> frozenset[DType]:
         return frozenset(dtype for dtype in DType if not self.stores(dtype))
 
+    @_cached
     def runtime_widens(self, op: Op, signature: Signature) -> bool:
         """Whether the op is illegal, but the runtime runs it in f32 between casts of its own."""
         if self.widens.isdisjoint(signature.operands) or not op.admits(signature):
             return False
-        if (op, signature) not in self._widened:
-            self._widened[op, signature] = self._lacks_only_width(op, signature)
-        return self._widened[op, signature]
-
-    def _lacks_only_width(self, op: Op, signature: Signature) -> bool:
         # A deny row marks a kernel that the runtime picks though it does not work.
         if self._decide(op, signature) != (Verdict.ILLEGAL, None):
             return False
@@ -83,25 +85,15 @@ class Target:
 
     def runs(self, op: Op, signature: Signature) -> bool:
         """Whether the op has a kernel, is widened by the runtime, or cannot be judged."""
-        return self.judge(op, signature) is not Verdict.ILLEGAL or self.runtime_widens(
-            op, signature
-        )
+        is_illegal = self.judge(op, signature) is Verdict.ILLEGAL
+        return not is_illegal or self.runtime_widens(op, signature)
 
     def departures(self, op: Op, signature: Signature) -> list[Row]:
         """The `departs` rows that match this use of an op."""
-        rows = self._departures[op] if self.has_departures(op) else ()
-        return [row for row in rows if row.verdict(op, signature, signature)]
+        return [row for row in self._departure_rows(op) if row.verdict(op, signature, signature)]
 
     def has_departures(self, op: Op) -> bool:
-        if op not in self._departures:
-            self._departures[op] = [
-                row
-                for name in (f"{op.dialect}.{op.name}", op.kind.name)
-                for at in self._index[name]
-                if (row := self.rows[at]).verb == "departs" and _bears_on(row, op)
-                if op.dialect != "onnx" or row.covers_opset(op.version)
-            ]
-        return bool(self._departures[op])
+        return bool(self._departure_rows(op))
 
     def accepted(self, op: Op) -> list[str]:
         """What the target runs `op` in: dtypes, or whole signatures where the dtypes are mixed."""
@@ -187,18 +179,27 @@ class Target:
                 return Verdict.ILLEGAL if row.allows else Verdict.LEGAL
         return self.unlisted_ops
 
+    @_cached
+    def _departure_rows(self, op: Op) -> list[Row]:
+        return [
+            row
+            for at in sorted(self._own_rows(op))
+            if (row := self.rows[at]).verb == "departs" and _bears_on(row, op)
+            if op.dialect != "onnx" or row.covers_opset(op.version)
+        ]
+
+    def _own_rows(self, op: Op) -> set[int]:
+        return {*self._index[f"{op.dialect}.{op.name}"], *self._index[op.kind.name]}
+
+    @_cached
     def _rows_for(self, op: Op) -> list[tuple[Row, bool]]:
         """The rows that bear on `op`, in order, each with whether it names the op or its kind."""
-        if op not in self._rows_by_op:
-            index = self._index
-            own = {at for name in (f"{op.dialect}.{op.name}", op.kind.name) for at in index[name]}
-            borrowed = {at for name in counterparts(op) for at in index[name]}
-            self._rows_by_op[op] = [
-                (row, at in own)
-                for at in sorted(own | borrowed)
-                if (row := self.rows[at]).verb != "departs" and _bears_on(row, op)
-            ]
-        return self._rows_by_op[op]
+        own = self._own_rows(op)
+        return [
+            (row, at in own)
+            for at in sorted(own.union(*(self._index[name] for name in counterparts(op))))
+            if (row := self.rows[at]).verb != "departs" and _bears_on(row, op)
+        ]
 
     def _casts_from(self, op: Op, source: DType, dtypes: list[DType]) -> list[str]:
         results = [
@@ -234,22 +235,6 @@ class Target:
             for name in row.names:
                 index[name].append(at)
         return index
-
-    @cached_property
-    def _rows_by_op(self) -> dict[Op, list[tuple[Row, bool]]]:
-        return {}
-
-    @cached_property
-    def _verdicts(self) -> dict[tuple[Op, Signature], Verdict]:
-        return {}
-
-    @cached_property
-    def _widened(self) -> dict[tuple[Op, Signature], bool]:
-        return {}
-
-    @cached_property
-    def _departures(self) -> dict[Op, list[Row]]:
-        return {}
 
 
 def _bears_on(row: Row, op: Op) -> bool:

@@ -11,7 +11,7 @@ from egraph.targets.tosa_facts import facts, op_names
 
 _NAME = re.compile(r"tosa-?(?:1\.0*([01])(?:\.(?:\d+|draft))?)((?:\+[^+]*)*)")
 _PROFILES = ("INT", "FP")
-#: How MLIR and the specification spell what ExecuTorch abbreviates.
+#: What MLIR and the specification call what ExecuTorch abbreviates.
 _ALIASES = {"pro_int": "INT", "pro_fp": "FP", "variable": "var", "controlflow": "cf"}
 
 

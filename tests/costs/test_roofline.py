@@ -27,7 +27,7 @@ def test_work_at_load_is_nearly_free_but_for_the_memory_that_it_takes():
     assert CHIP(enode("Cast", "cast", narrow, wide, is_constant=True)) > 2e6 / CHIP.bandwidth
 
 
-def test_dtypes_may_be_spelled_in_any_way_but_not_mistyped():
+def test_dtypes_may_be_written_in_any_way_but_not_mistyped():
     assert cost_model(Roofline(100, {"float32": 1000, "FP16": 4000}, 1)) == CHIP
     with pytest.raises(InputError, match="Did you mean 'bf16'"):
         cost_model(Roofline(100, {"bf166": 1}))

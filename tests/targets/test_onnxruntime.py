@@ -102,7 +102,7 @@ def elements(names):
 
 
 def disagreements(models):
-    """Those that castopt passes and the runtime fails, and the other way round."""
+    """Those that castopt passes and the runtime fails, and the other way around."""
     found = {True: [], False: []}
     for label, (model, feeds) in models.items():
         legality = check(model, "onnxruntime-cpu")

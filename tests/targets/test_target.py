@@ -147,15 +147,15 @@ def test_every_counterpart_is_a_real_op_of_a_real_kind():
 
 
 @pytest.mark.parametrize(
-    "spelling",
+    "name",
     [
         "tosa-1.0+fp+int+CF+BF16",
         "TOSA-1.00.0+INT+FP+bf16+cf",
         "TOSA-1.0+PRO-INT+pro_fp+EXT-BF16+controlflow",
     ],
 )
-def test_tosa_is_named_in_any_order_and_spelling(spelling):
-    assert load(spelling) == load("TOSA-1.0+INT+FP+bf16+cf")
+def test_tosa_is_named_in_any_order_and_form(name):
+    assert load(name) == load("TOSA-1.0+INT+FP+bf16+cf")
 
 
 @pytest.mark.parametrize(
