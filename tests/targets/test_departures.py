@@ -44,7 +44,7 @@ CONSTANTS = """<int64 zero = {0}, int64 two = {2}, int64[1] first = {0}, int64[1
     int64[4] wide = {2, 1, 1, 1}, int64[6] pads = {0, 0, 1, 0, 1, 2}, int64[2, 1] rows = {2, 0},
     int64[3, 1] all = {2, 0, 1}, int64[5] lengths = {1, 2, 3, 2, 1}, float[3] scales = {1, 1, 2},
     bool[3] some = {1, 0, 1}>"""
-SPELLED = """Where(m,a,b) Where(m,s,b) Where(k,a,s)
+WRITTEN_OUT = """Where(m,a,b) Where(m,s,b) Where(k,a,s)
     Clip(a,s,t) Clip(a,s) Mod<fmod=1>(a,b)
     Mod(a,b) Max(a,b,c) Sum(a,b,c)
     BitShift<direction="LEFT">(a,b) BitShift<direction="RIGHT">(a,b) CumSum(a,zero) CumSum(a,two)
@@ -78,7 +78,7 @@ def uses():
             is_unary = schema.max_input == 1 or name == "Clip"
             operands = ["a"] if is_unary else ["a,b", "a,r", "a,s", "s,a"][: 4 - (name == "PRelu")]
             yield from (f"{name}({names})" for names in operands)
-    yield from SPELLED.split()
+    yield from WRITTEN_OUT.split()
 
 
 def pools(dtype):
