@@ -5,10 +5,10 @@ Both run layout ops in a dtype that the TOSA profile has. This one never changes
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import ClassVar
 
 from executorch.backends.arm._passes import ArmPass, InsertDataLayoutCastsPass
 from executorch.backends.arm._passes.arm_pass_manager import register_pass_insertions_before
@@ -25,20 +25,17 @@ import egraph
 from egraph import targets
 from egraph.errors import InputError
 from egraph.files import PathLike
-from egraph.formats.torch import eager
+from egraph.formats.torch.base import FxProgram
 from egraph.formats.torch.calls import val
+from egraph.formats.torch.dialect import Dialect
 from egraph.formats.torch.meaning import CAST, Call, opaque, understand
 from egraph.formats.torch.reader import Reader
-from egraph.formats.torch.spelling import Dialect
 from egraph.formats.torch.table import row_of
 from egraph.formats.torch.tensors import fake_mode_of
 from egraph.formats.torch.writer import Writer
-from egraph.ir import Graph, Node, Op, Program, Value
+from egraph.ir import Graph, Node
 from egraph.ir.dtypes import TOSA_CAST
 from egraph.targets import Target, Verdict
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
 
 _KINDS = {"cast", "concat", "pad", "reshape", "reverse", "slice", "tile", "transpose"}
 _KEEP_EVERY_ELEMENT = (
@@ -125,7 +122,7 @@ def _index_ranges(module: fx.GraphModule) -> dict[str, tuple[int, int]]:
     return ranges
 
 
-class _Partition(Program):
+class _Partition(FxProgram):
     """A graph on its way through the Arm pipeline, where calls mean what they lower to."""
 
     cast_mode = TOSA_CAST
@@ -139,24 +136,17 @@ class _Partition(Program):
         self.graphs = [replace(graph, inputs=[*graph.inputs, *indices])]
         self._module = module
         self._owner = owner
+        # Splitting an i32 takes constants, and the body of a branch or a loop can gain none.
+        intdiv = None if owner is None else "tosa.INTDIV.default"
         edge = Dialect.of("EDGE", module.graph)
         self._dialect = replace(
             edge,
             namespaces=SimpleNamespace(
                 aten=ops.edge.aten, dim_order_ops=ops.edge.dim_order_ops, tosa=ops.backend.tosa
             ),
-            renamed={**edge.renamed, "div.Tensor_mode": "tosa.INTDIV.default"},
+            renamed={**edge.renamed, "div.Tensor_mode": intdiv},
             has_strides=False,
         )
-
-    def op(self, kind: str) -> Op | None:
-        # Splitting an i32 takes constants, and the body of a branch or a loop can gain none.
-        return None if kind == "div" and self._owner is None else self._dialect.op(kind)
-
-    def op_for(
-        self, kind: str, operands: Sequence[Value], result: Value, attributes: Mapping[str, Any]
-    ) -> Op | None:
-        return self.op(kind) and self._dialect.op_for(kind, operands, result, attributes)
 
     def build(self, graphs: Sequence[Graph]) -> fx.GraphModule:
         writer = Writer(self._dialect, fake_mode_of(self._module.graph), graphs[0])
@@ -171,6 +161,3 @@ class _Partition(Program):
 
     def save(self, graphs: Sequence[Graph], path: PathLike) -> None:
         raise InputError(f"{path}: a partition has no file format. ExecuTorch saves the whole.")
-
-    def evaluate(self, node: Node, operands: Sequence[Array | None]) -> Sequence[Array | None]:
-        return eager.evaluate(self._dialect, node, operands)

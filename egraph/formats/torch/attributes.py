@@ -1,4 +1,4 @@
-"""The catalogue's attributes: read from a call's arguments, and spelled back into them."""
+"""The catalogue's attributes: read from a call's arguments, and written back into them."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -25,33 +25,33 @@ def read_attributes(node: fx.Node, kind: str, rank: int) -> tuple[Attributes, tu
         return attributes, tuple(arguments)[1:] if attributes else ()
     if kind == "fill":
         return _fill(node, arguments), ()
-    spelled = tuple(name for name in _AXIS_ARGUMENTS if name in arguments)
-    is_static = not nodes_in([arguments[name] for name in spelled])
+    covered = tuple(name for name in _AXIS_ARGUMENTS if name in arguments)
+    is_static = not nodes_in([arguments[name] for name in covered])
     attributes = (
         _BY_AXIS[kind](node, arguments, rank) if kind in _BY_AXIS and is_static and rank else {}
     )
-    return attributes, spelled if attributes else ()
+    return attributes, covered if attributes else ()
 
 
 def axis_arguments(attributes: Mapping[str, Any], *, takes_one_axis: bool) -> dict[str, Any]:
     """The arguments that say `attributes`, under each name that a schema may have for them."""
-    spelled = {}
+    arguments = {}
     if "keepdims" in attributes:
-        spelled["keepdim"] = attributes["keepdims"]
+        arguments["keepdim"] = attributes["keepdims"]
     if "axis" in attributes:
-        spelled["dim"] = attributes["axis"]
+        arguments["dim"] = attributes["axis"]
     elif "starts" in attributes:
         names = {"dim": "axes", "start": "starts", "end": "ends", "step": "steps"}
         for argument, name in names.items():
-            (spelled[argument],) = attributes[name]
+            (arguments[argument],) = attributes[name]
     elif "axes" in attributes:
         axes = list(attributes["axes"])
-        spelled["dim"] = spelled["dims"] = axes[0] if takes_one_axis else axes
+        arguments["dim"] = arguments["dims"] = axes[0] if takes_one_axis else axes
     elif "pads" in attributes:
-        spelled["pad"] = [amount for pair in reversed(attributes["pads"]) for amount in pair]
+        arguments["pad"] = [amount for pair in reversed(attributes["pads"]) for amount in pair]
     elif "repeats" in attributes:
-        spelled["repeats"] = spelled["dims"] = list(attributes["repeats"])
-    return spelled
+        arguments["repeats"] = arguments["dims"] = list(attributes["repeats"])
+    return arguments
 
 
 def _cast(node: fx.Node, arguments: Attributes, rank: int) -> Attributes:

@@ -59,15 +59,10 @@ def _inline(module: fx.GraphModule, region: fx.Node) -> None:
     copies: dict[fx.Node, Any] = dict(
         zip(body.find_nodes(op="placeholder"), region.args[5:], strict=True)
     )
-    unnamed = set()
     with graph.inserting_before(region):
-        for node in body.nodes:
-            if node.op == "get_attr":
-                copies[node] = _fetch(module, attribute(node))
-            elif node.op == "call_function":
-                copies[node] = graph.node_copy(node, copies.__getitem__)
-                unnamed.add(copies[node])
-    results: Any = fx.map_arg(body.output_node().args[0], copies.__getitem__)
+        copies |= {node: _fetch(module, attribute(node)) for node in body.find_nodes(op="get_attr")}
+        results: Any = graph.graph_copy(body, copies)
+    unnamed = {copies[node] for node in body.nodes if node.op == "call_function"}
     for user in list(region.users):
         result = results[user.args[1]]
         user.replace_all_uses_with(result)

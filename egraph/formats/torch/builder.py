@@ -13,7 +13,7 @@ from torch._subclasses import FakeTensorMode
 
 from egraph.formats.torch import strides
 from egraph.formats.torch.calls import op_name, origin, run_fake, val
-from egraph.formats.torch.spelling import Dialect
+from egraph.formats.torch.dialect import Dialect
 from egraph.formats.torch.tensors import dtype_of, faking, shape_of
 from egraph.ir import DType
 
@@ -93,7 +93,7 @@ class Builder:
         if op_name(targets["identity"]).startswith("dim_order_ops"):
             return self._helper(served, targets["identity"], node, dim_order=order)
         if isinstance(targets["identity"], OpOverload) and not strides.is_like_a_copy(want):
-            # PyTorch cannot spell a symbol that no input has as a size, or as a factor of one.
+            # PyTorch cannot compute a symbol that no input has as a size, or as a factor of one.
             with suppress(AssertionError):
                 return self._strided_copy(want, node, served)
         if order == sorted(order):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,20 +12,18 @@ from torch import fx
 
 from egraph.formats.torch.aliasing import READS_STRIDES, written
 from egraph.formats.torch.calls import attribute, overload, packet_name, val
+from egraph.formats.torch.dialect import Dialect
 from egraph.formats.torch.reader import has_several_results
-from egraph.formats.torch.spelling import Dialect
 from egraph.formats.torch.tensors import NARROW, TORCH_DTYPES, dtype_of, to_array, to_tensor
 from egraph.ir import DType, Node, NotEvaluableError, Role, Value
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
+from egraph.ir.graph import Array
 
 
 def evaluate(dialect: Dialect, node: Node, arrays: Sequence[Array | None]) -> list[Array | None]:
     if node.source and (obstacle := _obstacle(node.source.node, node)):
         raise NotEvaluableError(f"{node.op} {obstacle}.")
     operands = [_operand(node, position, array) for position, array in enumerate(arrays)]
-    target, args, kwargs = dialect.spell(_widened(node), operands)
+    target, args, kwargs = dialect.emit(_widened(node), operands)
     args, kwargs = fx.map_arg((args, kwargs), attribute)
     try:
         with torch.no_grad():

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import fx
@@ -17,20 +17,18 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from egraph.errors import InputError
 from egraph.files import PathLike, replacing
-from egraph.formats.torch import eager
+from egraph.formats.torch.base import FxProgram
 from egraph.formats.torch.calls import copy_module, is_tensor, val
+from egraph.formats.torch.dialect import Dialect
 from egraph.formats.torch.reader import STATE, Reader, make_explicit
-from egraph.formats.torch.spelling import Dialect
 from egraph.formats.torch.tensors import dtype_of, fake_mode_of, to_array
 from egraph.formats.torch.writer import Writer
-from egraph.ir import DType, Graph, Node, NotEvaluableError, Op, Program, Value
+from egraph.ir import DType, Graph, Node, NotEvaluableError
 from egraph.ir.dtypes import TORCH_CAST
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
+from egraph.ir.graph import Array
 
 
-class TorchProgram(Program):
+class TorchProgram(FxProgram):
     cast_mode = TORCH_CAST
     views_alias = True
 
@@ -48,17 +46,6 @@ class TorchProgram(Program):
         module, pinned = make_explicit(exported.graph_module, self._dialect.targets["cast"])
         self._kept = _submodule_arguments(exported)
         self.graphs = [Reader(pinned).read(module, self._state, constants, self._kept)]
-
-    def op(self, kind: str) -> Op | None:
-        return self._dialect.op(kind)
-
-    def op_for(
-        self, kind: str, operands: Sequence[Value], result: Value, attributes: Mapping[str, Any]
-    ) -> Op | None:
-        return self._dialect.op_for(kind, operands, result, attributes)
-
-    def custom_op(self, name: str) -> Op | None:
-        return self._dialect.custom_op(name)
 
     def build(self, graphs: Sequence[Graph]) -> ExportedProgram:
         original = self._exported
@@ -123,7 +110,7 @@ class TorchProgram(Program):
 
     def evaluate(self, node: Node, operands: Sequence[Array | None]) -> Sequence[Array | None]:
         if node.op is not STATE:
-            return eager.evaluate(self._dialect, node, operands)
+            return super().evaluate(node, operands)
         held = self._state[node.name]
         if dtype_of(held) is DType.OPAQUE or held.is_meta:
             raise NotEvaluableError(f"{node.name} is not a plain tensor with elements.")

@@ -93,11 +93,11 @@ def understand(node: fx.Node, *, with_attributes: bool = True) -> Call:
         return opaque(node)
 
     operands = [operand for slot in slots for operand in _operands(slot, arguments, kind, data)]
-    attributes, spelled = (
+    attributes, covered = (
         read_attributes(node, kind.name, data.dim()) if with_attributes else ({}, ())
     )
     listed = [operand.argument for operand in operands if operand.given is not None]
-    rest = with_arguments(node, dict.fromkeys([*listed, *spelled]))
+    rest = with_arguments(node, dict.fromkeys([*listed, *covered]))
     operands += [Operand("", read) for read in nodes_in(rest)]
     if kind.role is Role.CAST:
         return (
@@ -113,7 +113,12 @@ def understand(node: fx.Node, *, with_attributes: bool = True) -> Call:
         if slot.argument not in listed and arguments.get(slot.argument) is not None
     ]
     symbols = [o for o in operands if o.argument and o.given is not None and not is_tensor(o.given)]
-    if unlisted or symbols or len(slots) > len(row.slots) or _is_variant(kind, dtype, arguments):
+    if (
+        unlisted
+        or symbols
+        or len(slots) > len(row.slots)
+        or _departs_from_kind(kind, dtype, arguments)
+    ):
         attributes["variant"] = True
     others = {dtype_of(val(operand.given)) for operand in operands if not operand.variable}
     allowed = allowed_dtypes(kind, dtype, others)
@@ -125,7 +130,7 @@ def understand(node: fx.Node, *, with_attributes: bool = True) -> Call:
         allowed = frozenset({dtype})
     variables = tuple(operand.variable for operand in operands) or ("",)
     op = make_op(op_name(node.target), kind, variables, _results(node, kind), allowed)
-    return Call(node, op, operands, attributes, _fingerprint(node, listed, spelled))
+    return Call(node, op, operands, attributes, _fingerprint(node, listed, covered))
 
 
 def scales_unrounded(kind: Kind, data: torch.Tensor) -> bool:
@@ -223,7 +228,7 @@ def _element(number: Any, dtype: torch.dtype, *, must_be_exact: bool) -> torch.T
     return element
 
 
-def _is_variant(kind: Kind, dtype: DType, arguments: dict[str, Any]) -> bool:
+def _departs_from_kind(kind: Kind, dtype: DType, arguments: dict[str, Any]) -> bool:
     # A symbolic size is no tensor, and PyTorch has its own results for NaN and signs for zero.
     if kind.role is Role.SHAPE or (kind.name in ("sign", "mod", "floor_div") and dtype.is_float):
         return True
@@ -267,10 +272,10 @@ def _results(node: fx.Node, kind: Kind) -> tuple[str, ...]:
     return ("T", "") if has_extras else ("T",)
 
 
-def _fingerprint(node: fx.Node, listed: list[str], spelled: tuple[str, ...]) -> str:
+def _fingerprint(node: fx.Node, listed: list[str], covered: tuple[str, ...]) -> str:
     rest = {
         name: fx.map_arg(given, lambda _: "operand")
         for name, given in named_arguments(node).items()
-        if name not in listed and name not in spelled
+        if name not in listed and name not in covered
     }
     return repr(rest) if rest else ""

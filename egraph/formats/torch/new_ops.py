@@ -12,6 +12,7 @@ from egraph.formats.torch.table import FIRST_NAMES
 from egraph.formats.torch.tensors import TORCH_DTYPES
 from egraph.ir import KINDS, DType, Node, Role, Trait, Value
 
+IN_ALL_FORMATS = ("cast", "identity", "reshape", "transpose")
 #: Where a kind's call is not the `Tensor` or else the `default` overload of its first name in the
 #: table. Of several, the first that the dialect has is taken.
 _OVERLOADS = {

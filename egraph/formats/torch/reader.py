@@ -32,7 +32,7 @@ _SWITCHES = {"_enter_autocast", "_set_grad_enabled", "set_grad_enabled", "_enter
 
 
 def make_explicit(module: fx.GraphModule, cast: Any) -> tuple[fx.GraphModule, set[fx.Node]]:
-    """A copy of `module` that spells out its casts, and the nodes of it that must not change."""
+    """A copy of `module` whose casts are explicit, and the nodes of it that must not change."""
     module = copy_module(module)
     mode = fake_mode_of(module.graph)
     pinned: set[fx.Node] = set()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch._prims_common import are_strides_like_channels_last_or_false
+from torch._prims_common import are_strides_like_channels_last_or_false, make_contiguous_strides_for
 
 from egraph.formats.torch.tensors import dim_of, dtype_of
 from egraph.ir import DType
@@ -40,18 +40,9 @@ def same_order(first: torch.Tensor, second: torch.Tensor) -> bool:
     return memory_order(first) == memory_order(second)
 
 
-def is_dense(tensor: torch.Tensor) -> bool:
-    """Whether the elements fill a stretch of memory, each at a place of its own."""
-    span = 1
-    for stride, size, _ in _steps(tensor):
-        if stride != span:
-            return False
-        span *= size
-    return True
-
-
 def is_contiguous(tensor: torch.Tensor) -> bool:
-    return is_dense(tensor) and memory_order(tensor) == list(range(tensor.dim()))
+    contiguous = make_contiguous_strides_for(tuple(_numbers(tensor.shape)))
+    return all(stride == contiguous[axis] for stride, _, axis in _steps(tensor))
 
 
 def same_strides(first: torch.Tensor, second: torch.Tensor) -> bool:

@@ -140,7 +140,7 @@ def _slot(text: str) -> Slot:
     return Slot(argument, variable if colon else "T", int(implied) if implied else None)
 
 
-ROWS = {
+_ROWS = {
     name: Row(KINDS[kind], tuple(map(_slot, operands.split())), table is _PROMOTING)
     for table in (_PROMOTING, _OTHERS)
     for operands, entries in table.items()
@@ -148,7 +148,7 @@ ROWS = {
     for name in (names or kind).split(",")
 }
 #: By kind, the op that the table lists first.
-FIRST_NAMES = {row.kind.name: name for name, row in reversed(ROWS.items())}
+FIRST_NAMES = {row.kind.name: name for name, row in reversed(_ROWS.items())}
 
 
 def row_of(node: fx.Node) -> Row | None:
@@ -160,4 +160,4 @@ def row_of(node: fx.Node) -> Row | None:
 
 def row_named(name: str) -> Row | None:
     packet = name.rpartition(".")[0]
-    return ROWS.get(name) or ROWS.get(packet) or ROWS.get(packet.removesuffix("_copy"))
+    return _ROWS.get(name) or _ROWS.get(packet) or _ROWS.get(packet.removesuffix("_copy"))

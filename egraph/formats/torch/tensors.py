@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,32 +17,14 @@ from torch.utils._pytree import tree_leaves
 
 from egraph.ir import CastMode, Dim, DType, Shape
 from egraph.ir.dtypes import TORCH_CAST
+from egraph.ir.graph import Array
 from egraph.numerics.casts import numpy_dtype
 
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
-
-TORCH_DTYPES = {
-    DType.BOOL: torch.bool,
-    DType.I8: torch.int8,
-    DType.U8: torch.uint8,
-    DType.I16: torch.int16,
-    DType.U16: torch.uint16,
-    DType.I32: torch.int32,
-    DType.U32: torch.uint32,
-    DType.I64: torch.int64,
-    DType.U64: torch.uint64,
-    DType.F8E4M3FN: torch.float8_e4m3fn,
-    DType.F8E4M3FNUZ: torch.float8_e4m3fnuz,
-    DType.F8E5M2: torch.float8_e5m2,
-    DType.F8E5M2FNUZ: torch.float8_e5m2fnuz,
-    DType.F16: torch.float16,
-    DType.BF16: torch.bfloat16,
-    DType.F32: torch.float32,
-    DType.F64: torch.float64,
-    DType.F8E8M0: torch.float8_e8m0fnu,
-    DType.C64: torch.complex64,
-    DType.C128: torch.complex128,
+# PyTorch names its dtypes as NumPy does, but it has no i48, and no kernels below a byte.
+TORCH_DTYPES: dict[DType, torch.dtype] = {
+    dtype: getattr(torch, numpy_dtype(dtype).name)
+    for dtype in DType
+    if dtype.bits >= 8 and dtype not in (DType.I48, DType.STRING, DType.OPAQUE)
 }
 _DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
 

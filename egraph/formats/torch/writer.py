@@ -23,9 +23,10 @@ from egraph.formats.torch.calls import (
     swap_names,
     val,
 )
+from egraph.formats.torch.dialect import Dialect
 from egraph.formats.torch.meaning import Call
+from egraph.formats.torch.new_ops import IN_ALL_FORMATS
 from egraph.formats.torch.reader import STATE, has_several_results
-from egraph.formats.torch.spelling import Dialect
 from egraph.formats.torch.tensors import TORCH_DTYPES, dtype_of, faking, shape_of, to_tensor
 from egraph.ir import DType, Graph, Node, Role, Trait, Value
 
@@ -116,7 +117,7 @@ class Writer(Builder):
         if self._folds(node) and call is None:
             return
         operands = [self._operand(node, at, served) for at in range(len(node.operands))]
-        target, args, kwargs = self._dialect.spell(node, operands)
+        target, args, kwargs = self._dialect.emit(node, operands)
         if call:
             args, kwargs = self._with_attributes(node, call.node, args, kwargs)
         meta = dict(served.meta) if call else origin(served)
@@ -136,7 +137,7 @@ class Writer(Builder):
 
     def _folds(self, node: Node) -> bool:
         """Note the result of a node that only converts or reshapes a single known element."""
-        if node.op.kind.name not in ("cast", "identity", "reshape", "transpose"):
+        if node.op.kind.name not in IN_ALL_FORMATS:
             return False
         number = self._number(node.reads()[0])
         shape = node.result.static_shape

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from egraph.formats.tosa.literals import RESOURCE, spell_blob, spell_dense, takes_hex
-from egraph.formats.tosa.spelling import Names, Style, new_head
+from egraph.formats.tosa.emit import Names, Style, new_head
+from egraph.formats.tosa.literals import RESOURCE, format_blob, format_dense, takes_hex
 from egraph.formats.tosa.syntax import Document
 from egraph.formats.tosa.tensor_types import Type, tensor_type
 from egraph.ir import DType
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
+from egraph.ir.graph import Array
 
 #: Text, a stretch of the input, or text that is made only as it is written. Weights are the last
 #: two, so that they are in memory one at a time.
@@ -32,7 +29,7 @@ class ConstantWriter:
         is_shape = type.dtype is DType.OPAQUE
         stored = tensor_type(type.shape, "index").text if is_shape else type.text
 
-        def spelled(elements: str) -> str:
+        def op_text(elements: str) -> str:
             values = {"values": f"{elements} : {stored}"}
             head = new_head(self.style, "const_shape" if is_shape else "const", (), values)
             return f"{name} = {head}: () -> {type.text}"
@@ -40,9 +37,9 @@ class ConstantWriter:
         if self.document.blobs and not is_shape and takes_hex(type.dtype, shape):
             resource = self._names.fresh(f"castopt_{name[1:]}")
             self._blobs[resource] = load
-            return spelled(f"dense_resource<{resource}>")
+            return op_text(f"dense_resource<{resource}>")
         dtype = DType.I64 if is_shape else type.dtype
-        return lambda: spelled(spell_dense(load().reshape(shape), dtype))
+        return lambda: op_text(format_dense(load().reshape(shape), dtype))
 
     def with_resources(self, pieces: Sequence[Piece], end: int) -> Iterator[str]:
         """`pieces`, then the input from `end` on with the resources that are still in use."""
@@ -81,4 +78,4 @@ class ConstantWriter:
             if name in used:
                 yield name, self.document.chunks(*span)
         for name, load in self._blobs.items():
-            yield name, spell_blob(load())
+            yield name, format_blob(load())

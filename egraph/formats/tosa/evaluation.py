@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,11 +11,9 @@ from egraph.formats.tosa import kernels, windows
 from egraph.formats.tosa.kernels import Call
 from egraph.ir import DType, Graph, Node, NotEvaluableError, Program, Role, Value
 from egraph.ir.dtypes import TOSA_CAST
+from egraph.ir.graph import Array
 from egraph.numerics.casts import convert, numpy_dtype
 from egraph.numerics.evaluator import evaluate_graph, evaluate_node
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
 
 _KERNELS = kernels.KERNELS | windows.KERNELS
 
@@ -39,8 +36,8 @@ def evaluate(node: Node, operands: Sequence[Array | None], program: Program) -> 
 
 
 def _is_plain(node: Node) -> bool:
-    """Whether the op has a kernel here only for the sake of its variants."""
-    return node.op.name in kernels.VARIANTS and not node.attributes.get("variant")
+    """Whether the op has a kernel here only for uses that depart from its plain meaning."""
+    return node.op.name in kernels.DEPARTURES and not node.attributes.get("variant")
 
 
 def _working_dtype(dtypes: Sequence[DType]) -> DType:

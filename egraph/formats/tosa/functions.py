@@ -1,4 +1,4 @@
-"""The functions of a document, and where their signatures are spelled."""
+"""The functions of a document, and where their signatures are written."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ class Function(NamedTuple):
     is_private: bool
     #: The name and type of each argument.
     arguments: dict[str, Span]
-    #: The generic form spells the arguments' types a second time.
+    #: The generic form lists the arguments' types a second time.
     repeated_types: Sequence[Span]
     result_types: Sequence[Span]
 

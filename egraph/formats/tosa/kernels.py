@@ -7,16 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from egraph.formats.tosa.meaning import integers, keyword
 from egraph.formats.tosa.ops import ROWS
 from egraph.ir import Node, NotEvaluableError
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
+from egraph.ir.graph import Array
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +40,10 @@ class Call:
         return np.squeeze(self.node.attributes[word] if given is None else given)
 
     def sizes(self, name: str) -> Sequence[int]:
-        return self.node.attributes.get(name) or integers(self.node.source.spelled[name])
+        return self.node.attributes.get(name) or integers(self.node.source.attribute_texts[name])
 
     def option(self, name: str) -> str:
-        return keyword(self.node.source.spelled.get(name, ""))
+        return keyword(self.node.source.attribute_texts.get(name, ""))
 
     def saturated(self, x: Array, *, unsigned: bool = False) -> Array:
         dtype = self.node.result.dtype
@@ -162,7 +160,7 @@ def _real_fft(call: Call) -> Any:
 
 
 #: For ops whose plain meaning the neutral evaluator has.
-VARIANTS: dict[str, Callable[[Call], Any]] = {
+DEPARTURES: dict[str, Callable[[Call], Any]] = {
     "argmax": _argmax,
     "arithmetic_right_shift": _rounding_shift,
     "cast": _unsigned_cast,
@@ -175,7 +173,7 @@ VARIANTS: dict[str, Callable[[Call], Any]] = {
     "reduce_max": _reduction(np.fmax),
     "reduce_min": _reduction(np.fmin),
 }
-KERNELS = VARIANTS | {
+KERNELS = DEPARTURES | {
     "clz": _leading_zeros,
     "fft2d": _fft,
     "gather": lambda call: call[0][_rows(call)],

@@ -1,4 +1,4 @@
-"""The elements of constants: read from the text when asked for, and spelled exactly."""
+"""The elements of constants: read from the text when asked for, and written exactly."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,10 +15,8 @@ from egraph.formats.tosa.syntax import Document, Operation
 from egraph.formats.tosa.tensor_types import Type
 from egraph.ir import DType
 from egraph.ir.dtypes import TOSA_CAST
+from egraph.ir.graph import Array
 from egraph.numerics.casts import convert, numpy_dtype
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
 
 #: Group 1 is the name of a resource.
 RESOURCE = re.compile(rf"dense_resource\s*+<\s*+([\w$.-]++|{STRING})\s*+>")
@@ -129,7 +126,7 @@ def parse_numbers(text: str, dtype: DType) -> Array:
             _TRUTH[word] if word in _TRUTH else int(word, 16 if "x" in word else 10)
             for word in words
         ]
-        # A signless integer may be spelled as signed or as unsigned.
+        # A signless integer may be written as signed or as unsigned.
         bits = np.array([number % (1 << 64) for number in integers], np.uint64)
         return convert(bits, DType.U64, dtype, TOSA_CAST)
     decimals = np.array([0.0 if "x" in word else float(word) for word in words], np.float64)
@@ -142,7 +139,7 @@ def parse_numbers(text: str, dtype: DType) -> Array:
     return floats
 
 
-def spell_numbers(array: Array, dtype: DType) -> list[str]:
+def format_numbers(array: Array, dtype: DType) -> list[str]:
     flat = array.ravel()
     if dtype is DType.BOOL:
         return ["true" if truth else "false" for truth in flat.tolist()]
@@ -159,21 +156,21 @@ def takes_hex(dtype: DType, shape: Sequence[int]) -> bool:
     return math.prod(shape) > _LONGEST_LIST and dtype not in (DType.BOOL, DType.I48)
 
 
-def spell_dense(array: Array, dtype: DType) -> str:
+def format_dense(array: Array, dtype: DType) -> str:
     if not array.size:
         return "dense<>"
     patterns = array.view(f"u{array.itemsize}")
     if (patterns == patterns.flat[0]).all():
-        return f"dense<{spell_numbers(array.flat[:1], dtype)[0]}>"
+        return f"dense<{format_numbers(array.flat[:1], dtype)[0]}>"
     if takes_hex(dtype, array.shape):
         return f'dense<"0x{array.tobytes().hex()}">'
-    items = spell_numbers(array, dtype)
+    items = format_numbers(array, dtype)
     for size in reversed(array.shape):
         items = [f"[{', '.join(items[i : i + size])}]" for i in range(0, len(items), size)]
     return f"dense<{items[0]}>"
 
 
-def spell_blob(array: Array) -> Sequence[str]:
+def format_blob(array: Array) -> Sequence[str]:
     """In parts, since joining them would copy the weights."""
     alignment = array.itemsize.to_bytes(_ALIGNMENT_DIGITS // 2, "little")
     return f'"0x{alignment.hex()}', array.tobytes().hex(), '"'

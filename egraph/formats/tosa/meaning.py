@@ -12,7 +12,7 @@ from egraph.formats.tosa.tensor_types import DTYPES, Type
 from egraph.ir import KINDS, DType, Op, Role, Signature
 from egraph.ir.dtypes import TOSA_CAST
 
-#: The end of a slice that takes the rest of an axis, which TOSA spells as a size of -1.
+#: The end of a slice that takes the rest of an axis, which TOSA writes as a size of -1.
 TO_THE_END = sys.maxsize
 
 #: The MLIR attributes that the catalogue has a name for.
@@ -36,13 +36,13 @@ def integers(text: str) -> tuple[int, ...]:
 
 
 def keyword(text: str) -> str:
-    """`IGNORE`, whether it is spelled so or as `#tosa.nan_mode<IGNORE>`."""
+    """`IGNORE`, whether it is written so or as `#tosa.nan_mode<IGNORE>`."""
     return text.rpartition("<")[2].strip('>" \t\n')
 
 
 def interpret(
     name: str,
-    spelled: Mapping[str, str],
+    texts: Mapping[str, str],
     constants: Sequence[Numbers | None],
     operands: Sequence[Type],
     results: Sequence[Type],
@@ -60,14 +60,14 @@ def interpret(
     data = [type for type, numbers in zip(operands, constants, strict=True) if numbers is None]
     is_complete = all(slot.attribute in moved for slot in row.operands if slot.attribute)
     try:
-        attributes = _catalogued(name, spelled, moved, operands[0])
+        attributes = _catalogued(name, texts, moved, operands[0])
     except KeyError as error:
         raise ValueError(f"lacks its {error.args[0]}") from error
     except (ValueError, OverflowError) as error:
         raise ValueError("has a malformed attribute") from error
     options = {
         key: text
-        for key, text in sorted(spelled.items())
+        for key, text in sorted(texts.items())
         if key not in CATALOGUED and keyword(text) not in _DEFAULTS
     }
     kind = _kind(name, options, moved, is_complete, operands[0], results[0])
@@ -92,23 +92,23 @@ def interpret(
 
 
 def _catalogued(
-    name: str, spelled: Mapping[str, str], moved: Mapping[str, Numbers], first: Type
+    name: str, texts: Mapping[str, str], moved: Mapping[str, Numbers], first: Type
 ) -> dict[str, Any]:
     attributes: dict[str, Any] = dict(moved)
-    if "acc_type" in spelled:
-        attributes["accumulator"] = DTYPES.get(spelled["acc_type"], DType.OPAQUE)
+    if "acc_type" in texts:
+        attributes["accumulator"] = DTYPES.get(texts["acc_type"], DType.OPAQUE)
     if name == "cast":
         attributes["mode"] = TOSA_CAST
     elif name == "transpose":
-        attributes["perm"] = integers(spelled["perms"])
+        attributes["perm"] = integers(texts["perms"])
     elif name in ("concat", "argmax"):
-        (attributes["axis"],) = integers(spelled["axis"])
+        (attributes["axis"],) = integers(texts["axis"])
     elif name == "reverse" or name.startswith("reduce_"):
-        (axis,) = integers(spelled["axis"])
+        (axis,) = integers(texts["axis"])
         attributes["axes"] = (axis,)
     elif name == "clamp" and first.dtype.is_numeric:
         for bound, key in (("low", "min_val"), ("high", "max_val")):
-            number, _, element = spelled[key].partition(":")
+            number, _, element = texts[key].partition(":")
             dtype = DTYPES.get(element.strip(), first.dtype)
             (attributes[bound],) = parse_numbers(number, dtype).tolist()
     elif "padding" in moved and min(moved["padding"], default=0) >= 0:

@@ -29,9 +29,9 @@ class CustomOp(Op):
 
 
 @cache
-def custom_op(kernel: str) -> Op:
+def custom_op(name: str) -> Op:
     kind = KINDS["float_kernel"]
-    return CustomOp("tosa", "custom", kind, 0, ("T",), ("T",), {"T": FLOATS}, kernel=kernel)
+    return CustomOp("tosa", "custom", kind, 0, ("T",), ("T",), {"T": FLOATS}, kernel=name)
 
 
 def new_op(kind: str) -> Op | None:

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from egraph.files import PathLike, replacing, write_chunks
-from egraph.formats.tosa import new_ops
 from egraph.formats.tosa.evaluation import evaluate
+from egraph.formats.tosa.new_ops import custom_op, new_op, op_for
 from egraph.formats.tosa.reader import Reader, unlink
 from egraph.formats.tosa.syntax import Document
 from egraph.formats.tosa.writer import write
-from egraph.ir import Graph, Node, Op, Program, Value
+from egraph.ir import Graph, Node, Program
 from egraph.ir.dtypes import TOSA_CAST
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
+from egraph.ir.graph import Array
 
 
 class TosaProgram(Program):
     cast_mode = TOSA_CAST
     outputs_may_forward = True
+    op = staticmethod(new_op)
+    op_for = staticmethod(op_for)
+    custom_op = staticmethod(custom_op)
 
     def __init__(self, document: Document) -> None:
         self._reader = Reader(document)
@@ -30,17 +30,6 @@ class TosaProgram(Program):
         self.label = document.label
         self.graphs = self._reader.graphs
         weakref.finalize(self, unlink, self.graphs).atexit = False
-
-    def op(self, kind: str) -> Op | None:
-        return new_ops.new_op(kind)
-
-    def op_for(
-        self, kind: str, operands: Sequence[Value], result: Value, attributes: Mapping[str, Any]
-    ) -> Op | None:
-        return new_ops.op_for(kind, operands, result, attributes)
-
-    def custom_op(self, name: str) -> Op | None:
-        return new_ops.custom_op(name)
 
     def build(self, graphs: Sequence[Graph]) -> str:
         return "".join(write(self._reader, graphs))

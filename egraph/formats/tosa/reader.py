@@ -6,12 +6,12 @@ import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from egraph.formats.tosa.emit import Style
 from egraph.formats.tosa.functions import SYMBOL, Function, functions
 from egraph.formats.tosa.literals import Literal
 from egraph.formats.tosa.meaning import CATALOGUED, Meaning, interpret
 from egraph.formats.tosa.ops import ROWS, unknown_op
 from egraph.formats.tosa.scanner import Span
-from egraph.formats.tosa.spelling import Style
 from egraph.formats.tosa.syntax import Document, Operation, Region
 from egraph.formats.tosa.tensor_types import Type, TypeReader
 from egraph.ir import DType, Graph, Node, Value, walk
@@ -28,7 +28,7 @@ class Definition:
     """The `source` of a value."""
 
     name: str
-    #: None until an op that spells its types reads the value.
+    #: None until an op that lists its types reads the value.
     type: Type | None
     is_read: bool = False
 
@@ -41,7 +41,7 @@ class Origin:
     #: Every operand, those that became attributes included.
     operands: Sequence[Value]
     #: The text of each MLIR attribute of an op that has a row.
-    spelled: Mapping[str, str]
+    attribute_texts: Mapping[str, str]
     node: Node = field(init=False)
 
 
@@ -83,7 +83,7 @@ class Reader:
         self.document = document
         self.style = Style.GENERIC
         self._types = TypeReader(document)
-        self._spelled: dict[str, Mapping[str, str]] = {}
+        self._attribute_texts: dict[str, Mapping[str, str]] = {}
         self._meanings: dict[Hashable, Meaning] = {}
         self.functions = functions(document)
         self.graphs = [self._function(function) for function in self.functions]
@@ -191,17 +191,17 @@ class Reader:
             if isinstance(literal, Literal) and math.prod(literal.shape) <= _MAX_ATTRIBUTE_ELEMENTS:
                 data[position], constants[position] = None, literal.numbers
                 block.shared.setdefault((literal.type.text, literal.numbers), literal)
-        spelled = self._attributes(operation)
+        texts = self._attributes(operation)
         # Both objects are cached for as long as the reader lives.
-        key = (name, id(spelled), id(result_types), *constants)
+        key = (name, id(texts), id(result_types), *constants)
         if not (meaning := self._meanings.get(key)):
             try:
-                meaning = interpret(name[5:], spelled, constants, operand_types, result_types)
+                meaning = interpret(name[5:], texts, constants, operand_types, result_types)
             except ValueError as error:
                 raise self.document.error(start, f"{name} {error}. Correct it.") from error
             self._meanings[key] = meaning
         node = Node(meaning.op, data, (), meaning.attributes, meaning.fingerprint)
-        return self._placed(block, node, Origin(operation, operands, spelled), result_types)
+        return self._placed(block, node, Origin(operation, operands, texts), result_types)
 
     def _free_form_node(self, block: Block, operation: Operation) -> Node:
         names = operation.operands
@@ -277,15 +277,15 @@ class Reader:
         text = document.text[operation.attributes[0] : operation.attributes[1]]
         if self.style is Style.GENERIC and not operation.is_generic:
             self.style = Style.CUSTOM
-        if text not in self._spelled:
-            spelled = {}
+        if text not in self._attribute_texts:
+            texts = {}
             for key, value in document.attributes(*operation.attributes).items():
                 start, end = document.resolved((value.start, value.end))
-                spelled[key] = document.text[start:end].strip()
+                texts[key] = document.text[start:end].strip()
                 if key in CATALOGUED:
                     self._note_style(operation, value.is_keyword)
-            self._spelled[text] = spelled
-        return self._spelled[text]
+            self._attribute_texts[text] = texts
+        return self._attribute_texts[text]
 
     def _note_style(self, operation: Operation, is_keyword: bool) -> None:
         if not operation.is_generic:

@@ -35,7 +35,7 @@ _KEYWORD = re.compile(r"(\w++)\s*+(?=[(<])")
 
 
 class Attribute(NamedTuple):
-    """Where an attribute's value is spelled."""
+    """Where an attribute's value is in the text."""
 
     start: int
     end: int

@@ -3,32 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from egraph.formats.tosa.constants import ConstantWriter, Piece
+from egraph.formats.tosa.emit import Names
 from egraph.formats.tosa.literals import Literal
 from egraph.formats.tosa.reader import Block
-from egraph.formats.tosa.spelling import Names
 from egraph.formats.tosa.syntax import Operation
 from egraph.formats.tosa.tensor_types import ELEMENTS, Type, tensor_type
 from egraph.ir import DType, Graph, Value, walk
+from egraph.ir.graph import Array
 from egraph.numerics.casts import numpy_dtype
 
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
 
-
-class Spelled(NamedTuple):
-    """A value as the output spells it."""
+class SSAValue(NamedTuple):
+    """A value's name and type in the output."""
 
     name: str
     type: Type
 
 
 def type_of(value: Value, like: Type | None) -> Type:
-    """`like` spells the type if it can, and else gives the element if that is opaque."""
+    """`like` if it fits the value. If not, it still gives the element of an opaque dtype."""
     if like and like.dtype is value.dtype and like.shape == value.shape:
         return like
     if value.dtype in ELEMENTS:
@@ -44,12 +42,12 @@ class Scope:
     ) -> None:
         self.block: Block = old.source
         self.names = names
-        self.values: dict[Value, Spelled] = {}
+        self.values: dict[Value, SSAValue] = {}
         self._parent = parent
         self._constants = constants
         self._text = constants.document.text
         self._literals: dict[Literal, str] = dict.fromkeys(self.block.constants, "")
-        self._shared: dict[tuple[str, tuple[float, ...]], Spelled] = {}
+        self._shared: dict[tuple[str, tuple[float, ...]], SSAValue] = {}
         self._new: list[Piece] = []
         self._promised: dict[Value, str] = {}
         # An op can move ahead of a body, which must not then define the same name.
@@ -70,19 +68,19 @@ class Scope:
             return self._promised[value]
         return self._claim(value.source.name) if value.source else self.names.fresh(value.name)
 
-    def use(self, value: Value) -> Spelled:
+    def use(self, value: Value) -> SSAValue:
         if value not in self.values and (load := value.load):
             type = type_of(value, load.type if isinstance(load, Literal) else None)
             kept = isinstance(load, Literal) and type is load.type and self._keep(load)
             self.values[value] = kept or self.constant(value.name, type, load)
         return self.values[value]
 
-    def constant(self, hint: str, type: Type, load: Callable[[], Array]) -> Spelled:
+    def constant(self, hint: str, type: Type, load: Callable[[], Array]) -> SSAValue:
         name = self.names.fresh(hint)
         self._new += (self.newline, self._constants.definition(name, type, load))
-        return Spelled(name, type)
+        return SSAValue(name, type)
 
-    def shared(self, hint: str, type: Type, numbers: tuple[int, ...]) -> Spelled:
+    def shared(self, hint: str, type: Type, numbers: tuple[int, ...]) -> SSAValue:
         """A shape or a zero point, of which the block needs only one."""
         key = (type.text, numbers)
         if key not in self._shared:
@@ -111,9 +109,9 @@ class Scope:
         self._claimed.add(name)
         return name
 
-    def _keep(self, literal: Literal) -> Spelled | None:
+    def _keep(self, literal: Literal) -> SSAValue | None:
         if literal not in self._literals:
             return self._parent._keep(literal) if self._parent else None
         if not self._literals[literal]:
             self._literals[literal] = self._claim(literal.operation.results[0])
-        return Spelled(self._literals[literal], literal.type)
+        return SSAValue(self._literals[literal], literal.type)

@@ -29,8 +29,8 @@ def check_shapes(
     except (ValueError, IndexError) as error:
         raise ValueError("has operands whose shapes do not fit it") from error
     if expected is not None and result is not None and not _agree(expected, result):
-        spelled = "x".join("?" if size is None else str(size) for size in expected)
-        raise ValueError(f"has a result whose shape should be [{spelled}]")
+        sizes = "x".join("?" if size is None else str(size) for size in expected)
+        raise ValueError(f"has a result whose shape should be [{sizes}]")
 
 
 def _agree(first: Sequence[object], second: Sequence[object]) -> bool:

@@ -1,4 +1,4 @@
-"""MLIR text as a tree of operations, each of which knows where its parts are spelled.
+"""MLIR text as a tree of operations, each of which knows where its parts are.
 
 Generic ops and TOSA's custom ops have a grammar. Any other custom op runs until the next one
 starts, and only its values and regions are picked out.

@@ -60,7 +60,7 @@ def shape_type(rank: int) -> Type:
 
 
 class TypeReader:
-    """Parses each spelling in a document once."""
+    """Parses each distinct type in a document once."""
 
     def __init__(self, document: Document) -> None:
         self._document = document

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from egraph.formats.tosa import spelling
+from egraph.formats.tosa import emit
 from egraph.formats.tosa.constants import ConstantWriter, Piece
+from egraph.formats.tosa.emit import Names
 from egraph.formats.tosa.functions import Function
 from egraph.formats.tosa.ops import ROWS, Row
 from egraph.formats.tosa.reader import Origin, Reader
 from egraph.formats.tosa.scanner import Span
-from egraph.formats.tosa.scope import Scope, Spelled, type_of
-from egraph.formats.tosa.spelling import Names
+from egraph.formats.tosa.scope import Scope, SSAValue, type_of
 from egraph.formats.tosa.syntax import USE, Operation
 from egraph.formats.tosa.tensor_types import ELEMENTS, Type, shape_type, tensor_type
 from egraph.ir import DType, Graph, Node, Role, Shape, Trait, Value, walk
@@ -64,11 +64,11 @@ class _BlockWriter:
         self._document = constants.document
         self._pieces: list[Piece] = []
 
-    def write(self, graph: Graph, captures: Sequence[Spelled]) -> Edit:
+    def write(self, graph: Graph, captures: Sequence[SSAValue]) -> Edit:
         scope = self._scope
         scope.values.update(zip(graph.captures, captures, strict=True))
         for old, new in zip(self._old.inputs, graph.inputs, strict=True):
-            scope.values[new] = Spelled(old.source.name, type_of(new, old.source.type))
+            scope.values[new] = SSAValue(old.source.name, type_of(new, old.source.type))
         for value in (*graph.kept, *graph.outputs):
             scope.promise(value)
         for node in graph.nodes:
@@ -105,16 +105,16 @@ class _BlockWriter:
             if operation.is_generic
             else f"{operation.name} {listed}"
         )
-        types = spelling.signature([x.type for x in operands], [x.type for x in results])
+        types = emit.signature([x.type for x in operands], [x.type for x in results])
         attributes = self._attributes(node, origin)
         self._pieces.append(f"{head}{call}{attributes}: {types}{operation.location}")
 
-    def _operand(self, node: Node, row: Row, position: int) -> Spelled:
+    def _operand(self, node: Node, row: Row, position: int) -> SSAValue:
         scope = self._scope
         if position < len(node.operands) and (value := node.operands[position]):
             return self._ranked(node, position, value)
         slot = row.operands[position]
-        if (sizes := spelling.shape_operand(slot.attribute, node)) is not None:
+        if (sizes := emit.shape_operand(slot.attribute, node)) is not None:
             return scope.shared(slot.attribute, shape_type(len(sizes)), sizes)
         dtype = DType.I8
         if slot.variable and node.op.data_variable:
@@ -127,7 +127,7 @@ class _BlockWriter:
             return scope.use(node.source.operands[position])
         return scope.shared("zero", tensor_type((1,), ELEMENTS[dtype]), (0,))
 
-    def _ranked(self, node: Node, position: int, value: Value) -> Spelled:
+    def _ranked(self, node: Node, position: int, value: Value) -> SSAValue:
         """TOSA broadcasts only between equal ranks, and pads with a tensor of shape [1]."""
         shape, result = value.shape, node.result.shape
         wanted: Shape | None = shape
@@ -142,7 +142,7 @@ class _BlockWriter:
             return self._scope.constant(value.name, type, value.load)
         sizes = tuple([size if isinstance(size, int) else -1 for size in wanted])
         sizes_operand = self._scope.shared("shape", shape_type(len(sizes)), sizes)
-        reshaped = Spelled(self._scope.names.fresh(value.name), type)
+        reshaped = SSAValue(self._scope.names.fresh(value.name), type)
         self._write_op(node, reshaped, "reshape", [self._scope.use(value), sizes_operand], {})
         return reshaped
 
@@ -159,20 +159,20 @@ class _BlockWriter:
             count = max(len(ROWS[name].operands), len(node.operands))
             operands = [self._operand(node, ROWS[name], position) for position in range(count)]
         (result,) = self._define(node, [operands[0].type if dtype is DType.OPAQUE else None])
-        attributes = spelling.new_attributes(node, self._constants.style)
+        attributes = emit.new_attributes(node, self._constants.style)
         self._write_op(node, result, name, operands, attributes)
 
     def _write_op(
         self,
         node: Node,
-        result: Spelled,
+        result: SSAValue,
         name: str,
-        operands: Sequence[Spelled],
+        operands: Sequence[SSAValue],
         attributes: Mapping[str, str],
     ) -> None:
         names = [operand.name for operand in operands]
-        head = spelling.new_head(self._constants.style, name, names, attributes)
-        types = spelling.signature([operand.type for operand in operands], [result.type])
+        head = emit.new_head(self._constants.style, name, names, attributes)
+        types = emit.signature([operand.type for operand in operands], [result.type])
         served: Origin | None = node.source or node.serves
         location = served.operation.location if served else ""
         self._pieces.append(f"{self._scope.newline}{result.name} = {head}: {types}{location}")
@@ -182,9 +182,9 @@ class _BlockWriter:
         text = self._document.text
         parts: list[str] = []
         is_retyped = node.result.dtype is not origin.node.result.dtype
-        if origin.spelled and (is_retyped or node.attributes != origin.node.attributes):
+        if origin.attribute_texts and (is_retyped or node.attributes != origin.node.attributes):
             for key, place in self._document.attributes(start, end).items():
-                if (value := spelling.attribute(key, node, place.is_keyword)) is not None:
+                if (value := emit.attribute(key, node, place.is_keyword)) is not None:
                     parts += (text[start : place.start], value)
                     start = place.end
         attributes = "".join(parts) + text[start:end]
@@ -218,18 +218,18 @@ class _BlockWriter:
             start = span[1]
         self._pieces.append(self._renamed(start, operation.end, renamed))
 
-    def _as_before(self, new: Value, old: Value) -> Spelled:
-        """An op that is copied spells its operands' shapes, which an equal value may know more
+    def _as_before(self, new: Value, old: Value) -> SSAValue:
+        """An op that is copied states its operands' shapes, which an equal value may know more
         or less of."""
-        spelled = self._scope.use(new)
-        if spelled.type.shape == old.shape:
-            return spelled
-        cast = Spelled(
-            self._scope.names.fresh(new.name), tensor_type(old.shape, spelled.type.element)
+        current = self._scope.use(new)
+        if current.type.shape == old.shape:
+            return current
+        cast = SSAValue(
+            self._scope.names.fresh(new.name), tensor_type(old.shape, current.type.element)
         )
         self._pieces.append(
-            f"{self._scope.newline}{cast.name} = tensor.cast {spelled.name}"
-            f" : {spelled.type.text} to {cast.type.text}"
+            f"{self._scope.newline}{cast.name} = tensor.cast {current.name}"
+            f" : {current.type.text} to {cast.type.text}"
         )
         return cast
 
@@ -240,13 +240,13 @@ class _BlockWriter:
             lambda use: names.get(use[0].removesuffix("#0"), use[0]), self._document.text[start:end]
         )
 
-    def _define(self, node: Node, likes: Sequence[Type | None]) -> list[Spelled]:
+    def _define(self, node: Node, likes: Sequence[Type | None]) -> list[SSAValue]:
         results = []
         for value, like in zip(filter(None, node.results), likes, strict=True):
-            results.append(Spelled(self._scope.name(value), type_of(value, like)))
+            results.append(SSAValue(self._scope.name(value), type_of(value, like)))
             self._scope.values[value] = results[-1]
         return results
 
-    def _head(self, operation: Operation, results: Sequence[Spelled]) -> str:
+    def _head(self, operation: Operation, results: Sequence[SSAValue]) -> str:
         names = ", ".join([result.name for result in results])
         return self._scope.lead(operation) + (f"{names} = " if names else "")

@@ -11,9 +11,9 @@ from torch import fx
 from torch.utils._pytree import tree_map_only
 
 from egraph.formats.torch.calls import val
+from egraph.formats.torch.dialect import Dialect
 from egraph.formats.torch.promotion import promote
 from egraph.formats.torch.reader import Reader
-from egraph.formats.torch.spelling import Dialect
 from egraph.formats.torch.table import _ROWS
 from egraph.formats.torch.tensors import FLOATS, INTEGERS, TORCH_DTYPES, to_tensor
 from egraph.ir import DType

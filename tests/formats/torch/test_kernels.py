@@ -43,7 +43,7 @@ def operands_of(node):
 def results_of(node, tensors):
     pairs = zip(node.source.operands, tensors, strict=True)
     operands = [x.item() if isinstance(read.given, torch.Tensor) else x for read, x in pairs]
-    target, args, kwargs = DIALECT.spell(node, operands)
+    target, args, kwargs = DIALECT.emit(node, operands)
     results = zip(tree_leaves(target(*args, **kwargs)), node.results, strict=True)
     return [torch.as_tensor(result) for result, value in results if value]
 

@@ -89,7 +89,7 @@ PROMOTIONS = {
 def test_promotion_becomes_explicit(function, x, y):
     program = export(function, x, y)
     assert casts(program) > 0
-    # The round trip is there to be removed, so that the whole program is written anew.
+    # The pair of casts is there to be removed, so that the whole program is written anew.
     optimized(lambda x, y: function(x, y.clone().clone()), x, y, target="ascend-910b")
 
 

@@ -54,7 +54,7 @@ def validate(text, target):
 
 
 def as_llvm22(text):
-    """Respell the attributes of LLVM 24 that the bundled models have, so that 22 reads them."""
+    """Rewrite the attributes of LLVM 24 that the bundled models have, so that 22 reads them."""
     text = re.sub(
         r"tosa\.const +values\((.*)\) : \(\)", r'"tosa.const"() <{values = \1}> : ()', text
     )

@@ -27,8 +27,8 @@ def function(arguments, *lines, name="main"):
 def rescale(rounding="SINGLE_ROUND", **flags):
     """The attributes of a rescale."""
     flags = dict.fromkeys(["input_unsigned", "output_unsigned", "per_channel"], False) | flags
-    spelled = ", ".join(f"{name} = {str(flag).lower()}" for name, flag in flags.items())
-    return f"{{{spelled}, rounding_mode = {rounding}, scale32 = true}}"
+    listed = ", ".join(f"{name} = {str(flag).lower()}" for name, flag in flags.items())
+    return f"{{{listed}, rounding_mode = {rounding}, scale32 = true}}"
 
 
 def count(text, op):

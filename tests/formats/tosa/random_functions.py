@@ -40,7 +40,7 @@ class Builder(Random):
         return name
 
     def emit(self, op, dtype, shape):
-        return Tensor(self.line(f"{op} -> {spelled_type(dtype, shape)}"), dtype, tuple(shape))
+        return Tensor(self.line(f"{op} -> {short_type(dtype, shape)}"), dtype, tuple(shape))
 
     def sizes(self, numbers):
         return self.line(f"shape {listed(numbers)}")
@@ -71,7 +71,7 @@ def listed(numbers):
     return ", ".join(map(str, numbers))
 
 
-def spelled_type(dtype, shape):
+def short_type(dtype, shape):
     return f"{dtype}[{','.join(map(str, shape))}]"
 
 
@@ -198,4 +198,4 @@ def random_function(seed):
     first, *results = b.tensors
     read = {word.rstrip(",") for line in b.lines for word in line.split()[2:]}
     outputs = [x for x in results if x.name not in read or b.random() < 0.1]
-    return function(f"%x: {spelled_type(first.dtype, first.shape)}", *b.lines, listed(outputs))
+    return function(f"%x: {short_type(first.dtype, first.shape)}", *b.lines, listed(outputs))

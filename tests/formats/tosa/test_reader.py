@@ -41,7 +41,7 @@ def test_functions_regions_and_other_dialects():
 
 
 @pytest.mark.parametrize("flags", [["--mlir-print-op-generic"], ["--mlir-print-debuginfo"]])
-def test_every_spelling_of_a_model_reads_alike(flags):
+def test_every_syntax_of_a_model_reads_alike(flags):
     text = (BUNDLED / "torchmlir_llama_bf16.mlir").read_text()
     assert outline(read(opt(text, *flags))) == outline(read(text))
 

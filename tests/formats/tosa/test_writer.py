@@ -105,7 +105,7 @@ def test_clamp_bounds_saturate_in_a_carrier(source, low, high, target, expected)
         ),
     ],
 )
-def test_changed_attributes_are_respelled(lines, attributes, expected):
+def test_changed_attributes_are_written_back(lines, attributes, expected):
     program = read(function("%x: i32[2,2]", *lines[:-1], f"{lines[-1]} -> i32[?,?]", "%y"))
     main = program.graphs[0]
     result = Value("y", DType.I32, np.shape(expected))
@@ -115,14 +115,14 @@ def test_changed_attributes_are_respelled(lines, attributes, expected):
 
 
 @pytest.mark.parametrize(
-    ("op", "spelling"),
+    ("op", "expected"),
     [
         ("reverse %x {axis = 0 : i32}", "tosa.transpose %x {perms = array<i32: 1, 0>} :"),
         ("reverse %x axis(0)", "tosa.transpose %x perms([1, 0]) :"),
         ("abs %x", '"tosa.transpose"(%x) <{perms = array<i32: 1, 0>}> :'),
     ],
 )
-def test_new_ops_take_the_spelling_of_the_file_and_the_location_of_their_op(op, spelling):
+def test_new_ops_take_the_syntax_of_the_file_and_the_location_of_their_op(op, expected):
     program = read(function("%x: i32[2,2]", f'%y = {op} -> i32[2,2] loc("here")', "%y"))
     main = program.graphs[0]
     turned, product = (Value("t", DType.I32, (2, 2)) for _ in range(2))
@@ -133,7 +133,7 @@ def test_new_ops_take_the_spelling_of_the_file_and_the_location_of_their_op(op, 
         Node(program.op("mul"), [turned, three], [product], serves=served),
     ]
     output = program.build([Graph(main.inputs, nodes, [product])])
-    assert spelling in output
+    assert expected in output
     assert output.count('loc("here")') == 2
     validate(as_llvm22(output), "TOSA-1.0+INT")
     assert run(as_llvm22(output), [[[1, 2], [3, 4]]])[0].tolist() == [[3, 9], [6, 12]]

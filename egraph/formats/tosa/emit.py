@@ -1,4 +1,4 @@
-"""Spelling ops as the rest of their file does, with attributes that follow their node."""
+"""The text of ops, in the syntax of their file and with attributes that follow their node."""
 
 import json
 import math
@@ -8,7 +8,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from egraph.formats.tosa.literals import spell_numbers
+from egraph.formats.tosa.literals import format_numbers
 from egraph.formats.tosa.meaning import TO_THE_END
 from egraph.formats.tosa.new_ops import CustomOp
 from egraph.formats.tosa.tensor_types import ELEMENTS, Type
@@ -22,7 +22,7 @@ _NOT_IN_STRINGS = re.compile(rb'[^ -~]|["\\]')
 
 
 class Style(Enum):
-    """How a file spells TOSA ops. Every version of MLIR reads the generic form."""
+    """The syntax of a file's TOSA ops. Every version of MLIR reads the generic form."""
 
     GENERIC = auto()
     #: Custom syntax, with no attribute to tell the version by.
@@ -127,7 +127,7 @@ def _bound(number: float, dtype: DType) -> str:
     rounded = convert(np.array([number], np.float64), DType.F64, dtype, TOSA_CAST)
     if not math.isfinite(rounded[0]) and float(rounded[0]) != number:
         rounded = np.array([math.copysign(whole.high, number)]).astype(numpy_dtype(dtype))
-    return spell_numbers(rounded, dtype)[0]
+    return format_numbers(rounded, dtype)[0]
 
 
 def shape_operand(word: str, node: Node) -> tuple[int, ...] | None:
