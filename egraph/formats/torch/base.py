@@ -14,7 +14,7 @@ from egraph.formats.torch.dialect import Dialect
 from egraph.formats.torch.meaning import CAST, allowed_dtypes, make_op
 from egraph.formats.torch.new_ops import IN_ALL_FORMATS, has_plain_kernel, overloads, overloads_for
 from egraph.formats.torch.table import float_kind, row_named
-from egraph.formats.torch.tensors import FLOATS, TORCH_DTYPES
+from egraph.formats.torch.tensors import FLOATS, INTEGERS, TORCH_DTYPES
 from egraph.ir import KINDS, DType, Node, Op, Program, Role, Value
 from egraph.ir.graph import Array
 
@@ -40,6 +40,9 @@ class FxProgram(Program):
         if KINDS[kind].role is not Role.COMPARISON:
             dtypes.add(result.dtype)
         if not operands or len(dtypes) > 1 or not dtypes <= TORCH_DTYPES.keys():
+            return None
+        # An op admits the dtype that it is read in, but not every layout kernel has these.
+        if KINDS[kind].role is Role.LAYOUT and not dtypes <= FLOATS | INTEGERS | {DType.BOOL}:
             return None
         name = self._dialect.first(overloads_for(kind, operands, result, attributes))
         return _new_op(name, kind, list(dtypes), len(operands)) if name else None

@@ -78,8 +78,7 @@ ROWS = {
 
 _INDICES = frozenset({DType.I32, DType.I64})
 FLOATS = frozenset({DType.F16, DType.BF16, DType.F32, DType.F64})
-_INTEGERS = _INDICES | {DType.I8, DType.I16}
-_NUMBERS = FLOATS | _INTEGERS | {DType.F8E4M3FN, DType.F8E5M2}
+_NUMBERS = FLOATS | _INDICES | {DType.I8, DType.I16, DType.F8E4M3FN, DType.F8E5M2}
 
 
 def unknown_op(name: str) -> Op:
@@ -122,12 +121,12 @@ def _usual_dtypes(kind: str, variable: str) -> frozenset[DType]:
     """Those in which MLIR both accepts an op and gives it its meaning."""
     if kind == "cast":
         return frozenset(DType)
-    if variable == "I":
+    if variable == "I" or kind == "div":
         return _INDICES
-    if kind in ("floor", "ceil"):
+    if kind in ("floor", "ceil", "sin", "cos"):
         return FLOATS
-    if kind == "div":
-        return _INTEGERS
+    if kind.startswith("logical"):
+        return frozenset({DType.BOOL})
     if kind == "neg":
         # In these it saturates, where the catalogue's negation wraps.
         return _NUMBERS - {DType.I8, DType.I16}

@@ -34,6 +34,7 @@ NOT_CORE = [
     *uses("gemm", "f32", (2, 3), (4, 3), transpose_a=False, transpose_b=True),
 ]
 REFUSED = [
+    *uses("reverse", "u16", axes=(0,)),
     *uses("sign", "f32"),
     *uses("mod floor_div", "f32", *PAIR),
     *uses("shift_right", "i32", *PAIR),

@@ -64,6 +64,14 @@ def test_every_kind_with_an_op_is_tested():
     assert set(filter(program.op, KINDS)) == {"cast", *(use.kind for use in WRITTEN)}
 
 
+@pytest.mark.parametrize(
+    "use", [*uses("div logical_and", "i8", *PAIR), *uses("neg", "i8 i16")], ids=str
+)
+def test_an_op_does_not_admit_a_dtype_that_mlir_refuses_or_in_which_it_saturates(use):
+    (node,) = use.graph(program_for(use)).nodes
+    assert not node.op.admits(node.signature)
+
+
 @pytest.mark.parametrize("use", REFUSED, ids=str)
 def test_a_use_that_tosa_lacks_has_no_op(use):
     assert use.graph(program_for(use)) is None
