@@ -18,7 +18,7 @@ import highspy
 import numpy as np
 
 import extract
-from extract.highs import BinaryProgram
+from egraph.extract.highs import BinaryProgram
 
 BEST_KNOWN = "best_known.json"
 

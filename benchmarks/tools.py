@@ -138,7 +138,7 @@ TOOLS = [
 def select(patterns: list[str]) -> list[Tool]:
     """The tools whose name or group matches one of the globs."""
     # Imported late, since each peer's process imports this module and should not hold egglog.
-    from rules import FAMILIES
+    from egraph.rules import FAMILIES
 
     tools = TOOLS + [
         Tool(f"without-{family}", "baselines", partial(_exact, rules=[f"-{family}"]))

@@ -8,15 +8,15 @@ from egraph.errors import CastoptError, InputError, NoLegalProgramError
 
 if TYPE_CHECKING:
     from egraph.api import optimize, saturate, score
+    from egraph.api.result import Result
+    from egraph.api.space import Space
     from egraph.costs.calibration import calibrate
     from egraph.costs.models import ENode
     from egraph.costs.roofline import Roofline
     from egraph.experiments import missing_kernels, sweep
     from egraph.formats.onnx.builder import GraphBuilder
     from egraph.report.explanations import Explanation
-    from egraph.result import Result
     from egraph.soundness import check_rules
-    from egraph.space import Space
     from egraph.targets import Target
     from egraph.targets.legality import check
     from egraph.verification import verify
@@ -31,9 +31,9 @@ _HOMES = {
     "ENode": "egraph.costs.models",
     "Explanation": "egraph.report.explanations",
     "GraphBuilder": "egraph.formats.onnx.builder",
-    "Result": "egraph.result",
+    "Result": "egraph.api.result",
     "Roofline": "egraph.costs.roofline",
-    "Space": "egraph.space",
+    "Space": "egraph.api.space",
     "Target": "egraph.targets",
     "calibrate": "egraph.costs.calibration",
     "check": "egraph.targets.legality",

@@ -14,7 +14,7 @@ DEFAULT_TIME_LIMIT = 60.0
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Python's cycle collector takes a quarter of the time on a large graph, and finds nothing."""
+    """Python's cycle collector finds nothing here, and adds up to 40% once PyTorch is loaded."""
     if not gc.isenabled():
         yield
         return

@@ -1,25 +1,25 @@
-"""Add a rule of your own, after the harness has looked for a counterexample to it."""
+"""Add a rule of your own, after `check_rules` has looked for a counterexample to it."""
 
 import egraph
-from egraph.lang import Tensor, apply, equality, i64, is_kind, operands
+from egraph.lang import Tensor, equality, has_dtype
 
 
-def twice(x: Tensor, op: i64, d: i64):
-    once = apply(op, d, operands(x))
-    yield equality("double-negation", apply(op, d, operands(once)), x, is_kind(op, "neg"))
+def careless(x: Tensor, p: Tensor, q: Tensor):
+    yield equality("regroup", (x + p) + q, x + (p + q))
 
 
-def careless(x: Tensor, mid: i64, out: i64):
-    yield equality("skip-any-cast", x.cast(mid).cast(out), x.cast(out))
+def careful(x: Tensor, p: Tensor, q: Tensor):
+    yield equality("regroup", (x + p) + q, x + (p + q), has_dtype(x, "integer"))
 
 
-(sound,), (unsound,) = egraph.check_rules(twice), egraph.check_rules(careless)
-print(sound, unsound, sep="\n")
-assert sound.passed
+(unsound,), (sound,) = egraph.check_rules(careless), egraph.check_rules(careful)
+print(unsound, sound, sep="\n")
 assert unsound.counterexample
+assert sound.passed
 
 graph = egraph.GraphBuilder()
-negated = -graph.input("x", "bf16", [1024])
-model = graph.build(y=(-negated).op("Exp"))
-result = egraph.optimize(model, "onnxruntime-cpu", rules=[twice])
-assert [node.op_type for node in result.model.graph.node] == ["Cast", "Exp", "Cast"]
+x, p, q = graph.input("x", "i32", [128, 128]), *(graph.input(n, "i32", [128]) for n in "pq")
+model = graph.build(y=x + p + q)
+result = egraph.optimize(model, "onnxruntime-cpu", rules=[careful])
+assert result.cost < 0.6 * egraph.score(model, "onnxruntime-cpu")
+assert egraph.verify(model, result.model).passed

@@ -1,23 +1,27 @@
-"""The egglog language and the rewrite rules. A family is a plain function that yields rules."""
+"""The rule language, and our rules. A family is a plain function that yields rules."""
 
-from collections.abc import Callable, Iterable
-
-from rules.chains import chains
-from rules.commutation import commutation
-from rules.insertion import insertion
-from rules.language import Rule
-from rules.layout import layout
-from rules.quantization import quantization
-from rules.routes import routes
-
-Family = Callable[..., Iterable[Rule]]
+from .chains import chains
+from .commutation import commutation
+from .expansion import expansion
+from .halves import halves
+from .insertion import insertion
+from .language import Family
+from .layout import layout
+from .quantization import quantization
+from .routes import routes
 
 #: These end by themselves, and are all that a legal program needs.
-LEGALIZING: dict[str, Family] = {"insertion": insertion, "chains": chains, "routes": routes}
-#: These only lower the cost, and run under a budget.
-IMPROVING: dict[str, Family] = {
+LEGALIZING: dict[str, Family] = {
+    "insertion": insertion,
+    "chains": chains,
+    "routes": routes,
+    "expansion": expansion,
+    "halves": halves,
+}
+#: The others only lower the cost, and run under a budget.
+FAMILIES: dict[str, Family] = {
+    **LEGALIZING,
     "commutation": commutation,
     "layout": layout,
     "quantization": quantization,
 }
-FAMILIES = LEGALIZING | IMPROVING

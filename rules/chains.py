@@ -2,31 +2,33 @@
 
 from collections.abc import Iterator
 
-from egglog import eq, i64, ne, rule, union
+from egraph.numerics.chains import chain_is_direct
 
-from rules.facts import direct_when
-from rules.language import Rule, Tensor, dtype_after, equality, overlap, typed_cast
+from .expressions import computed
+from .language import CONTEXT, Rule, different, equal, equality, fits, rearranging
+from .ops import Context
+from .terms import Conversion, Elements, Tensor
 
 
-def chains(
-    x: Tensor, y: Tensor, source: i64, held: i64, mid: i64, out: i64, safe: i64
-) -> Iterator[Rule]:
-    y_is_x_cast = eq(held).to(typed_cast(y, x, mid, source))
-    is_direct = (y_is_x_cast, direct_when(source, mid, out, safe), overlap(held, safe))
+@rearranging
+def chains(x: Tensor, mid: Conversion, out: Conversion) -> Iterator[Rule]:
+    once, twice = x.cast(out), x.cast(mid).cast(out)
+    direct = is_direct(CONTEXT, x.elements, mid, out)
 
     # Even within one dtype, a saturating cast changes an infinity.
-    yield rule(
-        y_is_x_cast,
-        eq(source).to(dtype_after(mid)),
-        overlap(held, i64(1) << mid),
-        name="drop-identity-cast",
-    ).then(union(y).with_(x))
+    yield equality("drop-identity-cast", once, x, equal(once.dtype, x.dtype), fits(x, out))
 
-    yield equality("cancel-round-trip", y.cast(out), x, eq(source).to(dtype_after(out)), *is_direct)
-
-    yield equality(
-        "merge-casts", y.cast(out), x.cast(out), ne(source).to(dtype_after(out)), *is_direct
-    )
+    yield equality("cancel-round-trip", twice, x, equal(once.dtype, x.dtype), direct)
+    yield equality("merge-casts", twice, once, different(once.dtype, x.dtype), direct)
 
     # The same equality from right to left, where the first cast is there to be shared.
-    yield equality("share-cast", x.cast(out), y.cast(out), ne(mid).to(out), *is_direct)
+    yield equality("share-cast", once, twice, x.cast(mid), different(mid, out), direct)
+
+
+@computed
+def is_direct(context: Context, x: Elements, mid: Conversion, out: Conversion) -> bool:
+    """Two casts in a row give what the second alone does."""
+    if x.values is None or not (mid.dtype.is_numeric and out.dtype.is_numeric):
+        return False
+    modes = (conversion.mode(context.program.cast_mode) for conversion in (mid, out))
+    return chain_is_direct(x.values, x.dtype, mid.dtype, out.dtype, *modes)

@@ -2,117 +2,97 @@
 
 from collections.abc import Iterator
 
-from egglog import Unit, eq, function, i64, i64Like, rule, set_, union
+from egraph.ir import Role, Shape
+from egraph.ir.geometry import Permutation
+from egraph.numerics.casts import agreed_operands
+from egraph.numerics.values import ValueSet
 
-from rules import facts
-from rules.language import (
-    Operands,
-    Rule,
-    Tensor,
-    apply,
-    cons,
-    dtype_after,
-    equality,
-    joined,
-    nil,
-    operands,
-    overlap,
-    typed_cast,
-)
+from .expressions import computed
+from .language import CONTEXT, Operands, Rule, equal, equality, fits, rearranging
+from .ops import Context, Op
+from .terms import Conversion, Rounding, Tensor, unrounded
+
+#: Layout ops whose result has every element of their data, unless the result is empty.
+_DISCARD_NOTHING = {"concat", "expand", "reshape", "reverse", "tile", "transpose"}
 
 
-@function(egg_fn="moved_from")
-def moved_from(y: Tensor, op: i64Like, x: Tensor, rest: Operands) -> Unit:
-    """Every element of `y` is one of `x`, which is the op's first operand."""
-
-
-@function(egg_fn="concatenated")
-def concatenated(xs: Operands) -> Unit:
-    """All of these operands are data of one layout op."""
-
-
-@function(egg_fn="unrounded", merge=lambda old, _: old)
-def unrounded(xs: Operands, source: i64Like, conversion: i64Like) -> Operands:
-    """A list in `source` that gives `xs` when each operand is rounded by the conversion."""
-
-
-@function(egg_fn="rounded_head")
-def rounded_head(xs: Operands, x: Tensor, source: i64Like, c: i64Like, rest: Operands) -> Unit:
-    """The first of these concatenated operands is `x`, rounded by the conversion."""
-
-
+@rearranging
 def commutation(
-    x: Tensor,
-    y: Tensor,
-    z: Tensor,
-    xs: Operands,
-    ys: Operands,
-    zs: Operands,
-    left: Operands,
-    right: Operands,
-    op: i64,
-    d: i64,
-    source: i64,
-    c: i64,
-    k: i64,
-    bits: i64,
+    x: Tensor, c: Conversion, p: Permutation, s: Shape, f: Op, xs: Operands
 ) -> Iterator[Rule]:
-    for name, move in (("transpose", Tensor.transpose), ("reshape", Tensor.reshape)):
-        yield equality(f"cast-before-{name}", move(x, k).cast(c), move(x.cast(c), k))
-        yield equality(f"cast-after-{name}", move(x.cast(c), k), move(x, k).cast(c))
+    yield equality("cast-before-transpose", x.transpose(p).cast(c), x.cast(c).transpose(p))
+    yield equality("cast-after-transpose", x.cast(c).transpose(p), x.transpose(p).cast(c))
+    yield equality("cast-before-reshape", x.reshape(s).cast(c), x.cast(c).reshape(s))
+    yield equality("cast-after-reshape", x.cast(c).reshape(s), x.reshape(s).cast(c))
 
     yield equality(
         "cast-before-layout",
-        apply(op, d, xs).cast(c),
-        apply(op, dtype_after(c), xs.planned(k)),
-        facts.cast_plan(op, c, bits, k),
-        overlap(bits, i64(1) << d),
+        f(xs).cast(c),
+        _on_cast_data(f, xs, c),
+        _data_flags(f),
+        _casts_every_element(CONTEXT, f, c),
     )
+    yield equality("cast-after-layout", f(x.cast(c), xs), f(x, xs).cast(c), moves_first(f))
 
-    # Small steps keep egglog from joining every list with every cast.
-    yield rule(eq(y).to(apply(op, d, cons(x, xs))), facts.moves_first(op), name="find-moves").then(
-        moved_from(y, op, x, xs)
-    )
-    yield rule(
-        moved_from(y, op, z, xs), eq(bits).to(typed_cast(z, x, c, source)), name="cast-after-layout"
-    ).then(union(y).with_(apply(op, source, cons(x, xs)).cast(c)))
-
-    yield rule(apply(op, d, xs), facts.moves_all(op), name="find-concat").then(concatenated(xs))
-    yield rule(concatenated(cons(x, xs)), name="find-concat-tail").then(concatenated(xs))
-    yield rule(concatenated(joined(xs, ys)), name="find-concat-parts").then(
-        concatenated(xs), concatenated(ys)
-    )
-    # Casts that keep every value are left to `carry`: they would make the list ambiguous.
-    yield rule(
-        concatenated(xs),
-        eq(xs).to(cons(y, ys)),
-        eq(bits).to(typed_cast(y, x, c, source)),
-        eq(bits >> c & 1).to(i64(0)),
-        name="find-rounding",
-    ).then(rounded_head(xs, x, source, c, ys))
-    yield rule(rounded_head(xs, x, source, c, nil()), name="unround-last").then(
-        set_(unrounded(xs, source, c)).to(operands(x))
-    )
-    yield rule(
-        rounded_head(xs, x, source, c, ys), eq(zs).to(unrounded(ys, source, c)), name="unround-more"
-    ).then(set_(unrounded(xs, source, c)).to(cons(x, zs)))
-    yield rule(
-        eq(xs).to(joined(ys, zs)),
-        eq(left).to(unrounded(ys, source, c)),
-        eq(right).to(unrounded(zs, source, c)),
-        name="unround-parts",
-    ).then(set_(unrounded(xs, source, c)).to(joined(left, right)))
+    # Casts that keep every value are left to `carry`: several tensors could be their source.
     yield equality(
         "cast-after-concat",
-        apply(op, d, xs),
-        apply(op, source, ys).cast(c),
-        eq(ys).to(unrounded(xs, source, c)),
-        facts.moves_all(op),
+        f(x.cast(c), xs),
+        _on_unrounded(f, x, xs, c),
+        _moves_all(f),
+        equal(fits(x, c), False),
     )
 
-    yield equality(
-        "shape-before-cast",
-        apply(op, d, operands(x.cast(c))),
-        apply(op, d, operands(x)),
-        facts.reads_shape(op),
+    yield equality("shape-before-cast", f(x.cast(c)), f(x), _reads_shape(f))
+
+
+@computed
+def _data_flags(f: Op) -> list[bool]:
+    """If the op only moves elements: for each operand, whether they come from it."""
+    node, op = f.node, f.node.op
+    if op.kind.role is not Role.LAYOUT or op.result_variable(f.index) != op.data_variable:
+        return []
+    # A fill in an attribute would not be converted along with the data.
+    if "fill" in node.attributes or "nonstandard" in node.attributes or "dtype" in f.fixed:
+        return []
+    data = set(node.data_positions())
+    return [at in data for at, value in enumerate(node.operands) if value] if data else []
+
+
+@computed
+def moves_first(f: Op) -> bool:
+    """Every element of the result is one of the first operand."""
+    flags = _data_flags(f)
+    # Zero stays zero under every cast, but not under a quantization.
+    return flags[:1] == [True] and sum(flags) == 1 and f.kind not in ("pad", "rearrange")
+
+
+@computed
+def _moves_all(f: Op) -> bool:
+    return len(flags := _data_flags(f)) > 1 and all(flags)
+
+
+@computed
+def _reads_shape(f: Op) -> bool:
+    return f.node.op.kind.role is Role.SHAPE
+
+
+@computed
+def _casts_every_element(context: Context, f: Op, c: Conversion) -> bool:
+    """An element that the op discards may be one whose cast is undefined."""
+    source, mode = f.result.dtype, c.mode(context.program.cast_mode)
+    if not (source.is_numeric and c.dtype.is_numeric):
+        return False
+    return f.kind in _DISCARD_NOTHING or ValueSet.of(source) <= agreed_operands(
+        source, c.dtype, mode
     )
+
+
+@computed
+def _on_cast_data(f: Op, xs: Operands, c: Conversion) -> Tensor:
+    return f([x.cast(c) if is_data else x for x, is_data in zip(xs, _data_flags(f), strict=False)])
+
+
+@computed
+def _on_unrounded(f: Op, x: Tensor, xs: Operands, c: Conversion) -> Tensor:
+    return f(x, [unrounded(Rounding(x.dtype, c), other) for other in xs]).cast(c)

@@ -2,45 +2,51 @@
 
 from collections.abc import Iterator
 
-from egglog import eq, i64, rule, set_, union
+from egraph.ir import DType
+from egraph.numerics.variants import Fidelity
 
-from rules import facts
-from rules.facts import model_operands, model_value
-from rules.language import Operands, Rule, Tensor, apply, dtype, equality, holders
+from .expressions import computed
+from .language import Operands, Rule, equality, rearranging
+from .ops import Original
+from .terms import Tensor
 
 
-def insertion(
-    x: Tensor, y: Tensor, xs: Operands, op: i64, own: i64, other: i64, plan: i64, row: i64, k: i64
-) -> Iterator[Rule]:
-    written = apply(op, own, xs)
-    variant = apply(op, other, xs.planned(plan))
-    in_model = eq(xs).to(model_operands(row))
-
+@rearranging
+def insertion(f: Original, xs: Operands, d: DType) -> Iterator[Rule]:
     # The wide result rounds, or wraps, to the one that the model computes.
-    yield equality(
-        "widen", written, variant.cast(own), in_model, facts.runs_wide(op, row, other, plan)
-    )
+    wider = Fidelity.WIDER
+    yield equality("widen", f(xs), _variants(f, xs, wider), _has_variants(f, wider))
 
     # Nothing is rounded, so the variant holds just the values that the model's op does.
-    yield rule(
-        eq(x).to(written),
-        in_model,
-        facts.runs_exactly(op, row, other, plan),
-        eq(k).to(holders(x)),
-        name="carry",
-    ).then(union(x).with_(variant.cast(own)), set_(holders(variant)).to(k))
+    same = Fidelity.SAME
+    yield equality("carry", f(xs), _variants(f, xs, same), _has_variants(f, same))
 
     # The model widened an op by hand, and rounds or wraps its result.
+    narrower = Fidelity.NARROWER
     yield equality(
-        "narrow", written.cast(other), variant, in_model, facts.runs_narrow(op, row, other, plan)
+        "narrow", f(xs).cast(d), _variants(f, xs, narrower, d), _has_variants(f, narrower)
     )
 
-    for name, move in (("transpose", Tensor.transpose), ("reshape", Tensor.reshape)):
-        yield equality(
-            f"carry-{name}",
-            move(y, k),
-            move(y.cast(other), k).cast(own),
-            eq(model_value(row)).to(move(y, k)),
-            eq(own).to(dtype(y)),
-            facts.carrier(row, other),
-        )
+
+@computed
+def _has_variants(f: Original, fidelity: Fidelity) -> bool:
+    return any(variant.fidelity is fidelity for variant in f.variants)
+
+
+@computed
+def _variants(
+    f: Original, xs: Operands, fidelity: Fidelity, only: DType | None = None
+) -> Iterator[Tensor]:
+    """Each variant on the cast operands: that which gives `only`, or all, cast back."""
+    own = f.op.result
+    for signature, its_fidelity in f.variants:
+        if its_fidelity is fidelity and only in (None, signature.results[f.op.index]):
+            operands = list(map(in_dtype, xs, filter(None, signature.operands)))
+            variant = f.in_dtypes(signature, operands)
+            if fidelity is Fidelity.SAME and own in f.sets:
+                variant = variant.within(f.sets[own])
+            yield in_dtype(variant, only or own.dtype)
+
+
+def in_dtype(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype is dtype else x.cast(dtype)

@@ -1,118 +1,135 @@
-"""The terms that rules rewrite, and what is known of each.
+"""Rules, their variables and their guards. `docs/rules.md` states the laws that they keep."""
 
-Dtypes, conversions, shapes, permutations and ops are all numbers. A conversion is the number of the
-dtype that it gives, plus `SATURATING` if it clamps to that dtype's range.
-"""
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import wraps
+from inspect import signature
+from typing import Any, TypeVar, cast
 
-from __future__ import annotations
+from egraph.errors import InputError
+from egraph.ir import DType, Shape, Value
+from egraph.ir.graph import Array
+from egraph.numerics.chains import keeps
 
-from egglog import (
-    Expr,
-    Fact,
-    RewriteOrRule,
-    Unit,
-    eq,
-    function,
-    i64,
-    i64Like,
-    method,
-    ne,
-    rule,
-    union,
-    var,
-)
+from .expressions import Expr, Variable, call, computed
+from .ops import Context, Op, Original
+from .terms import Conversion, Elements, Tensor, applied, conversion_to, matched
 
-Rule = RewriteOrRule
+Item = TypeVar("Item")
 
-SATURATING = 32
-#: The permutation that moves nothing, at any rank.
-IDENTITY = 0
+#: The rest of an op's operands, however many there are.
+Operands = Sequence[Tensor]
+
+CONTEXT = cast(Context, Variable("(context)", Context))
 
 
-class Tensor(Expr, egg_sort="Tensor"):
-    @method(egg_fn="Leaf")
-    @classmethod
-    def leaf(cls, value: i64Like) -> Tensor:
-        """An input, a constant, or a result of an op that stays outside the e-graph."""
-
-    @method(egg_fn="Cast")
-    def cast(self, conversion: i64Like) -> Tensor: ...
-
-    @method(egg_fn="Transpose")
-    def transpose(self, permutation: i64Like) -> Tensor: ...
-
-    @method(egg_fn="Reshape")
-    def reshape(self, shape: i64Like) -> Tensor:
-        """To a shape in which at most one size is unknown."""
+class Constant(Tensor):
+    """The sort of a variable that matches only a constant."""
 
 
-class Operands(Expr, egg_sort="Operands"):
-    @method(egg_fn="Planned")
-    def planned(self, plan: i64Like) -> Operands:
-        """Each operand, after its step of the plan."""
+@dataclass(frozen=True, eq=False)
+class Rule:
+    name: str
+    left: Tensor
+    #: A tensor. A computed one may be several, and pairs of further tensors that are equal.
+    right: Any
+    #: Conditions, and tensors that must exist too.
+    guards: tuple[Any, ...]
+    #: Whether each op of the right side needs dtype variants of its own.
+    makes_originals: bool = True
 
 
-@function(egg_fn="Nil")
-def nil() -> Operands: ...
+Family = Callable[..., Iterable[Rule]]
 
 
-@function(egg_fn="Cons")
-def cons(head: Tensor, tail: Operands) -> Operands: ...
+def equality(name: str, left: Tensor, right: object, *guards: object) -> Rule:
+    """Wherever `left` occurs and the guards hold, it equals `right`."""
+    return Rule(name, left, right, guards)
 
 
-@function(egg_fn="Joined")
-def joined(left: Operands, right: Operands) -> Operands:
-    """A long list is a tree of short ones, as each step along a list takes egglog a whole pass."""
+def rearranging(family: Family) -> Family:
+    """Marks rules that only retype or move ops, whose variants `insertion` has already made."""
+    return wraps(family)(lambda *xs: [replace(r, makes_originals=False) for r in family(*xs)])
 
 
-@function(egg_fn="Apply")
-def apply(op: i64Like, dtype: i64Like, operands: Operands) -> Tensor:
-    """One result of any other op. `op` fixes its attributes and shapes, but not its dtypes."""
+class _OpVariable(Variable):
+    __call__ = applied
 
 
-@function(egg_fn="dtype", merge=lambda old, _: old)
-def dtype(x: Tensor) -> i64: ...
+def variable(name: str, sort: object) -> Any:
+    if sort in (Tensor, Constant):
+        value = Variable(f"{name}.value", Value) if sort is Constant else None
+        elements, shape = Variable(f"{name}.elements", Elements), Variable(f"{name}.shape", Shape)
+        return matched(name, elements, shape, value)
+    return (_OpVariable if sort in (Op, Original) else Variable)(name, sort)
 
 
-@function(egg_fn="shape", merge=lambda old, _: old)
-def shape(x: Tensor) -> i64: ...
+def rules_of(family: Family) -> list[Rule]:
+    """A family's rules. Each of its parameters is a pattern variable of the annotated sort."""
+    parameters = signature(family, eval_str=True).parameters.values()
+    if bare := [each.name for each in parameters if each.annotation is each.empty]:
+        raise InputError(f"the rule variable {bare[0]!r} needs a sort, as in `{bare[0]}: Tensor`.")
+    rules = list(family(*(variable(each.name, each.annotation) for each in parameters)) or ())
+    if not rules or not all(isinstance(rule, Rule) for rule in rules):
+        raise InputError(f"{family!r} must yield rules, each made by `equality`.")
+    return rules
 
 
-@function(egg_fn="holders", merge=lambda old, new: old | new)
-def holders(x: Tensor) -> i64:
-    """A bit for each conversion that changes no value that `x` can hold.
-
-    For an integer dtype, the `SATURATING` bit says only that those values lie in its range.
-    """
+def among(choice: Item, choices: Iterable[Item]) -> object:
+    """A guard that gives a variable each of these values in turn."""
+    return Expr(among, choice, choices)
 
 
-@function(egg_fn="typed_cast", merge=lambda old, new: old | new)
-def typed_cast(y: Tensor, x: Tensor, conversion: i64Like, source: i64Like) -> i64:
-    """The `holders` of `x`, where `y` is `x.cast(conversion)` and `x` has the dtype `source`.
-
-    Many rules need all of this, and egglog matches one table far faster than it joins three.
-    """
+@computed
+def equal(first: object, second: object) -> bool:
+    return first == second
 
 
-def operands(*tensors: Tensor, rest: Operands | None = None) -> Operands:
-    tail = nil() if rest is None else rest
-    return cons(tensors[0], operands(*tensors[1:], rest=tail)) if tensors else tail
+@computed
+def different(first: object, second: object) -> bool:
+    return first != second
 
 
-def dtype_after(conversion: i64) -> i64:
-    return conversion & (SATURATING - 1)
+def has_dtype(x: Tensor, *names: str) -> bool:
+    """Each name is a dtype, `integer` or `float`."""
+    classes = {"integer": "is_integer", "float": "is_float"}
+    wanted = frozenset(
+        dtype
+        for name in names
+        for dtype in DType
+        if (getattr(dtype, classes[name]) if name in classes else dtype is DType.parse(name))
+    )
+    return cast(bool, call(wanted.__contains__, x.dtype))
 
 
-def fits(x: Tensor, conversion: i64Like) -> Unit:
-    """The conversion changes no value that `x` can hold."""
-    return overlap(holders(x), i64(1) << conversion)
+def fits(x: Tensor, to: Conversion | DType | str) -> bool:
+    """The cast would change no value that the variable `x` can hold."""
+    return holds_all(CONTEXT, x.elements, call(conversion_to, to))
 
 
-def overlap(bits: i64, others: i64) -> Unit:
-    return ne(bits & others).to(i64(0))
+@computed
+def holds_all(context: Context, x: Elements, to: Conversion) -> bool:
+    if x.values is None or not to.dtype.is_numeric:
+        return x.dtype is to.dtype
+    return keeps(x.values, x.dtype, to.dtype, to.mode(context.program.cast_mode))
 
 
-def equality(name: str, left: Tensor, right: Tensor, *guards: Fact | Unit) -> Rule:
-    """A named rule: wherever `left` occurs and the guards hold, it equals `right`."""
-    matched = var("matched", Tensor)
-    return rule(eq(matched).to(left), *guards, name=name).then(union(matched).with_(right))
+@computed
+def is_kind(f: Op, kind: str) -> bool:
+    """The op has the plain meaning of this kind."""
+    return f.kind == kind and "nonstandard" not in f.node.attributes and not f.node.op.form
+
+
+def lacks(term: Tensor) -> bool:
+    """Some target has no kernel for this op of the pattern."""
+    return _lacks(CONTEXT, term)
+
+
+@computed
+def _lacks(context: Context, term: Tensor) -> bool:
+    return context.lacks(term.source.node)
+
+
+@computed
+def array(constant: Constant) -> Array:
+    return cast(Array, constant.source.load())

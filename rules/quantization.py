@@ -1,61 +1,94 @@
 """Quantizing and dequantizing with one scale for the whole tensor are conversions, like casts."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
 
-from egglog import eq, i64, rule, set_
+import numpy as np
 
-from rules import facts
-from rules.facts import model_operands
-from rules.language import Operands, Rule, Tensor, apply, cons, dtype, equality, shape
+from egraph.ir import NotEvaluableError, Shape
+from egraph.ir.edit import converts_per_tensor
+from egraph.ir.geometry import Permutation
+from egraph.numerics.casts import numpy_dtype
+from egraph.numerics.evaluator import evaluate_node
+from egraph.numerics.values import ValueSet
+
+from .commutation import moves_first
+from .expressions import computed
+from .language import CONTEXT, Constant, Operands, Rule, array, equality, is_kind, rearranging
+from .ops import Context, Op
+from .terms import Tensor
+
+#: A pair is tried on every integer in every channel, unless there are more than this.
+_MOST_TRIALS = 1 << 22
 
 
+@rearranging
 def quantization(
     x: Tensor,
-    y: Tensor,
+    f: Op,
+    g: Op,
     scales: Operands,
     xs: Operands,
-    op: i64,
-    other: i64,
-    d: i64,
-    e: i64,
-    k: i64,
-    row: i64,
+    p: Permutation,
+    s: Shape,
+    f_scale: Constant,
+    f_zero: Constant,
+    g_scale: Constant,
+    g_zero: Constant,
 ) -> Iterator[Rule]:
-    def convert(tensor: Tensor) -> Tensor:
-        return apply(op, d, cons(tensor, scales))
-
-    def layout(tensor: Tensor, result: i64) -> Tensor:
-        return apply(other, result, cons(tensor, xs))
-
-    alike = facts.per_tensor(op)
-    yield rule(eq(y).to(convert(x)), alike, eq(k).to(shape(x)), name="shape-conversion").then(
-        set_(shape(y)).to(k)
-    )
-
-    for name, move in (("transpose", Tensor.transpose), ("reshape", Tensor.reshape)):
-        yield equality(f"convert-before-{name}", convert(move(x, k)), move(convert(x), k), alike)
-        yield equality(f"convert-after-{name}", move(convert(x), k), convert(move(x, k)), alike)
-
-    moves = facts.moves_first(other)
-    yield equality(
-        "convert-before-layout", convert(layout(x, e)), layout(convert(x), d), alike, moves
-    )
-    yield equality(
-        "convert-after-layout",
-        layout(convert(x), d),
-        convert(layout(x, e)),
-        eq(e).to(dtype(x)),
-        alike,
-        moves,
-    )
+    alike = _is_per_tensor(f)
+    for name, guards, move in (
+        ("transpose", [alike], lambda y: y.transpose(p)),
+        ("reshape", [alike], lambda y: y.reshape(s)),
+        ("layout", [alike, moves_first(g)], lambda y: g(y, xs)),
+    ):
+        late, early = f(move(x), scales), move(f(x, scales))
+        yield equality(f"convert-before-{name}", late, early, *guards)
+        yield equality(f"convert-after-{name}", early, late, *guards)
 
     # The other order rounds to the integers' grid, and never cancels.
-    yield equality(
-        "cancel-requantization",
-        convert(apply(other, e, cons(x, xs))),
-        x,
-        eq(scales).to(model_operands(k)),
-        eq(xs).to(model_operands(row)),
-        eq(d).to(dtype(x)),
-        facts.undoes(op, k, other, row, e),
-    )
+    is_pair = is_kind(f, "quantize"), is_kind(g, "dequantize")
+    for outer, inner in product(([f_scale], [f_scale, f_zero]), ([g_scale], [g_scale, g_zero])):
+        undoes = _undoes(CONTEXT, f, g, *inner, *outer)
+        yield equality("cancel-requantization", f(g(x, inner), outer), x, *is_pair, undoes)
+
+    # A runtime deletes a pair that has one scale, so it needs no kernel for either.
+    is_deleted = _is_deleted(CONTEXT, f, g)
+    yield equality("cancel-requantization", f(g(x, scales), scales), x, *is_pair, is_deleted)
+
+
+@computed
+def _is_per_tensor(f: Op) -> bool:
+    return converts_per_tensor(f.node)
+
+
+@computed
+def _is_deleted(context: Context, f: Op, g: Op) -> bool:
+    is_alike = f.node.attributes == g.node.attributes and f.result.dtype is g.node.reads()[0].dtype
+    return is_alike and context.lacks_only(f.node, g.node)
+
+
+@computed
+def _undoes(context: Context, f: Op, g: Op, *constants: Constant) -> bool:
+    """Whether every integer comes back, by trying each."""
+    dtype, arrays = f.result.dtype, list(map(array, constants))
+    axis, channels = f.node.attributes.get("axis"), max(each.size for each in arrays)
+    if dtype is not g.node.reads()[0].dtype or axis != g.node.attributes.get("axis"):
+        return False
+    if not dtype.is_integer or channels << dtype.bits > _MOST_TRIALS:
+        return False
+    every = np.arange(ValueSet.of(dtype).low, ValueSet.of(dtype).high + 1)
+    integers = np.tile(every, (channels, 1)).reshape((1,) * (axis or 0) + (channels, -1))
+    values, parameters = integers.astype(numpy_dtype(dtype)), iter(arrays)
+    try:
+        for node in (g.node, f.node):
+            operands = [
+                values,
+                *(next(parameters) if value else None for value in node.operands[1:]),
+            ]
+            unshaped = replace(node, results=[replace(node.result, shape=None)])
+            (values,) = evaluate_node(unshaped, operands, context.program)  # type: ignore[assignment]
+    except NotEvaluableError:
+        return False
+    return bool(np.array_equal(values, integers))

@@ -2,19 +2,26 @@
 
 from collections.abc import Iterator
 
-from egglog import eq, i64, rule, union
+from egraph.ir import DType
 
-from rules.facts import detour, direct_when
-from rules.language import Rule, Tensor, overlap, typed_cast
+from .chains import is_direct
+from .expressions import computed
+from .language import CONTEXT, Rule, among, equality, rearranging
+from .ops import Context
+from .terms import Conversion, Tensor
 
 
-def routes(
-    x: Tensor, y: Tensor, source: i64, held: i64, mid: i64, out: i64, safe: i64
-) -> Iterator[Rule]:
-    yield rule(
-        eq(held).to(typed_cast(y, x, out, source)),
-        detour(source, mid, out),
-        direct_when(source, mid, out, safe),
-        overlap(held, safe),
-        name="route-cast",
-    ).then(union(y).with_(x.cast(mid).cast(out)))
+@rearranging
+def routes(x: Tensor, mid: Conversion, out: Conversion) -> Iterator[Rule]:
+    yield equality(
+        "route-cast",
+        x.cast(out),
+        x.cast(mid).cast(out),
+        among(mid, _detours(CONTEXT, x.dtype, out)),
+        is_direct(CONTEXT, x.elements, mid, out),
+    )
+
+
+@computed
+def _detours(context: Context, source: DType, out: Conversion) -> list[Conversion]:
+    return list(map(Conversion, context.detours(source, out.dtype)))

@@ -1,5 +1,6 @@
 import json
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import egglog.bindings
 import onnx
@@ -8,7 +9,7 @@ import pytest
 
 import egraph
 from egraph import extract
-from egraph.lang import Tensor, apply, equality, i64, is_kind, operands
+from egraph.lang import Tensor, equality, op
 from egraph.saturation import engine
 from tests.support import ORT, count, optimized, pipeline, spelled
 
@@ -78,11 +79,27 @@ def test_the_exported_json_has_the_same_optimum():
     assert extract.solve(extract.from_json(text).problem).cost == space.extract().cost
 
 
-def test_egglog_runs_the_exported_program_to_the_same_size():
-    space = egraph.saturate(pipeline(TWO_OPS), ORT)
+@pytest.mark.parametrize("model", [pipeline(TWO_OPS), "examples/models/llama_bf16.onnx"])
+def test_egglog_runs_the_exported_program_to_the_same_size(model):
+    space = egraph.saturate(model, ORT)
     fresh = egglog.bindings.EGraph()
     *_, sizes = fresh.run_program(*fresh.parse_program(space.to_egg() + "(print-size)"))
-    assert dict(sizes.sizes)["dtype"] == space.class_count
+    assert dict(sizes.sizes)["elements"] == space.class_count - len(space.terms.tuples)
+
+
+def test_the_exported_program_reads_like_the_model():
+    lines = egraph.saturate(pipeline("x:bf16[2,3] | Exp | transpose 1,0"), ORT).to_egg().split("\n")
+    exp = '(Apply1 (op-of "Exp: bf16 -> bf16 [2, 3]") (tensor-of "x"))'
+    assert f'(union (tensor-of "exp_1") {exp})' in lines
+    assert '(set (elements (tensor-of "x")) $bf16)' in lines
+
+
+def test_a_result_does_not_depend_on_the_models_before_it():
+    model = "examples/models/torchmlir_gpt2_fp16.mlir"
+    with ThreadPoolExecutor(1) as fresh:
+        alone = fresh.submit(lambda: egraph.optimize(model, "TOSA-1.0+FP", allow_lossy=True).model)
+    egraph.optimize("examples/models/llama_bf16.onnx", ORT)
+    assert egraph.optimize(model, "TOSA-1.0+FP", allow_lossy=True).model == alone.result()
 
 
 def test_families_can_be_left_out_or_selected():
@@ -95,17 +112,16 @@ def test_families_can_be_left_out_or_selected():
 
 
 def test_a_rule_of_the_users_joins_ours():
-    def double_negation(x: Tensor, op: i64, d: i64):
-        twice = apply(op, d, operands(apply(op, d, operands(x))))
-        yield equality("double-negation", twice, x, is_kind(op, "neg"))
+    def double_negation(x: Tensor):
+        yield equality("double-negation", op("neg", op("neg", x)), x)
 
     assert optimized("x:bf16 | Neg | Neg | Exp", ORT, rules=[double_negation]).count("Neg") == 0
 
 
 def test_a_budget_stops_saturation_and_the_summary_says_so(monkeypatch):
-    monkeypatch.setattr(engine, "MAX_ROUNDS", 1)
+    monkeypatch.setattr(engine, "MAX_ITERATIONS", 1)
     result = egraph.optimize(pipeline(TWO_OPS + " | Exp | transpose 1,0"), ORT)
-    assert result.space.stop_reason == "round limit"
+    assert result.space.stop_reason == "iteration limit"
     assert "among the programs explored" in str(result)
     assert egraph.check(result.model, ORT).ok
 

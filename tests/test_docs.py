@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from rules import FAMILIES
-from rules.program import equates, rules_of
+from egraph.rules import FAMILIES
+from egraph.rules.language import rules_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -84,7 +84,7 @@ def test_docstrings(module):
 
 def test_every_rule_is_listed():
     page = (ROOT / "docs" / "rules.md").read_text("utf-8")
-    names = [r.decl.name for family in FAMILIES.values() for r in rules_of(family) if equates(r)]
+    names = [rule.name for family in FAMILIES.values() for rule in rules_of(family)]
     assert [name for name in names if f"`{name}`" not in page] == []
 
 

@@ -11,24 +11,56 @@ import pytest
 from tests.robustness.command import castopt_process
 
 ROOT = Path(__file__).parents[1]
-PACKAGES = {"egraph", "extract", "rules"}
+PACKAGES = ("egraph", "extract", "rules")
+#: The parts of `egraph`. Each imports only from those before it.
+LAYERS = [
+    *("errors", "files", "stages", "extract", "ir", "numerics", "formats", "targets", "rules"),
+    *("passes", "saturation", "costs", "selection", "pipeline", "report", "api", "lang"),
+    *("verification", "soundness", "experiments", "executorch", "cli"),
+]
+
+
+def modules_imported(path):
+    """Inside functions too."""
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
 def imports_of(package):
-    """The top-level names that its modules import, inside functions too."""
-    names = set()
-    for path in (ROOT / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import):
-                names.update(alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and not node.level:
-                names.add(node.module)
-    return {name.partition(".")[0] for name in names}
+    paths = (ROOT / package).rglob("*.py")
+    return {name.partition(".")[0] for path in paths for name in modules_imported(path)}
 
 
-@pytest.mark.parametrize("package", ["extract", "rules"])
-def test_the_package_stands_alone(package):
-    assert imports_of(package) & {*PACKAGES, "benchmarks", "tests"} <= {package}
+def layers_used_by(layer):
+    paths = [*ROOT.glob(f"egraph/{layer}.py"), *ROOT.glob(f"egraph/{layer}/**/*.py")]
+    names = (name for p in [*paths, *ROOT.glob(f"{layer}/*.py")] for name in modules_imported(p))
+    return {name.split(".")[1] for name in names if name.startswith("egraph.")} & {*LAYERS}
+
+
+def test_every_part_has_a_layer():
+    parts = {path.stem for path in (ROOT / "egraph").iterdir() if path.suffix in ("", ".py")}
+    assert {part for part in parts if not part.startswith("_")} == {*LAYERS}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_imports_only_those_before_it(layer):
+    assert layers_used_by(layer) <= {*LAYERS[: LAYERS.index(layer) + 1]}
+
+
+def test_no_rule_knows_a_target_or_a_format():
+    assert layers_used_by("rules") == {"errors", "ir", "numerics"}
+
+
+def test_extraction_knows_no_tensors():
+    assert not layers_used_by("extract")
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_nothing_imports_a_name_that_a_users_file_could_hide(package):
+    assert not imports_of(package) & {"benchmarks", "extract", "rules", "tests"}
 
 
 def test_every_import_is_a_declared_dependency():
@@ -39,7 +71,7 @@ def test_every_import_is_a_declared_dependency():
     # onnx brings protobuf, and only ExecuTorch itself calls the module that imports it.
     implied = {"executorch", "google"}
     imported = set().union(*map(imports_of, PACKAGES))
-    assert imported - PACKAGES - sys.stdlib_module_names - declared - implied == set()
+    assert imported - {*PACKAGES} - sys.stdlib_module_names - declared - implied == set()
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["optimize", "--help"], ["targets"]])

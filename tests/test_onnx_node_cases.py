@@ -155,7 +155,9 @@ def test_the_numpy_kernels_give_the_expected_outputs(cases):
     def evaluated(case):
         program = formats.read(case.model)
         graph = program.graphs[0]
-        if any(n.op.kind.name not in neutral or n.attributes.get("variant") for n in graph.nodes):
+        if any(
+            n.op.kind.name not in neutral or n.attributes.get("nonstandard") for n in graph.nodes
+        ):
             return "left to the format"
         feeds, expected = data_of(case)
         try:

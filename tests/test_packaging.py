@@ -39,11 +39,12 @@ def python(installed, folder, *arguments):
 
 
 def test_the_wheel_has_the_packages_whole_and_nothing_else(installed):
-    shipped = files_in(installed)
-    inside = {Path("egraph", path) for path in files_in(ROOT) if path.parts[0] == "extract"}
-    outside = {path for path in files_in(ROOT) if path.parts[0] != "extract"}
-    assert shipped == inside | outside | {Path("extract/__init__.py")}
-    assert {path.name for path in installed.iterdir() if path.suffix != ".dist-info"} == {*PACKAGES}
+    inside = {path if path.parts[0] == "egraph" else "egraph" / path for path in files_in(ROOT)}
+    assert files_in(installed) == inside | {Path("extract/__init__.py")}
+    assert {p.name for p in installed.iterdir() if p.suffix != ".dist-info"} == {
+        "egraph",
+        "extract",
+    }
 
 
 def test_the_command_runs_beside_a_users_rules_and_extract(installed, tmp_path):
@@ -60,6 +61,29 @@ def test_the_command_runs_beside_a_users_rules_and_extract(installed, tmp_path):
     assert done.stdout.startswith(str(installed))
 
 
-def test_a_folder_of_data_is_no_clash(installed, tmp_path):
-    (tmp_path / "extract").mkdir()
-    assert python(installed, tmp_path, "-c", "from egraph import ENode").returncode == 0
+SCRIPT = """
+{first}
+import egraph
+from egraph.lang import Tensor, equality, op
+import extract, rules
+
+def twice(x: Tensor):
+    yield equality("double-negation", op("neg", op("neg", x)), x)
+
+assert egraph.optimize({model!r}, "onnxruntime-cpu", rules=[twice]).changed
+assert (rules.MINE, extract.MINE) == (1, 1)
+"""
+
+
+@pytest.mark.parametrize("first", ["", "import extract, rules"])
+def test_the_api_runs_beside_a_users_rules_and_extract(installed, tmp_path, first):
+    for name in ("rules.py", "extract.py"):
+        (tmp_path / name).write_text("MINE = 1")
+    (tmp_path / "main.py").write_text(SCRIPT.format(first=first, model=str(MODEL)))
+    done = python(installed, tmp_path, "main.py")
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_extract_is_one_package_under_both_its_names(installed, tmp_path):
+    code = "import extract, egraph.extract as ours; assert extract is ours; print(ours.__file__)"
+    assert python(installed, tmp_path, "-c", code).stdout.startswith(str(installed))

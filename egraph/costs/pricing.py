@@ -12,7 +12,7 @@ from egraph.passes.folding import may_fold
 from egraph.targets import Target
 
 
-class Viewer:
+class ENodeBuilder:
     """Shows tensors and ops as a cost model sees them. Equal ones share one view."""
 
     def __init__(self, target: Target, sizes: Sizes) -> None:

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Unpack
 
 from egraph.api import SaturateOptions, TargetSpec, saturate
+from egraph.api.result import Result
 from egraph.costs.lookup import CostSpec, cost_model
 from egraph.costs.models import CostModel
 from egraph.experiments.jobs import Failure, run_all
 from egraph.experiments.subjects import Subject, named, subjects
 from egraph.experiments.table import Row, Table
 from egraph.passes.levels import Numerics
-from egraph.result import Result
 from egraph.stages import DEFAULT_TIME_LIMIT, checked_time_limit
 from egraph.targets import Target, load
 

@@ -1,7 +1,7 @@
 """The kinds of op that castopt understands, whatever a format calls them.
 
 Each format maps its op names onto these rows. A kind fixes the meaning of its leading operands and
-of the attributes below, which readers fill in when they are static and writers spell back. Axes
+of the attributes below, which readers fill in when they are static and writers emit back. Axes
 are never negative, and sequences are tuples.
 
     cast                 mode: CastMode
@@ -28,7 +28,7 @@ are never negative, and sequences are tuples.
     any kind             accumulator: DType
 
 A node whose op departs from the plain meaning of its kind (a NaN-ignoring maximum, a multiply with
-a shift, an add with a factor, a non-zero zero point) has `variant: True`. Its dtypes are chosen
+a shift, an add with a factor, a non-zero zero point) has `nonstandard: True`. Its dtypes are chosen
 like any other's, but only its format can evaluate it, and nothing is inferred about its values
 unless they are sizes or indices.
 """

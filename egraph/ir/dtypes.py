@@ -73,9 +73,9 @@ _LONG_PREFIXES = {"bf": ("bfloat",), "f": ("fp", "float"), "i": ("int",), "u": (
 _BY_NAME = {
     long + dtype.label.removeprefix(short): dtype
     for dtype in DType
-    for short, spellings in _LONG_PREFIXES.items()
+    for short, prefixes in _LONG_PREFIXES.items()
     if dtype.label.startswith(short)
-    for long in spellings
+    for long in prefixes
 } | {dtype.label: dtype for dtype in DType}
 
 

@@ -46,6 +46,17 @@ def gives_static_sizes(node: Node) -> bool:
     return node.op.kind.role is Role.SHAPE and node.reads()[0].static_shape is not None
 
 
+def converts_per_tensor(node: Node) -> bool:
+    """Whether the node quantizes, dequantizes or rescales with one scale for all elements."""
+    if node.op.kind.name not in ("quantize", "dequantize", "rescale"):
+        return False
+    scales = node.reads()[1:]
+    # A scale for one block looks like any other of size 1, but must have its operand's rank.
+    may_be_blocked = "nonstandard" in node.attributes and node.op.kind.name != "rescale"
+    is_scalar = all(v.shape == () or (v.shape == (1,) and not may_be_blocked) for v in scales)
+    return bool(scales) and is_scalar and "axis" not in node.attributes
+
+
 def readers_of(graph: Graph) -> dict[Value, list[Node]]:
     readers: dict[Value, list[Node]] = {}
     for node in graph.nodes:
@@ -73,7 +84,7 @@ def new_node(
     attributes: Mapping[str, Any] | None = None,
 ) -> Node:
     op = program.op(kind)
-    assert op, f"this format cannot spell a new {kind}"
+    assert op, f"this format cannot write a new {kind}"
     return Node(op, operands, [result], attributes or {}, serves=serving and origin_of(serving))
 
 
@@ -121,6 +132,16 @@ def version_of(
     )
 
 
+def in_dtypes(node: Node, signature: Signature) -> Node:
+    """The same op in other dtypes, on new values where those differ."""
+
+    def retype(value: Value | None, dtype: DType | None) -> Value | None:
+        return in_dtype(value, dtype) if value and dtype and dtype is not value.dtype else value
+
+    operands = list(map(retype, node.operands, signature.operands))
+    return version_of(node, operands, list(map(retype, node.results, signature.results)))
+
+
 def between_casts(
     program: Program,
     node: Node,
@@ -131,23 +152,17 @@ def between_casts(
 
     An operand with a stand-in needs no cast.
     """
-
-    def cast_to(value: Value | None, dtype: DType | None) -> Value | None:
-        return in_dtype(value, dtype) if value and dtype and dtype is not value.dtype else value
-
-    before, operands = [], []
-    for operand, dtype in zip(node.operands, signature.operands, strict=True):
-        converted = cast_to(operand, dtype)
+    before, operands, version = [], [], in_dtypes(node, signature)
+    for operand, converted in zip(node.operands, version.operands, strict=True):
         if stand_ins and operand and operand in stand_ins:
             converted = stand_ins[operand]
         elif operand and converted and converted is not operand:
             before.append(new_cast(program, operand, converted, node))
         operands.append(converted)
-    results = list(map(cast_to, node.results, signature.results))
+    version.operands = operands
     after = [
         new_cast(program, computed, result, node)
-        for computed, result in zip(results, node.results, strict=True)
+        for computed, result in zip(version.results, node.results, strict=True)
         if computed and result and computed is not result
     ]
-    version = version_of(node, operands, results)
     return [*before, version, *after], version

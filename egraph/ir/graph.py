@@ -102,7 +102,7 @@ class Op:
         return self.result_variables[0]
 
     def is_setting(self, position: int) -> bool:
-        """Whether the operand is a shape, axes or the like, which ONNX can spell only in i64.
+        """Whether the operand is a shape, axes or the like, which ONNX can write only in i64.
 
         A constant there is an attribute in all but name, so a target need not hold its dtype.
         """
@@ -111,7 +111,7 @@ class Op:
         return is_fixed and self.dialect == "onnx" and self.kind.role is not Role.OPAQUE
 
     def admits(self, signature: Signature) -> bool:
-        """Whether the format can spell this op with these dtypes."""
+        """Whether the format can write this op with these dtypes."""
         return _admits(self, signature)
 
     def __repr__(self) -> str:
@@ -133,8 +133,8 @@ def _admits(op: Op, signature: Signature) -> bool:
 class Node:
     """One use of an op.
 
-    A writer starts from `source`, makes every dtype that it spells (in attributes, zero points and
-    fill values) follow the operands and results here, and respells whichever of `attributes`
+    A writer starts from `source`, makes every dtype that it writes (in attributes, zero points and
+    fill values) follow the operands and results here, and rewrites whichever of `attributes`
     differ from those that were read. A node without a `source` has only its data operands, and the
     writer adds what else its format needs.
     """

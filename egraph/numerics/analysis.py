@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 from egraph.ir import DType, Graph, Node, NotEvaluableError, Signature, Value, walk
-from egraph.ir.edit import in_dtype, version_of
+from egraph.ir.edit import in_dtypes
 from egraph.numerics.transfer import transfer_for
 from egraph.numerics.values import ValueSet
 
@@ -72,16 +72,10 @@ def infer(node: Node, sets: Mapping[Value, ValueSet]) -> Sequence[ValueSet | Non
 
 def infer_as(node: Node, signature: Signature, sets: Mapping[Value, ValueSet]) -> ValueSet | None:
     """The set of the node's first result, were it run in these dtypes on the same numbers."""
-    operands, results = (
-        [
-            value and in_dtype(value, dtype or value.dtype)
-            for value, dtype in zip(*side, strict=True)
-        ]
-        for side in zip((node.operands, node.results), signature[:2], strict=True)
-    )
-    pairs = zip(node.operands, operands, strict=True)
+    version = in_dtypes(node, signature)
+    pairs = zip(node.operands, version.operands, strict=True)
     given = {new: sets[old] for old, new in pairs if old and new and old in sets}
-    return infer(version_of(node, operands, results), given)[0]
+    return infer(version, given)[0]
 
 
 def _infer_result(

@@ -173,7 +173,7 @@ def _hides_first_cast(
         target.is_integer
         and (rounds_alike or values.quantum >= 0)
         and values.specials in Special.NEGATIVE_ZERO
-        and {middle, target} <= _integers(values, first_mode).holders
+        and {middle, target} <= _integers(values, first_mode).fitting_dtypes
         and is_settled(values, source, middle, first_mode)
     )
 

@@ -267,7 +267,7 @@ _SAFE_TO_DEPART = {"shape", "argmax", "argmin"}
 def transfer_for(node: Node, position: int) -> Transfer | None:
     """The function for one result of the node, or None if nothing can be inferred about it."""
     op, kind = node.op, node.op.kind.name
-    departs = node.attributes.get("variant") and kind not in _SAFE_TO_DEPART
+    departs = node.attributes.get("nonstandard") and kind not in _SAFE_TO_DEPART
     if departs or not (node.operands or kind in ("fill", "eye")):
         return None
     if position and not (

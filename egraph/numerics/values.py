@@ -166,9 +166,9 @@ class ValueSet:
         return math.inf if Special.POSITIVE_INFINITY in self.specials else self.high
 
     @property
-    def holders(self) -> frozenset[DType]:
+    def fitting_dtypes(self) -> frozenset[DType]:
         """The numeric dtypes that this set fits."""
-        return _holders(self)
+        return _fitting_dtypes(self)
 
     def fits(self, dtype: DType) -> bool:
         """Whether `dtype` represents every member. No integer represents -0."""
@@ -247,7 +247,7 @@ _WHOLE = {dtype: _representable(dtype) for dtype in NUMERIC}
 
 
 @lru_cache(MEMO_SIZE)
-def _holders(values: ValueSet) -> frozenset[DType]:
+def _fitting_dtypes(values: ValueSet) -> frozenset[DType]:
     return frozenset([dtype for dtype, whole in _WHOLE.items() if values <= whole])
 
 

@@ -20,7 +20,7 @@ _NUMBERS_ONLY = {"pow", "cumsum", "scatter_add", "mul"}
 _SCALED = {"quantize", "dequantize", "fused_contraction", "float_kernel"}
 #: Kinds that a float computes exactly on integers, if it holds the operands and the result.
 _EXACT_IN_FLOAT = {"add", "sub", "mul", "neg", "abs", "reduce_sum", "cumsum"}
-#: Variants that still only add and multiply.
+#: Nonstandard ops that still only add and multiply.
 _SUMS_OF_PRODUCTS = {"Einsum", "CumSum", "CumProd", "ReduceSumSquare"}
 _WRAPPING_SELECTIONS = {"neg", "abs"}
 _LOGICAL_SHIFTS = {"shift_left", "shift_right"}
@@ -140,7 +140,7 @@ def _float_variants(
     rounds_correctly = (
         Trait.CORRECTLY_ROUNDED in op.kind.traits
         and len(node.reads()) <= 2
-        and "variant" not in node.attributes
+        and "nonstandard" not in node.attributes
     )
     if is_lacking or rounds_correctly:
         # Any other narrow op means its f32 form, which f64 would not match to the bit.
@@ -155,7 +155,7 @@ def _float_variants(
             name: values for name, values in _variables(node).items() if values[0].dtype.is_float
         }
         operands = [value for value in node.operands if value and value.dtype.is_float]
-        for narrow in _holders(operands, sets, dtypes):
+        for narrow in _fitting_dtypes(operands, sets, dtypes):
             if narrow.is_float and 16 <= narrow.bits < result.dtype.bits and op.data_variable:
                 signature = _assign(node, node.signature, dict.fromkeys(floats, narrow))
                 yield Variant(signature, Fidelity.NARROWER)
@@ -170,7 +170,7 @@ def _mixed_products(
         yield Variant(_assign(node, own, {op.data_variable: DType.F32}), Fidelity.WIDER)
     elif {*own.operands, *own.results} - {None} == {DType.F32}:
         variables = {op.operand_variable(position) for position in range(len(own.operands))}
-        for half in _holders(node.reads(), sets, dtypes):
+        for half in _fitting_dtypes(node.reads(), sets, dtypes):
             if half in HALF_FLOATS:
                 yield Variant(_assign(node, own, dict.fromkeys(variables, half)), Fidelity.SAME)
 
@@ -191,7 +191,7 @@ def _options(
 ) -> Iterable[_Option]:
     """The dtypes that one type variable can take, the floats of an arithmetic op aside."""
     kind, own = node.op.kind, values[0].dtype
-    holders = _holders(values, sets, dtypes)
+    fitting = _fitting_dtypes(values, sets, dtypes)
     if len(node.results) > 1 and not any(value in node.operands for value in values):
         return ()
     if name != node.op.data_variable and kind.name != "eye":
@@ -201,27 +201,27 @@ def _options(
         if own.is_float and kind.role is Role.LAYOUT and is_lacking:
             return [(dtype, Fidelity.SAME) for dtype in _wider(own, dtypes)]
         is_index = own.is_integer and is_number and is_free
-        return [(dtype, Fidelity.SAME) for dtype in holders if is_index and dtype.is_integer]
+        return [(dtype, Fidelity.SAME) for dtype in fitting if is_index and dtype.is_integer]
     # `eye` reads only its operand's shape.
     if kind.role in (Role.LAYOUT, Role.SHAPE) or kind.name == "eye":
-        if is_lacking and own.is_integer and not holders and "fill" not in node.attributes:
+        if is_lacking and own.is_integer and not fitting and "fill" not in node.attributes:
             # With the other sign an integer keeps its bits, and these only move them.
             twins = (d for d in dtypes if d.is_integer and d.bits == own.bits and d is not own)
             return [(dtype, Fidelity.WIDER) for dtype in twins if kind.role is Role.LAYOUT]
-        return [(dtype, Fidelity.SAME) for dtype in holders]
+        return [(dtype, Fidelity.SAME) for dtype in fitting]
     if kind.role is Role.FIXED:
         # A shift by the width or more has no defined result, so a wider one loses nothing.
         is_shift = kind.name in _LOGICAL_SHIFTS and own.is_integer
         wider = _wider(own, dtypes) if is_shift and is_lacking else ()
         return [(dtype, Fidelity.WIDER) for dtype in wider if not dtype.is_signed]
     if kind.role is Role.ARITHMETIC or (own.is_integer and kind.name in _WRAPPING_SELECTIONS):
-        is_plain = "variant" not in node.attributes or node.op.name in _SUMS_OF_PRODUCTS
+        is_plain = "nonstandard" not in node.attributes or node.op.name in _SUMS_OF_PRODUCTS
         if not (own.is_integer and is_plain):
             return ()
         return _integer_options(node, values, sets, dtypes, is_lacking)
     if _may_clamp_an_infinity(node, sets):
         return [(dtype, Fidelity.WIDER) for dtype in _wider(own, dtypes) if is_lacking]
-    return _selection_options(node, own, holders, dtypes, is_lacking)
+    return _selection_options(node, own, fitting, dtypes, is_lacking)
 
 
 def _may_clamp_an_infinity(node: Node, sets: Mapping[Value, ValueSet]) -> bool:
@@ -232,22 +232,22 @@ def _may_clamp_an_infinity(node: Node, sets: Mapping[Value, ValueSet]) -> bool:
 
 
 def _selection_options(
-    node: Node, own: DType, holders: Sequence[DType], dtypes: Sequence[DType], is_lacking: bool
+    node: Node, own: DType, fitting: Sequence[DType], dtypes: Sequence[DType], is_lacking: bool
 ) -> Iterable[_Option]:
     bounds = [node.attributes.get(name) for name in ("low", "high")]
     if bounds != [None, None]:
-        # A bound is spelled in the op's dtype, which may be what rounds it.
-        spelled = ValueSet.of_numbers(bound for bound in bounds if bound is not None)
-        if not spelled.fits(own):
+        # A bound is written in the op's dtype, which may be what rounds it.
+        written = ValueSet.of_numbers(bound for bound in bounds if bound is not None)
+        if not written.fits(own):
             return [(dtype, Fidelity.WIDER) for dtype in _wider(own, dtypes)]
-        holders = [dtype for dtype in holders if spelled.fits(dtype)]
+        fitting = [dtype for dtype in fitting if written.fits(dtype)]
     if node.op.kind.name.startswith("reduce_"):
         # Over no elements the result is a limit of the dtype, and no other dtype has that one.
         operand = node.reads()[0]
         is_empty, may_be_empty = 0 in (operand.shape or ()), operand.static_shape is None
         if is_empty or (may_be_empty and not is_lacking):
-            holders = [dtype for dtype in _wider(own, dtypes) if dtype.is_float]
-    return [(dtype, Fidelity.SAME) for dtype in holders if dtype is not DType.BOOL]
+            fitting = [dtype for dtype in _wider(own, dtypes) if dtype.is_float]
+    return [(dtype, Fidelity.SAME) for dtype in fitting if dtype is not DType.BOOL]
 
 
 def _integer_options(
@@ -264,10 +264,10 @@ def _integer_options(
         return
     is_modular = is_modular and node.op.wraps
     never_wraps = sets[result] != ValueSet.of(own)
-    holders = _holders(values, sets, dtypes)
+    fitting = _fitting_dtypes(values, sets, dtypes)
     for dtype in dtypes:
         if dtype.is_integer and dtype is not own:
-            if dtype in holders:
+            if dtype in fitting:
                 yield dtype, Fidelity.SAME if never_wraps else Fidelity.WIDER
             elif is_modular and dtype.bits >= own.bits:
                 yield dtype, Fidelity.WIDER
@@ -278,16 +278,16 @@ def _integer_options(
             sums_safely = Trait.ACCUMULATES not in kind.traits or (
                 sets[values[0]].low >= 0 and ValueSet.on_grid(0, sets[result].high).fits(dtype)
             )
-            if dtype in holders and sums_safely:
+            if dtype in fitting and sums_safely:
                 yield dtype, Fidelity.WIDER  # A float can give -0.
 
 
-def _holders(
+def _fitting_dtypes(
     values: Iterable[Value], sets: Mapping[Value, ValueSet], dtypes: Sequence[DType]
 ) -> list[DType]:
     """Those of `dtypes` that hold all the values, but for one that they all have already."""
     values = list(values)
-    common = set(dtypes).intersection(*[sets[value].holders for value in values])
+    common = set(dtypes).intersection(*[sets[value].fitting_dtypes for value in values])
     owned = {value.dtype for value in values}
     return [dtype for dtype in dtypes if dtype in common and not owned <= {dtype}]
 

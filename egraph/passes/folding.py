@@ -12,7 +12,7 @@ from egraph.ir.edit import gives_static_sizes, has_effects, new_node, readers_of
 from egraph.ir.graph import Array
 from egraph.numerics.casts import numpy_dtype
 from egraph.numerics.evaluator import evaluate_node
-from egraph.targets.menu import Menu
+from egraph.targets.support import Support
 
 #: A constant with no more elements than this is read and computed freely.
 SMALL = 1024
@@ -41,7 +41,7 @@ def stored_bytes(value: Value) -> int:
     return prod(value.static_shape or ()) * value.dtype.bits // 8
 
 
-def with_static_sizes(program: Program, graph: Graph, menu: Menu) -> Graph:
+def with_static_sizes(program: Program, graph: Graph, support: Support) -> Graph:
     """Static shapes as constants, if that spares an op which a target lacks. Runtimes do so too."""
 
     def folded(node: Node) -> Node:
@@ -54,10 +54,10 @@ def with_static_sizes(program: Program, graph: Graph, menu: Menu) -> Graph:
         constant = Value(node.result.name, node.result.dtype, sizes.shape, sizes.view)
         return new_node(program, "identity", [constant], node.result, node)
 
-    static = set(filter(gives_static_sizes, graph.nodes if menu.lacking else ()))
+    static = set(filter(gives_static_sizes, graph.nodes if support.lacking else ()))
     if not static:
         return graph
-    lacking = menu.lacking.keys() & set(graph.nodes)
+    lacking = support.lacking.keys() & set(graph.nodes)
     if lacking <= {*with_live_nodes(graph, [n for n in graph.nodes if n not in static]).nodes}:
         return graph
     return with_live_nodes(graph, [folded(n) if n in static else n for n in graph.nodes])
@@ -66,9 +66,9 @@ def with_static_sizes(program: Program, graph: Graph, menu: Menu) -> Graph:
 class ConstantFolder:
     """Folds what is exact and cheap to store, and what a target could not compute."""
 
-    def __init__(self, program: Program, graph: Graph, menu: Menu) -> None:
-        self._program, self._graph, self._menu = program, graph, menu
-        self._runtime_folds = all(target.folds_constants for target in menu.targets)
+    def __init__(self, program: Program, graph: Graph, support: Support) -> None:
+        self._program, self._graph, self._support = program, graph, support
+        self._runtime_folds = all(target.folds_constants for target in support.targets)
         #: The node behind each value that only constants feed.
         self._producers: dict[Value, Node] = {}
         self._arrays: dict[Value, Array] = {}
@@ -82,7 +82,7 @@ class ConstantFolder:
             return self._graph
         readers = readers_of(self._graph)
         for node in fed:
-            if node in self._menu.lacking and not self._is_left_to_runtime(node):
+            if node in self._support.lacking and not self._is_left_to_runtime(node):
                 if node.op.kind.name not in MOVES or is_small(node.result):
                     self._fold_illegal(node)
             elif self._is_worth_storing(node, readers):
@@ -98,7 +98,7 @@ class ConstantFolder:
         reads = node.reads()
         if not all(value.load or value in self._producers for value in reads) or not may_fold(node):
             return False
-        if node in self._menu.left_to_runtime:
+        if node in self._support.left_to_runtime:
             return False
         results = [value for value in node.results if value]
         if not all(v.dtype.is_numeric and v.static_shape is not None for v in (*reads, *results)):
@@ -118,7 +118,7 @@ class ConstantFolder:
             return False
         if not all(value.load or value in self._folded for value in reads):
             return False
-        if any(target.departures(node.op, node.signature) for target in self._menu.targets):
+        if any(target.departures(node.op, node.signature) for target in self._support.targets):
             return False
         size = sum(stored_bytes(value) for value in node.results if value)
         if not self._runtime_folds:

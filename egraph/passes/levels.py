@@ -19,8 +19,8 @@ from egraph.ir.edit import (
 )
 from egraph.ir.sizes import Sizes
 from egraph.numerics.variants import HALF_FLOATS, half_floats, widened
-from egraph.passes.regions import Islands
-from egraph.targets.menu import Menu, cast_signature
+from egraph.passes.regions import Regions
+from egraph.targets.support import Support, cast_signature
 
 _COMPUTING = (Role.ARITHMETIC, Role.SELECTION, Role.COMPARISON)
 
@@ -55,14 +55,14 @@ class Numerics(StrEnum):
 
 
 def drop_roundings(
-    program: Program, graphs: Sequence[Graph], level: Numerics, menu: Menu, sizes: Sizes
+    program: Program, graphs: Sequence[Graph], level: Numerics, support: Support, sizes: Sizes
 ) -> tuple[list[Graph], int]:
     """The new graphs, and how many roundings they have lost."""
     counts = []
 
     def rewrite(graph: Graph) -> Graph:
         is_main = graph.outputs is graphs[0].outputs
-        dropper = _RoundingDropper(program, graph, level, menu, is_main=is_main)
+        dropper = _RoundingDropper(program, graph, level, support, is_main=is_main)
         rewritten, count = dropper.rewrite(sizes)
         counts.append(count)
         return rewritten
@@ -74,16 +74,16 @@ class _RoundingDropper:
     """Drops the roundings of one graph that an inexact level allows."""
 
     def __init__(
-        self, program: Program, graph: Graph, level: Numerics, menu: Menu, *, is_main: bool
+        self, program: Program, graph: Graph, level: Numerics, support: Support, *, is_main: bool
     ) -> None:
-        self._program, self._graph, self._level, self._menu = program, graph, level, menu
+        self._program, self._graph, self._level, self._support = program, graph, level, support
         self._readers = readers_of(graph)
         # The caller of a body or function may compute on its outputs.
         self._must_round = {*graph.kept, *(() if is_main else graph.outputs)}
         #: The f32 signature of each node that has one which every target runs.
         self._wide = {node: wide for node in graph.nodes if (wide := self._wide_signature(node))}
         self._moving = {node for node in self._wide if node.op.kind.role not in _COMPUTING}
-        self._runs_wide = {n for n in self._wide if n in menu.lacking and n not in self._moving}
+        self._runs_wide = {n for n in self._wide if n in support.lacking and n not in self._moving}
 
     def rewrite(self, sizes: Sizes) -> tuple[Graph, int]:
         """The new graph, and how many roundings it has lost."""
@@ -95,8 +95,8 @@ class _RoundingDropper:
             and Trait.CONTRACTION not in node.op.kind.traits
         ]
         wide_casts = set(filter(self._may_go, self._graph.nodes))
-        islands = Islands(self._graph, flexible, self._moving, self._runs_wide, wide_casts)
-        self._runs_wide |= islands.cheaper_wide(sizes)
+        regions = Regions(self._graph, flexible, self._moving, self._runs_wide, wide_casts)
+        self._runs_wide |= regions.cheaper_wide(sizes)
         droppable = self._droppable()
         unrounded: dict[Value, Value] = {}
         nodes: list[Node] = []
@@ -133,7 +133,7 @@ class _RoundingDropper:
             return None
         wide = widened(node)
         is_whole = {*wide.operands, *wide.results}.isdisjoint(HALF_FLOATS)
-        return wide if is_whole and self._menu.all_permit(node.op, wide) else None
+        return wide if is_whole and self._support.all_permit(node.op, wide) else None
 
     def _may_go(self, node: Node) -> bool:
         """Whether this is a cast of the model's that the level may drop."""
@@ -146,9 +146,9 @@ class _RoundingDropper:
     def _casts_from_wide(self, cast: Node) -> bool:
         """Whether the cast could read f32 and be no less legal."""
         dtype = cast.result.dtype
-        if dtype is DType.F32 or cast in self._menu.lacking:
+        if dtype is DType.F32 or cast in self._support.lacking:
             return True
-        return self._menu.all_permit(cast.op, cast_signature(DType.F32, dtype))
+        return self._support.all_permit(cast.op, cast_signature(DType.F32, dtype))
 
     def _droppable(self) -> set[Value]:
         """The half floats that no op would see rounded."""

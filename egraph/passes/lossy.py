@@ -8,7 +8,7 @@ from egraph.ir import NUMERIC, DType, Node, Program, Role, Signature
 from egraph.ir.edit import between_casts, in_dtype, new_cast, retyped
 from egraph.numerics.values import ValueSet
 from egraph.targets import Target
-from egraph.targets.menu import Menu, cast_signature
+from egraph.targets.support import Support, cast_signature
 
 #: What may stand in for a dtype, the least harmful first. A float never becomes an integer.
 _STAND_INS = {
@@ -35,7 +35,7 @@ class LossyStep:
 
 
 def lossy_form(
-    program: Program, node: Node, menu: Menu, target: Target
+    program: Program, node: Node, support: Support, target: Target
 ) -> tuple[list[Node], LossyStep] | None:
     """The least harmful nodes that `target` runs in the node's place, if there are any."""
     if node.op.kind.role is Role.OPAQUE:
@@ -45,7 +45,7 @@ def lossy_form(
         operand, result = node.reads()[0], node.result
         for middle in _middles(operand.dtype, result.dtype):
             steps = cast_signature(operand.dtype, middle), cast_signature(middle, result.dtype)
-            if all(menu.may_replace(target, node, step) for step in steps):
+            if all(support.may_replace(target, node, step) for step in steps):
                 between = in_dtype(operand, middle)
                 last = replace(node, operands=[between, *node.operands[1:]])
                 change = f"{operand.dtype} to {result.dtype} by way of {middle}"
@@ -54,7 +54,7 @@ def lossy_form(
     else:
         for swaps in _swaps(node):
             signature = substituted(node, swaps)
-            if signature[:2] != node.signature[:2] and menu.may_replace(target, node, signature):
+            if signature[:2] != node.signature[:2] and support.may_replace(target, node, signature):
                 change = ", ".join(f"{old} as {new}" for old, new in swaps.items())
                 nodes, _ = between_casts(program, node, signature)
                 return nodes, LossyStep(name, node.op.name, change)

@@ -3,22 +3,23 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from egraph.ir import DType, Graph, Node, Program, Role, Signature, Value
+from egraph.ir import DType, Graph, Node, Program, Role, Value
 from egraph.ir.edit import between_casts, rewrite_graphs
 from egraph.ir.sizes import Sizes
 from egraph.numerics.analysis import analyse
 from egraph.numerics.values import ValueSet
 from egraph.numerics.variants import half_floats, widened
-from egraph.options import Options
 from egraph.passes.captures import with_constant_captures
 from egraph.passes.folding import ConstantFolder, is_small, with_static_sizes
 from egraph.passes.interface import input_ranges, keep_values, retype_interface
 from egraph.passes.levels import drop_roundings
 from egraph.passes.lossy import LossyStep, lossy_form
-from egraph.saturation.decompositions import Decomposer
-from egraph.saturation.lift import Lifted
+from egraph.passes.options import Options
 from egraph.targets import Target
-from egraph.targets.menu import Leaving, Menu
+from egraph.targets.support import Leaving, Support
+
+#: An op with more operands stays outside the e-graph, where it would need rules of its own width.
+MOST_OPERANDS = 128
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,9 @@ class Prepared:
 
     program: Program
     graphs: Sequence[Graph]
-    menu: Menu
+    support: Support
+    options: Options
+    sizes: Sizes
     #: What the user says that the inputs hold.
     ranges: dict[Value, ValueSet]
     #: Each input or output that `--io-dtype` changed, with what it became.
@@ -40,7 +43,9 @@ class Prepared:
     def with_graphs(self, graphs: Sequence[Graph]) -> "Prepared":
         if list(graphs) == list(self.graphs):
             return self
-        return replace(self, graphs=graphs, menu=Menu(self.menu.targets, graphs, self.menu.leaving))
+        return replace(
+            self, graphs=graphs, support=Support(self.support.targets, graphs, self.support.leaving)
+        )
 
     def rewritten(self, rewrite: Callable[[Graph], Graph]) -> "Prepared":
         return self.with_graphs(rewrite_graphs(self.graphs, rewrite))
@@ -62,17 +67,17 @@ def prepare(
         main, retyped = retype_interface(program, main, options.io_dtypes)
     graphs = [main, *functions]
     ranges = input_ranges(main, options.ranges)
-    menu = Menu(targets, graphs, options.leaving)
-    prepared = Prepared(program, graphs, menu, ranges, retyped)
-    prepared = prepared.rewritten(lambda graph: with_static_sizes(program, graph, menu))
-    if prepared.menu.lacking:
+    support = Support(targets, graphs, options.leaving)
+    prepared = Prepared(program, graphs, support, options, sizes, ranges, retyped)
+    prepared = prepared.rewritten(lambda graph: with_static_sizes(program, graph, support))
+    if prepared.support.lacking:
         # It has no answer to keep, though it may run once constants are folded.
-        prepared.menu.leaving &= ~Leaving.PATTERNS
+        prepared.support.leaving &= ~Leaving.PATTERNS
     prepared = _fold(prepared)
     prepared = _widen_beforehand(prepared)
     if options.numerics.drops_roundings:
         graphs, dropped = drop_roundings(
-            program, prepared.graphs, options.numerics, prepared.menu, sizes
+            program, prepared.graphs, options.numerics, prepared.support, sizes
         )
         prepared = replace(prepared.with_graphs(graphs), dropped_roundings=dropped)
     return prepared
@@ -83,9 +88,11 @@ def with_lossy_steps(prepared: Prepared, culprits: Iterable[tuple[Node, Target]]
 
     Arithmetic goes first, and alone: once it is narrow, what moves its results may be exact.
     """
-    program, menu = prepared.program, prepared.menu
+    program, support = prepared.program, prepared.support
     forms = {
-        node: form for node, target in culprits if (form := lossy_form(program, node, menu, target))
+        node: form
+        for node, target in culprits
+        if (form := lossy_form(program, node, support, target))
     }
     arithmetic = {
         node: form for node, form in forms.items() if node.op.kind.role is Role.ARITHMETIC
@@ -98,12 +105,12 @@ def with_lossy_steps(prepared: Prepared, culprits: Iterable[tuple[Node, Target]]
     return _fold(replace(changed, lossy_steps=steps))
 
 
-def lift(prepared: Prepared) -> Lifted:
-    program, graphs, menu = prepared.program, prepared.graphs, prepared.menu
-    targets = menu.targets
+def value_sets(prepared: Prepared) -> dict[Value, ValueSet]:
+    support = prepared.support
+    targets = support.targets
     read_by_lacking = {
         value
-        for node in prepared.menu.lacking
+        for node in prepared.support.lacking
         for value in node.operands
         if value and value.load and value.dtype.is_integer
     }
@@ -113,20 +120,15 @@ def lift(prepared: Prepared) -> Lifted:
         return is_small(constant) or not is_stored or constant in read_by_lacking
 
     # A cast up from a value that the runtime left unrounded gives more than its dtype held.
-    unrounded = {n for n in menu.left_to_runtime if not n.bodies and half_floats(n.reads())}
-    sets = analyse(prepared.graphs, prepared.ranges, is_worth_reading, unrounded)
-    if prepared.menu.lacking:
-        graphs = rewrite_graphs(graphs, Decomposer(program, menu, sets).rewrite)
-        if list(graphs) != list(prepared.graphs):
-            menu = Menu(targets, graphs, menu.leaving, earlier=menu)
-    return Lifted(program, graphs, sets, menu)
+    unrounded = {n for n in support.left_to_runtime if not n.bodies and half_floats(n.reads())}
+    return analyse(prepared.graphs, prepared.ranges, is_worth_reading, unrounded)
 
 
 def _fold(prepared: Prepared) -> Prepared:
     evaluated = list(prepared.evaluated)
 
     def rewrite(graph: Graph) -> Graph:
-        folder = ConstantFolder(prepared.program, graph, prepared.menu)
+        folder = ConstantFolder(prepared.program, graph, prepared.support)
         folded = folder.rewrite()
         evaluated.extend(folder.evaluated)
         return folded
@@ -137,27 +139,20 @@ def _fold(prepared: Prepared) -> Prepared:
 
 
 def _widen_beforehand(prepared: Prepared) -> Prepared:
-    """In the e-graph a draw could be made twice, and ops are told apart by their operands alone,
-    not by further results or by the dtype of their statistics."""
-    menu = prepared.menu
+    """In the e-graph a draw could be made twice, and no variant changes only the dtype of an
+    op's statistics."""
+    support = prepared.support
     signatures = {
         node: widened(node)
-        for node, own in menu.lacking.items()
+        for node, own in support.lacking.items()
         if node.op.kind.role is Role.RANDOM
-        or _only_results_widen(node, own)
+        or len(node.operands) > MOST_OPERANDS
         or (own.accumulator is DType.BF16 and node.op.kind.name == "normalize")
     }
     return prepared.with_nodes(
         {
             node: between_casts(prepared.program, node, wide)[0]
             for node, wide in signatures.items()
-            if any(menu.may_replace(target, node, wide) for target in menu.targets)
+            if any(support.may_replace(target, node, wide) for target in support.targets)
         }
     )
-
-
-def _only_results_widen(node: Node, own: Signature) -> bool:
-    if len(own.results) < 2 or node.op.kind.role is not Role.ARITHMETIC:
-        return False
-    wide = widened(node)
-    return wide.operands == own.operands and wide.results != own.results

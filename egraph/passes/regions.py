@@ -13,9 +13,9 @@ from egraph.numerics.variants import half_floats
 _CAST_BYTES, _EXTRA_BYTES = 6, 2
 
 
-class Islands:
-    """A web is the half floats that layout ops join. Flexible ops that share a web are an island,
-    and all of an island runs wide or none of it does."""
+class Regions:
+    """A web is the half floats that layout ops join. Flexible ops that share a web are a region,
+    and all of a region runs wide or none of it does."""
 
     def __init__(
         self,
@@ -29,9 +29,9 @@ class Islands:
         self._webs: Partition[Value] = Partition()
         for node in moving:
             self._webs.join(_run_time_halves([*node.operands, *node.results]))
-        self._islands: Partition[Value] = Partition()
+        self._regions: Partition[Value] = Partition()
         for node in flexible:
-            self._islands.join(self._webs_of([*node.operands, *node.results]))
+            self._regions.join(self._webs_of([*node.operands, *node.results]))
 
         # For each web, whether the other ops that write it, and that read it, are wide.
         self._writers: dict[Value, set[bool]] = defaultdict(set)
@@ -50,26 +50,26 @@ class Islands:
                 )
             if is_wide:
                 webs = self._webs_of([*node.operands, *node.results])
-                self._beside_wide.update(map(self._islands.find, webs))
+                self._beside_wide.update(map(self._regions.find, webs))
 
     def cheaper_wide(self, sizes: Sizes) -> set[Node]:
         savings: Counter[Value] = Counter()
         counted: set[Value] = set()
-        island_of = {}
+        region_of = {}
         for node in self._flexible:
             values = half_floats([*node.operands, *node.results])
             for web in self._webs_of(values)[:1]:
-                island_of[node] = self._islands.find(web)
-            for value in values if node in island_of else ():
+                region_of[node] = self._regions.find(web)
+            for value in values if node in region_of else ():
                 web, saved = self._webs.find(value), -_EXTRA_BYTES
                 if not value.load and web not in counted:
                     counted.add(web)
                     saved += _CAST_BYTES * _casts_saved(self._writers[web], self._readers[web])
-                savings[island_of[node]] += saved * prod(sizes.of(value.likely_shape))
+                savings[region_of[node]] += saved * prod(sizes.of(value.likely_shape))
         return {
             node
-            for node, island in island_of.items()
-            if island in self._beside_wide and savings[island] > 0
+            for node, region in region_of.items()
+            if region in self._beside_wide and savings[region] > 0
         }
 
     def _webs_of(self, values: Iterable[Value | None]) -> list[Value]:

@@ -1,9 +1,6 @@
 """What another option would do for a result."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from egraph.costs.models import ENode
 from egraph.costs.pricing import Pricer
@@ -11,19 +8,16 @@ from egraph.ir import DType
 from egraph.passes.levels import Numerics, drop_roundings
 from egraph.report.formatting import some
 from egraph.report.tally import Tally
+from egraph.selection.saturated import Selection
 from egraph.targets import load, onnxruntime
 from egraph.targets.legality import survey
-from egraph.targets.menu import Menu
-from egraph.targets.widening import as_runtime_runs
-
-if TYPE_CHECKING:
-    from egraph.result import Result
+from egraph.targets.support import Support
 
 #: Less than this share of the cost is within the error of the estimate.
 _LEAST_SAVING = 0.01
 
 
-def advice(result: Result, after: Tally) -> Iterator[str]:
+def advice(result: Selection, after: Tally) -> Iterator[str]:
     options, main = result.space.options, result.graphs[0]
     ends = (*main.inputs, *main.outputs)
     if names := [value.name for value in ends if value.dtype is DType.BF16]:
@@ -40,15 +34,15 @@ def advice(result: Result, after: Tally) -> Iterator[str]:
         yield from _relaxed_saving(result, after)
 
 
-def _relaxed_saving(result: Result, after: Tally) -> Iterator[str]:
+def _relaxed_saving(result: Selection, after: Tally) -> Iterator[str]:
     """An estimate: the result with its roundings dropped, and not optimized again."""
     space, target = result.space, result.target
-    menu = Menu([target], result.graphs)
-    graphs, _ = drop_roundings(space.program, result.graphs, Numerics.RELAXED, menu, space.sizes)
+    support = Support([target], result.graphs)
+    graphs, _ = drop_roundings(space.program, result.graphs, Numerics.RELAXED, support, space.sizes)
     if graphs == list(result.graphs):
         return
     views: dict[object, ENode] = {}
-    for node, view in space.viewer(target).nodes(as_runtime_runs(space.program, graphs, target)):
+    for node, view in space.as_run(graphs, target):
         if view.kind != "cast":
             views[node] = view
         elif view.dtype != view.data_dtype:

@@ -1,11 +1,9 @@
 """What the ops on each side of a cast have against the dtype at its other end."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum, auto
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from egraph.ir import DType, Node, Role, Value, walk
 from egraph.ir.edit import readers_of, retyped
@@ -14,11 +12,9 @@ from egraph.numerics.values import ValueSet
 from egraph.numerics.variants import Fidelity, variants
 from egraph.passes.folding import is_small
 from egraph.passes.lossy import substituted
-from egraph.report.reasons import Cause, Reason, Witness, changed_member, spell
+from egraph.report.reasons import Cause, Reason, Witness, changed_member, format_number
+from egraph.selection.saturated import Selection
 from egraph.targets import Verdict
-
-if TYPE_CHECKING:
-    from egraph.result import Result
 
 
 class Rank(IntEnum):
@@ -56,9 +52,9 @@ def moved_by(node: Node) -> list[Value]:
 class Demands:
     """Sees through layout ops, in one pass over the result for each pair of dtypes."""
 
-    def __init__(self, result: Result, sets: Mapping[Value, ValueSet]) -> None:
+    def __init__(self, result: Selection, sets: Mapping[Value, ValueSet]) -> None:
         space = result.space
-        self._target, self._menu, self._sets = result.target, space.terms.lifted.menu, sets
+        self._target, self._support, self._sets = result.target, space.terms.lifted.support, sets
         self._mode = space.program.cast_mode
         self._nodes = [node for graph in walk(result.graphs) for node in graph.nodes]
         self._moved = {node: moved for node in self._nodes if (moved := moved_by(node))}
@@ -188,7 +184,7 @@ class Demands:
         op, target = node.op, self._target
         alone = retyped(node.op, node.signature, lambda name, d: other if name == variable else d)
         together = substituted(node, {dtype: other})
-        if any(self._menu.permits(target, op, signature) for signature in (alone, together)):
+        if any(self._support.permits(target, op, signature) for signature in (alone, together)):
             return None
         if not op.admits(alone):
             return Reason(Cause.FIXED, f"{op.name} is not defined on {other} here.", node)
@@ -213,7 +209,7 @@ class Demands:
                     member, changed = lost
                     text = (
                         f"{op.name} works in {dtype}. In {other}, {role} "
-                        f"such as {spell(member)} would become {spell(changed)}."
+                        f"such as {format_number(member)} would become {format_number(changed)}."
                     )
                     witness = Witness(member, member, changed)
                     return Reason(Cause.PRECISION, text, node, witness=witness)
@@ -244,7 +240,7 @@ def _dtype_at(values: Sequence[Value | None], at: int) -> DType | None:
     return value.dtype if at < len(values) and (value := values[at]) else None
 
 
-def _ends(result: Result) -> dict[Value, Demand]:
+def _ends(result: Selection) -> dict[Value, Demand]:
     """The values whose dtypes others rely on."""
     texts: dict[Value, str] = {}
     for graph in walk(result.graphs):

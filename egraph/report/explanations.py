@@ -1,9 +1,6 @@
 """Why each cast of a result stays."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 from egraph.costs.pricing import Pricer
 from egraph.ir import DType, Node, Role, Shape, Value, walk
@@ -12,12 +9,10 @@ from egraph.numerics.chains import chain_is_direct, changed_value, keeps
 from egraph.passes.folding import is_small
 from egraph.passes.levels import Numerics
 from egraph.report.demands import Demand, Demands, Rank, moved_by, strongest
-from egraph.report.reasons import Cause, Reason, Witness, changed_member, spell
+from egraph.report.reasons import Cause, Reason, Witness, changed_member, format_number
 from egraph.report.roundings import dropping_levels
-from egraph.targets.menu import cast_signature
-
-if TYPE_CHECKING:
-    from egraph.result import Result
+from egraph.selection.saturated import Selection
+from egraph.targets.support import cast_signature
 
 _NO_NEED = Reason(Cause.COST, "No op beside it needs it, but no cheaper program was found.")
 
@@ -48,9 +43,9 @@ class Explanation:
         return f"{self.value!r}, {self.source} to {self.target}{when}: {self.reason}{way_out}"
 
 
-def explain(result: Result) -> list[Explanation]:
+def explain(result: Selection) -> list[Explanation]:
     """Every cast of the result, the costliest first."""
-    views = result.space.viewer(result.target).nodes(result.graphs)
+    views = result.space.enodes[result.target].nodes(result.graphs)
     casts = [(node, view) for node, view in views if node.op.kind.role is Role.CAST]
     if not casts:
         return []
@@ -75,11 +70,11 @@ def explain(result: Result) -> list[Explanation]:
 
 
 class _Reasoner:
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Selection) -> None:
         space, lifted = result.space, result.space.terms.lifted
         constants = {value: values for value, values in lifted.sets.items() if value.load}
         self._sets = analyse(result.graphs, constants | space.prepared.ranges, is_small)
-        self._target, self._menu = result.target, lifted.menu
+        self._target, self._support = result.target, lifted.support
         self._demands = Demands(result, self._sets)
         self._retyped = set(space.prepared.retyped.values())
         self._in_chains: dict[Node, Demand | None] = {}
@@ -137,7 +132,7 @@ class _Reasoner:
             text = f"{step} is not proven to keep every value."
             return Demand(Rank.VALUE, Reason(Cause.VALUE, text))
         member, changed = found
-        text = f"{step} changes values: {spell(member)} becomes {spell(changed)}."
+        text = f"{step} changes values: {format_number(member)} becomes {format_number(changed)}."
         witness = Witness(member, changed, member)
         return Demand(Rank.VALUE, Reason(Cause.VALUE, text, witness=witness))
 
@@ -150,7 +145,7 @@ class _Reasoner:
         values, modes = self._sets[operand], (first.attributes["mode"], second.attributes["mode"])
         direct = cast_signature(source, target)
         if chain_is_direct(values, *path, *modes):
-            if self._menu.permits(self._target, second.op, direct):
+            if self._support.permits(self._target, second.op, direct):
                 return
             text = f"The target lists no cast from {source} to {target}, so it goes by {middle}."
             casts = [first, second]
@@ -162,8 +157,8 @@ class _Reasoner:
                 member, at_once, by_two = found
                 witness = Witness(member, by_two, at_once)
                 text = (
-                    f"One cast from {source} to {target} would make {spell(member)} "
-                    f"{spell(at_once)}, where these two give {spell(by_two)}."
+                    f"One cast from {source} to {target} would make {format_number(member)} "
+                    f"{format_number(at_once)}, where these two give {format_number(by_two)}."
                 )
             casts = [first]
             demand = Demand(Rank.AS_WRITTEN, Reason(Cause.VALUE, text, second, witness=witness))

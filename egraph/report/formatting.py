@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 _NAMES_SHOWN = 4
 
 
-def some(names: Sequence[str], spell: Callable[[str], str] = repr) -> str:
+def some(names: Sequence[str], format_number: Callable[[str], str] = repr) -> str:
     more = len(names) - _NAMES_SHOWN
-    return ", ".join(map(spell, names[:_NAMES_SHOWN])) + (f" and {more} more" if more > 0 else "")
+    return ", ".join(map(format_number, names[:_NAMES_SHOWN])) + (
+        f" and {more} more" if more > 0 else ""
+    )
 
 
 def format_bytes(count: float) -> str:

@@ -1,26 +1,23 @@
 """A result as HTML: a page that needs no other file, or a part of one for a notebook."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jinja2
 
-from egraph.costs.pricing import Viewer
+from egraph.costs.pricing import ENodeBuilder
 from egraph.errors import InputError
 from egraph.files import PathLike, check_writable, replacing
 from egraph.ir import DType, Graph, Shape
-from egraph.report.explanations import Explanation
+from egraph.report.explanations import Explanation, explain
 from egraph.report.formatting import format_bytes
 from egraph.report.picture import BOX_HEIGHT, BOX_WIDTH, Neighbours
-
-if TYPE_CHECKING:
-    from egraph.result import Result
+from egraph.report.summary import summarize
+from egraph.selection.saturated import Selection
 
 _ENTRIES_ON_PAGE, _ENTRIES_IN_NOTEBOOK = 24, 3
 _OPS_SHOWN = 10
@@ -64,19 +61,19 @@ def check_page_path(path: PathLike) -> None:
         raise InputError(f"{path}: a report is a web page. Give a name that ends in .html.")
 
 
-def write_page(result: Result, path: PathLike) -> None:
+def write_page(result: Selection, path: PathLike) -> None:
     check_page_path(path)
     page = _render("page.html", result, _ENTRIES_ON_PAGE)
     with replacing(path) as file:
         file.write(page.encode(errors="backslashreplace"))
 
 
-def notebook_html(result: Result) -> str:
+def notebook_html(result: Selection) -> str:
     return _render("report.html", result, _ENTRIES_IN_NOTEBOOK)
 
 
-def _render(template: str, result: Result, entry_count: int) -> str:
-    casts, neighbours = result.explain(), Neighbours(result.graphs)
+def _render(template: str, result: Selection, entry_count: int) -> str:
+    casts, neighbours = explain(result), Neighbours(result.graphs)
 
     def likeness(cast: Explanation) -> Hashable:
         """Equal for the same cast in each layer of a model."""
@@ -88,7 +85,7 @@ def _render(template: str, result: Result, entry_count: int) -> str:
             frozenset(reader.title for reader in neighbours.readers(cast.node.result)),
         )
 
-    entries, summary = _grouped(casts, likeness), result.summary()
+    entries, summary = _grouped(casts, likeness), summarize(result)
     running = [cast for cast in casts if not cast.at_load]
     traffic = _traffic(result)
     moved = {dtype for row in traffic for dtype in (*row.before, *row.after)}
@@ -119,10 +116,10 @@ def _grouped(casts: Iterable[Explanation], key: Callable[[Explanation], Hashable
     )
 
 
-def _traffic(result: Result) -> list[_Traffic]:
+def _traffic(result: Selection) -> list[_Traffic]:
     """The busiest ops, then all others as one."""
-    viewer = result.space.viewer(result.target)
-    before, after = (_bytes_by_op(g, viewer) for g in (result.space.program.graphs, result.graphs))
+    enodes = result.space.enodes[result.target]
+    before, after = (_bytes_by_op(g, enodes) for g in (result.space.program.graphs, result.graphs))
     rows = [
         _Traffic(op, before.get(op, Counter()), after.get(op, Counter())) for op in before | after
     ]
@@ -138,9 +135,9 @@ def _traffic(result: Result) -> list[_Traffic]:
     return rows
 
 
-def _bytes_by_op(graphs: Sequence[Graph], viewer: Viewer) -> dict[str, Counter[str]]:
+def _bytes_by_op(graphs: Sequence[Graph], enodes: ENodeBuilder) -> dict[str, Counter[str]]:
     moved: dict[str, Counter[str]] = {}
-    for _, view in viewer.nodes(graphs):
+    for _, view in enodes.nodes(graphs):
         if view.bytes and not view.is_constant:
             moved.setdefault(view.op, Counter())[view.dtype or DType.OPAQUE.label] += view.bytes
     return moved

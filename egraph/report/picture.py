@@ -1,4 +1,4 @@
-"""The few ops round a cast, laid out from left to right."""
+"""The few ops around a cast, laid out from left to right."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

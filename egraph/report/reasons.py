@@ -72,6 +72,6 @@ def changed_member(
     return None
 
 
-def spell(number: Number) -> str:
+def format_number(number: Number) -> str:
     """Every digit that tells the number from its neighbours, and no `.0`."""
     return str(number).lower().removesuffix(".0")

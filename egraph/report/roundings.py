@@ -1,10 +1,7 @@
 """Which numerics level would drop each rounding of a result."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from egraph.ir import Graph, Node, Role, Value, walk
 from egraph.ir.edit import origin_of
@@ -12,14 +9,12 @@ from egraph.numerics.variants import HALF_FLOATS
 from egraph.passes.levels import Numerics
 from egraph.passes.prepare import prepare
 from egraph.report.demands import moved_by
-
-if TYPE_CHECKING:
-    from egraph.result import Result
+from egraph.selection.saturated import Selection
 
 _LEVELS = list(Numerics)
 
 
-def dropping_levels(result: Result) -> dict[Node, Numerics]:
+def dropping_levels(result: Selection) -> dict[Node, Numerics]:
     """For the casts that make a rounding or widen it again, the first level that drops it."""
     nodes = [node for graph in walk(result.graphs) for node in graph.nodes]
     casts = [node for node in nodes if _is_half_cast(node)]
@@ -48,7 +43,7 @@ def dropping_levels(result: Result) -> dict[Node, Numerics]:
     return {c: levels[c.result] for c in casts if c.result in levels and c.result not in ends}
 
 
-def _levels_by_origin(result: Result, rounders: set[int]) -> dict[int, Numerics]:
+def _levels_by_origin(result: Selection, rounders: set[int]) -> dict[int, Numerics]:
     """Each looser level is applied to the model, so this cannot disagree with what it does."""
     space = result.space
     levels: dict[int, Numerics] = {}

@@ -1,12 +1,10 @@
 """The figures before and after, the proof, and the assumptions: as text and as data."""
 
-from __future__ import annotations
-
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from egraph.costs.lookup import unit_of
 from egraph.costs.pricing import Pricer
@@ -15,11 +13,8 @@ from egraph.passes.lossy import LossyStep
 from egraph.report.advice import advice
 from egraph.report.formatting import format_bytes, format_cost, some
 from egraph.report.tally import Tally, tally
+from egraph.selection.saturated import Selection
 from egraph.targets.legality import Legality, survey
-from egraph.targets.widening import as_runtime_runs
-
-if TYPE_CHECKING:
-    from egraph.result import Result
 
 _WIDTH = 100
 #: `--json` has them all.
@@ -88,8 +83,8 @@ class Summary:
             "transpose_bytes": ("transpose bytes", format_bytes),
         }
         rows = [
-            [label, spell(before[name]), spell(after[name])]
-            for name, (label, spell) in figures.items()
+            [label, show(before[name]), show(after[name])]
+            for name, (label, show) in figures.items()
             if (before[name] or after[name]) and None not in (before[name], after[name])
         ]
         return [["", "before", "after"], *rows]
@@ -138,12 +133,12 @@ class Summary:
         return f"{proof} Saturation {stop}" if stop else proof
 
 
-def summarize(result: Result) -> Summary:
+def summarize(result: Selection) -> Summary:
     space, target = result.space, result.target
-    program, viewer, price = space.program, space.viewer(target), Pricer(result.cost_model)
+    program, price = space.program, Pricer(result.cost_model)
     before, after = survey(program.graphs, target), survey(result.graphs, target)
-    views = list(viewer.nodes(as_runtime_runs(program, result.graphs, target)))
-    written = list(viewer.nodes(as_runtime_runs(program, program.graphs, target)))
+    views = list(space.as_run(result.graphs, target))
+    written = list(space.as_run(program.graphs, target))
     old = tally(program.graphs, written, before, price, program.file_bytes)
     new = tally(result.graphs, views, after, price, result.file_bytes)
     unchecked: Counter[str] = Counter()
@@ -184,7 +179,7 @@ def summarize(result: Result) -> Summary:
     )
 
 
-def _outcome(result: Result, before: Legality, after: Legality, costs: Sequence[float]) -> str:
+def _outcome(result: Selection, before: Legality, after: Legality, costs: Sequence[float]) -> str:
     can_run = result.target.runtime and after.ok and not after.unchecked
     if not result.changed:
         return f"{'Runs as it is' if can_run else 'Unchanged'}: nothing found is cheaper."
@@ -198,7 +193,7 @@ def _outcome(result: Result, before: Legality, after: Legality, costs: Sequence[
     return f"{'Still runs' if can_run else 'Rewritten'}, and costs {change}."
 
 
-def _assumptions(result: Result) -> list[str]:
+def _assumptions(result: Selection) -> list[str]:
     prepared, options = result.space.prepared, result.space.options
     assumptions = [f"{name!r} lies in {low}:{high}" for name, (low, high) in options.ranges.items()]
     changes: dict[str, list[str]] = {}

@@ -1,96 +1,212 @@
-"""Graphs as rows of facts, from which one rule builds the terms."""
+"""Graphs as rows, from which egglog builds the terms."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from functools import cache
 from math import prod
+from typing import Any
 
-from egraph.ir import DType, Graph, Node, Program, Role, Signature, Value, walk
-from egraph.ir.edit import has_effects
+from egraph.ir import NUMERIC, DType, Graph, Node, Signature, Value, walk
+from egraph.ir.edit import converts_per_tensor, has_effects
+from egraph.ir.geometry import Permutation, invert
 from egraph.numerics.values import ValueSet
-from egraph.numerics.variants import Fidelity, Variant
-from egraph.saturation import quantized
-from egraph.saturation.cast_facts import add_cast_facts, dtype_holders, holders_of
-from egraph.saturation.geometry import reshaped_to
-from egraph.saturation.offers import Offers
-from egraph.saturation.op_facts import OpFacts
-from egraph.saturation.vocabulary import (
-    DTYPE_NUMBERS,
-    KEEP,
-    Operator,
-    Scope,
-    Step,
-    Vocabulary,
-    conversion_number,
-)
+from egraph.passes.prepare import MOST_OPERANDS, Prepared, value_sets
+from egraph.rules import terms
+from egraph.rules.ops import Op, Original
+from egraph.rules.permuting import permuted
+from egraph.rules.terms import Conversion, Elements
+from egraph.saturation.numbering import Numbering
+from egraph.saturation.sinking import sinking_transposes
+from egraph.saturation.variants import VariantSearch
+from egraph.targets import Verdict
 from egraph.targets.departures import departs
-from egraph.targets.menu import Menu
 from egraph.targets.rows import Change
+from egraph.targets.runtime_patterns import fused_nodes
+from egraph.targets.support import Leaving, cast_signature
 
 #: Equal constants of up to this many elements become one, so that their readers can too.
 _MERGED_CONSTANT = 16
 
-_VARIANT_TABLES = {
-    Fidelity.SAME: "runs_exactly",
-    Fidelity.WIDER: "runs_wide",
-    Fidelity.NARROWER: "runs_narrow",
-}
-
 
 class Lifted:
-    """A model as facts, and what is needed to find its nodes again in the e-graph.
+    """A model as rows, what finds its nodes again in the e-graph, and the rules' `Context`."""
 
-    A value may have several producers, which say that it can be computed in any of those ways.
-    """
-
-    def __init__(
-        self, program: Program, graphs: Sequence[Graph], sets: Mapping[Value, ValueSet], menu: Menu
-    ) -> None:
-        self.program, self.graphs, self.sets, self.menu = program, graphs, sets, menu
-        self.vocabulary = Vocabulary()
-        self.op_facts = OpFacts(self.vocabulary, program.cast_mode)
-        cast = program.op("cast")
+    def __init__(self, prepared: Prepared) -> None:
+        self.program, self.graphs, self.support = (
+            prepared.program,
+            prepared.graphs,
+            prepared.support,
+        )
+        self.may_reorder_sums, self.sets = (
+            prepared.options.numerics.drops_roundings,
+            value_sets(prepared),
+        )
+        self.numbering = Numbering()
+        cast = self.program.op("cast")
         assert cast
-        self.offers = Offers(menu, sets, cast)
+        self._cast = cast
+        self.variants = VariantSearch(self.support, self.sets, cast)
         #: The first value of each number, and the number of each value.
         self.values: list[Value] = []
         self.numbers: dict[Value, int] = {}
+        #: By constructor: a value's number, then the constructor's arguments.
+        self.rows: dict[str, list[tuple[int, ...]]] = defaultdict(list)
         #: The nodes that stay outside the e-graph. Their operands are roots, their results leaves.
         self.pinned: set[Node] = set()
-        #: The prototype of each node that became an `Apply`.
-        self.prototypes: dict[Node, Node] = {}
+        #: The constructor and the number that each other node has, but for an identity.
+        self.heads: dict[Node, tuple[str, int]] = {}
         self.roots: list[Value] = []
+        self.made_constants: dict[Hashable, Value] = {}
 
-        self._rows = self.vocabulary.rows
         self._constants: dict[Hashable, int] = {}
         self._unmergeable: set[Value] = set()
-        self._plans: dict[Hashable, int] = {}
-        self._dtypes: set[DType] = set()
-        self._conversions: set[int] = set()
-        for scope, graph in enumerate(walk(graphs)):
-            self._add_graph(graph, scope)
+        self._originals: dict[Hashable, Original] = {}
+        self._detours: dict[tuple[DType, DType], list[DType]] = {}
+        self._elements: dict[tuple[DType, int], int] = {}
 
-        dtypes = {d for d in self._dtypes.union(v.dtype for v in self.values) if d.is_numeric}
-        self.op_facts.begin(
-            add_cast_facts(self._rows, dtypes, self._conversions, cast, menu, program.cast_mode)
+    def add_rows(self) -> None:
+        for number, graph in enumerate(walk(self.graphs)):
+            self._add_graph(graph, number)
+
+    def op_of(self, node: Node, graph: int = 0) -> Op:
+        """With the changes that some kernel of the node would show in its result."""
+        fixed: tuple[Change, ...] = ("layout",) if node in self.support.fixed_layout else ()
+        targets = self.support.targets
+        if any(target.has_departures(node.op) for target in targets):
+            own, variants = node.signature, [each.signature for each in self.variants.of(node)]
+            signatures: dict[Change, list[Signature]] = {"dtype": [own], "layout": [own, *variants]}
+            fixed = tuple(
+                change
+                for change, uses in signatures.items()
+                if change in fixed
+                or any(departs(targets, node, s, self.sets, change) for s in uses)
+            )
+        return Op(node, 0, graph, fixed)
+
+    def original_of(
+        self, op: Op, sinking: Sequence[Permutation] = (), number: int | None = None
+    ) -> Original | None:
+        """None where no rule would have a use for it. `number` is the op's, if it has one."""
+        variants, is_legal = self.variants.of(op.node), not self.support.lacks(op.node)
+        if is_legal and not (variants or sinking):
+            return None
+        # A rule may read the integer constants of an illegal op.
+        read = () if is_legal else [v for v in op.node.reads() if v.load and v.dtype.is_integer]
+        # Nodes share a list of variants only if their values have the same sets.
+        key = (
+            number or op.key,
+            op.index,
+            id(variants) if variants or not is_legal else 0,
+            *sinking,
+            *read,
+        )
+        if key not in self._originals:
+            self._originals[key] = Original(op, self.sets, is_legal, variants, sinking)
+        return self._originals[key]
+
+    def made_constant(self, constant: Value) -> Value:
+        """The first that a rule made with these elements."""
+        assert constant.load
+        key = constant.dtype, constant.shape, constant.load().tobytes()
+        if key not in self.made_constants:
+            self.made_constants[key] = constant
+            self.sets[constant] = ValueSet.of_array(constant.load(), constant.dtype)
+        return self.made_constants[key]
+
+    def lacks(self, node: Node) -> bool:
+        signature = node.signature
+        return any(t.judge(node.op, signature) is Verdict.ILLEGAL for t in self.support.targets)
+
+    def has_kernels(self, kinds: Sequence[str], dtype: DType) -> bool:
+        ops, signature = list(map(self.program.op, kinds)), Signature((dtype, dtype), (dtype,))
+        return any(
+            all(op and target.judge(op, signature) is Verdict.LEGAL for op in ops)
+            for target in self.support.targets
         )
 
-    def operand_list(self, values: Sequence[Value]) -> int:
-        return self.vocabulary.operand_list([self._number(value) for value in values])
+    def detours(self, source: DType, end: DType) -> Sequence[DType]:
+        if (source, end) not in self._detours:
+            found: dict[DType, None] = {}
+            for target in self.support.targets:
 
-    def _add_graph(self, graph: Graph, scope: int) -> None:
+                def has(a: DType, b: DType, target: Any = target) -> bool:
+                    return a is b or self.support.permits(target, self._cast, cast_signature(a, b))
+
+                for middle in () if has(source, end) else NUMERIC:
+                    is_step = middle is not source and has(source, middle)
+                    if is_step and any(has(middle, last) and has(last, end) for last in NUMERIC):
+                        found[middle] = None
+            self._detours[source, end] = list(found)
+        return self._detours[source, end]
+
+    def lacks_only(self, *nodes: Node) -> bool:
+        support = self.support
+        lacking = [
+            (node.op, signature) for node, signature in support.lacking.items() if node.source
+        ]
+        return (
+            Leaving.WIDENED in support.leaving
+            and all(target.fuses_quantized for target in support.targets)
+            and len(lacking) == len(nodes)
+            and set(lacking) == {(node.op, node.signature) for node in nodes}
+        )
+
+    def _add_graph(self, graph: Graph, number: int) -> None:
         self._constants.clear()
         self._unmergeable = {*graph.outputs, *graph.kept, *graph.captures}
-        fuses = any(target.fuses_quantized for target in self.menu.targets)
-        fused = quantized.fused_nodes(graph) - self.menu.lacking.keys() if fuses else set()
-        left = self.menu.left_to_runtime
+        fuses = any(target.fuses_quantized for target in self.support.targets)
+        fused = fused_nodes(graph) - self.support.lacking.keys() if fuses else set()
+        ops: dict[Node, Op] = {}
         for node in graph.nodes:
-            if has_effects(node) or node in fused or node in left or not any(node.results):
+            is_left = node in fused or node in self.support.left_to_runtime
+            is_unusual = not any(node.results) or len(node.operands) > MOST_OPERANDS
+            if has_effects(node) or is_left or is_unusual:
                 self.pinned.add(node)
                 self._add_roots(node.reads())
                 for result in filter(None, node.results):
                     self._number(result)
             else:
-                self._add_node(node, scope)
+                ops[node] = self.op_of(node, number)
+                self._add_node(ops[node])
         self._add_roots([*graph.outputs, *graph.kept])
+
+        sinking = self._sinking(ops)
+        for node, op in ops.items():
+            for each in _each_result(op) if node in self.heads else ():
+                constructor, head = self.heads[node]
+                if original := self.original_of(
+                    each, sinking.get(node, ()), head * (constructor[0] == "A")
+                ):
+                    reads = node.reads()[: original.arity]
+                    self._add_row(f"Original{len(reads)}", each.result, original, reads)
+
+    def _add_node(self, op: Op) -> None:
+        node, reads = op.node, op.node.reads()
+        if op.kind == "cast":
+            conversion = Conversion(node.result.dtype, node.attributes["mode"].saturates_fp8)
+            self.heads[node] = self._add_row("Cast", node.result, conversion, reads[:1])
+        elif op.kind == "identity":
+            self._add_row("Copy", node.result, None, reads[:1])
+        elif (move := op.move) and move[0] is terms.transposed:
+            is_idle = list(move[1]) == sorted(move[1])
+            head = self._add_row(
+                "Copy" if is_idle else "Transpose", node.result, move[1], reads[:1]
+            )
+            self.heads |= {} if is_idle else {node: head}
+        else:
+            if move:
+                self.heads[node] = self._add_row("Reshape", node.result, move[1], reads[:1])
+            # A squeeze is a reshape, but may also stay as it is written.
+            if not (move and node.attributes):
+                for each in reversed(_each_result(op)):
+                    self.heads[node] = self._add_row(f"Apply{len(reads)}", each.result, each, reads)
+
+    def _add_row(
+        self, constructor: str, result: Value, head: Hashable, operands: Sequence[Value]
+    ) -> tuple[str, int]:
+        numbers, number = list(map(self._number, operands)), self.numbering.number(head)
+        self.rows[constructor].append((self._number(result, is_leaf=False), number, *numbers))
+        return constructor, number
 
     def _add_roots(self, values: Sequence[Value]) -> None:
         self.roots += values
@@ -110,88 +226,36 @@ class Lifted:
         self.numbers[value] = number
         if number == len(self.values):
             self.values.append(value)
-            values, mode = self.sets.get(value), self.program.cast_mode
-            holders = holders_of(values, mode) if values else dtype_holders(value.dtype, mode)
-            shape_number = self.vocabulary.shapes.number(value.shape)
-            self._rows["value_row"].append(
-                (number, DTYPE_NUMBERS[value.dtype], shape_number, holders)
-            )
+            numbered, values = self.numbering.number, self.sets.get(value)
+            # Most values share their set, whose hash is slow.
+            if (elements := self._elements.get((value.dtype, id(values)))) is None:
+                elements = numbered(Elements(value.dtype, values))
+                self._elements[value.dtype, id(values)] = elements
+            self.rows["Analyses"].append((number, elements, numbered(value.shape)))
             if is_leaf:
-                self._rows["leaf_row"].append((number,))
+                self.rows["Leaf"].append((number, numbered(value)))
         return number
 
-    def _add_node(self, node: Node, scope: int) -> None:
-        kind, reads = node.op.kind, node.reads()
-        if kind.role is Role.CAST:
-            conversion = conversion_number(node.result.dtype, node.attributes["mode"])
-            self._conversions.add(conversion)
-            self._add_unary("cast_row", node, conversion)
-        elif kind.name == "identity":
-            self._add_unary("copy_row", node)
-        elif node in self.menu.fixed_layout:
-            self._add_apply(node, reads, scope)
-        elif kind.name == "transpose" and "perm" in node.attributes:
-            self._add_move(
-                "transpose_row", node, self.vocabulary.permutation(node.attributes["perm"])
-            )
-        else:
-            shape = reshaped_to(node)
-            if shape is not None:
-                self._add_move("reshape_row", node, self.vocabulary.shapes.number(shape))
-            if shape is None or "shape" not in node.attributes:
-                self._add_apply(node, reads, scope)
+    def _sinking(self, ops: dict[Node, Op]) -> dict[Node, list[Permutation]]:
+        @cache
+        def takes(number: int, axes: Permutation) -> bool:
+            op = self.numbering.items[number]
+            if "layout" in op.fixed or converts_per_tensor(op.node):
+                return converts_per_tensor(op.node)
+            return bool(permuted(op.node, invert(axes), may_reorder_sums=self.may_reorder_sums))
 
-    def _add_unary(self, table: str, node: Node, *columns: int) -> int:
-        operand = self._number(node.reads()[0])
-        result = self._number(node.result, is_leaf=False)
-        self._rows[table].append((result, operand, *columns))
-        return result
+        def passes(node: Node, axes: Permutation) -> bool:
+            constructor, number = self.heads.get(node, ("Cast", 0))
+            return takes(number, axes) if constructor[0] == "A" else constructor == "Cast"
 
-    def _add_move(self, table: str, node: Node, column: int) -> None:
-        result = self._add_unary(table, node, column)
-        carriers = dict.fromkeys(variant.signature.results[0] for variant in self.offers.of(node))
-        for dtype in filter(None, carriers):
-            self._dtypes.add(dtype)
-            self._rows["carrier"].append((result, DTYPE_NUMBERS[dtype]))
+        sources = {
+            n: n.attributes["perm"] for n, head in self.heads.items() if head[0] == "Transpose"
+        }
+        return sinking_transposes(ops if sources else (), sources.get, passes)
 
-    def _add_apply(self, node: Node, reads: Sequence[Value], scope: int) -> None:
-        rows, operands = self._rows, self.operand_list(reads)
-        offered = [(variant, self._plan(node, variant)) for variant in self.offers.of(node)]
-        barred = self._barred(node, [variant.signature for variant, _ in offered])
-        prototype = self.prototypes[node] = self.vocabulary.prototype(node, Scope(scope, barred))
-        for index, result in enumerate(node.results):
-            if result is None:
-                continue
-            op = self.op_facts.number(Operator(prototype, index))
-            number = self._number(result, is_leaf=False)
-            rows["apply_row"].append((number, op, DTYPE_NUMBERS[result.dtype], operands))
-            for (signature, fidelity), plan in offered:
-                dtype = DTYPE_NUMBERS[signature.results[index] or result.dtype]
-                rows[_VARIANT_TABLES[fidelity]].append((op, operands, dtype, plan))
 
-    def _barred(self, node: Node, variants: Sequence[Signature]) -> tuple[Change, ...]:
-        """The changes that some kernel of the node would show in its result."""
-        targets, own = self.menu.targets, self.menu.signatures[node]
-        fixed: tuple[Change, ...] = ("layout",) if node in self.menu.fixed_layout else ()
-        if not any(target.has_departures(node.op) for target in targets):
-            return fixed
-        signatures: dict[Change, Sequence[Signature]] = {"dtype": [own], "layout": [own, *variants]}
-        return tuple(
-            change
-            for change in signatures
-            if change in fixed
-            or any(departs(targets, node, each, self.sets, change) for each in signatures[change])
-        )
-
-    def _plan(self, node: Node, variant: Variant) -> int:
-        own, other = self.menu.signatures[node].operands, variant.signature
-        plan = self._plans.get((own, other))
-        if plan is None:
-            self._dtypes.update(filter(None, (*other.operands, *other.results)))
-            steps: list[Step] = [
-                KEEP if new is old else ("cast_step", DTYPE_NUMBERS[new])
-                for old, new in zip(own, other.operands, strict=True)
-                if new
-            ]
-            plan = self._plans[own, other] = self.vocabulary.plan(steps)
-        return plan
+def _each_result(op: Op) -> list[Op]:
+    results = op.node.results
+    if len(results) == 1:
+        return [op]
+    return [Op(op.node, at, op.graph, op.fixed) for at, value in enumerate(results) if value]

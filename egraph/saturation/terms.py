@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
 from egraph.ir import DType, Node, Shape, Signature, Value
-from egraph.ir.edit import accumulator_for, in_dtype, new_node
+from egraph.ir.edit import converts_per_tensor, in_dtype
+from egraph.ir.geometry import permute
 from egraph.passes.folding import may_fold
 from egraph.saturation.engine import Tables
-from egraph.saturation.geometry import permute
 from egraph.saturation.lift import Lifted
-from egraph.saturation.vocabulary import DTYPES, conversion_of, converts_per_tensor
+from egraph.saturation.nodes import unary_node
 
 
 @dataclass(slots=True, eq=False)
@@ -31,22 +31,22 @@ class Term:
 
 
 class Terms:
-    """Classes are numbered from 0. Those in `bundles` stand for all the results of an op."""
+    """Classes are numbered from 0. Those in `tuples` stand for all the results of an op."""
 
     def __init__(self, tables: Tables, lifted: Lifted) -> None:
         self.lifted = lifted
         self.terms: list[Term] = []
-        self.dtypes: list[DType] = []
-        self.bundles: dict[int, Sequence[DType | None]] = {}
-        #: The prototypes of casts, transposes and reshapes, which any scope can use.
-        self.moves: dict[tuple[str, int], Node] = {}
-        self._read(tables)
-        self._moves = set(self.moves.values())
-        #: The leaf of each class that is one of the model's constants.
+        self.tuples: dict[int, Node] = {}
+        self._prototypes: dict[Hashable, Node] = {}
+        #: The prototypes of casts, transposes and reshapes, which any graph can use.
+        self._moves: set[Node] = set()
+        self.class_count = self._read(tables)
+        #: The leaf of each class that is a constant.
         self.constants = {term.eclass: term for term in self.terms if term.leaf and term.leaf.load}
-        self.shapes = self.likely_shapes = self._find_shapes(attrgetter("shape"))
-        if any(value.estimate is not None for value in lifted.values):
-            self.likely_shapes = self._find_shapes(attrgetter("likely_shape"))
+        self.dtypes, self.shapes = self._find_types(attrgetter("shape"))
+        has_estimates = any(value.estimate is not None for value in lifted.values)
+        likely = self._find_types(attrgetter("likely_shape"))[1] if has_estimates else self.shapes
+        self.likely_shapes = likely
         self.is_constant = self._find_constants()
 
     def class_of(self, value: Value) -> int:
@@ -55,143 +55,103 @@ class Terms:
     def is_move(self, term: Term) -> bool:
         return term.prototype in self._moves
 
+    def prototype(self, constructor: str, number: int) -> Node:
+        """One node for all the e-nodes that have this head."""
+        head = self.lifted.numbering.items[number]
+        if constructor.startswith("Apply"):
+            return self._prototypes.setdefault(head.key, head.node)
+        if (constructor, number) not in self._prototypes:
+            dtype = head.dtype if constructor == "Cast" else DType.OPAQUE
+            result = Value("", dtype, head if constructor == "Reshape" else None)
+            self._prototypes[constructor, number] = unary_node(
+                self.lifted.program, constructor, head, result, result
+            )
+            self._moves.add(self._prototypes[constructor, number])
+        return self._prototypes[constructor, number]
+
     def results_of(self, term: Term) -> list[Value | None]:
         """A nameless value for each result of an op."""
-        assert term.prototype
-        if (eclass := term.eclass) not in self.bundles:
-            shape, estimate = self.shapes[eclass], self.likely_shapes[eclass]
-            return [Value("", self.dtypes[eclass], shape, estimate=estimate)]
-        pairs = zip(self.bundles[term.eclass], term.prototype.results, strict=True)
-        return [in_dtype(value, dtype) if dtype and value else None for dtype, value in pairs]
+        if (eclass := term.eclass) in self.tuples:
+            return [value and in_dtype(value, value.dtype) for value in self.tuples[eclass].results]
+        shape, estimate = self.shapes[eclass], self.likely_shapes[eclass]
+        return [Value("", self.dtypes[eclass], shape, estimate=estimate)]
 
     def signature_of(self, term: Term) -> Signature:
         assert term.prototype
-        present = (self.dtypes[child] for child in term.children)
-        operands = tuple([next(present) if value else None for value in term.prototype.operands])
-        results = tuple([result.dtype if result else None for result in self.results_of(term)])
-        accumulator = term.prototype.attributes.get("accumulator")
-        return Signature(operands, results, accumulator_for(accumulator, operands))
+        if self.is_move(term):
+            return Signature((self.dtypes[term.children[0]],), (self.dtypes[term.eclass],))
+        return term.prototype.signature
 
-    def _read(self, tables: Tables) -> None:
-        number, values, terms = tables.number, self.lifted.values, self.terms
-        tensors: list[Any] = [None] * len(values)
-        for row in tables.take("Value"):
+    def _read(self, tables: Tables) -> int:
+        number, items, terms = tables.number, self.lifted.numbering.items, self.terms
+        tensors: list[Any] = [None] * len(self.lifted.values)
+        for row in tables.frozen.pop("Named").rows:
             tensors[number(row.inputs[0])] = row.output
         classes: dict[Any, int] = {}
-        self._value_classes = [classes.setdefault(tensor, len(classes)) for tensor in tensors]
+
+        def class_of(tensor: Hashable) -> int:
+            return classes.setdefault(tensor, len(classes))
+
+        self._value_classes = list(map(class_of, tensors))
         #: The classes that hold a value of the model come first.
         self.model_class_count = len(classes)
-        typed = {
-            classes.setdefault(row.inputs[0], len(classes)): number(row.output)
-            for row in tables.take("dtype")
-        }
-        self.dtypes = [DTYPES[typed[eclass]] for eclass in range(len(classes))]
+        for row in tables.frozen.pop("Leaf").rows:
+            terms.append(Term(class_of(row.output), leaf=items[number(row.inputs[0])]))
+        for constructor in sorted(tables.frozen):
+            prototypes: dict[Any, Node] = {}
+            for row in tables.frozen.pop(constructor).rows:
+                head, *operands = row.inputs
+                if head not in prototypes:
+                    prototypes[head] = self.prototype(constructor, number(head))
+                node, eclass, children = (
+                    prototypes[head],
+                    class_of(row.output),
+                    tuple(map(class_of, operands)),
+                )
+                if len(node.results) == 1:
+                    terms.append(Term(eclass, children, node))
+                    continue
+                if (whole := class_of((node, children))) not in self.tuples:
+                    self.tuples[whole] = node
+                    terms.append(Term(whole, children, node))
+                terms.append(Term(eclass, (whole,), result=items[number(head)].index))
+        return len(classes)
 
-        for row in tables.take("Leaf"):
-            terms.append(Term(classes[row.output], leaf=values[number(row.inputs[0])]))
-        self._read_ops(tables, classes)
-        for table in ("Cast", "Reshape", "Transpose"):
-            prototypes: dict[int, Node] = {}
-            for row in tables.take(table):
-                if not row.subsumed:
-                    operand, column = row.inputs
-                    if (key := number(column)) not in prototypes:
-                        prototypes[key] = self._move(table.lower(), key)
-                    terms.append(Term(classes[row.output], (classes[operand],), prototypes[key]))
-
-    def _read_ops(self, tables: Tables, classes: dict[Any, int]) -> None:
-        cells = {row.output: row.inputs for row in tables.take("Cons")}
-        forks = {row.output: row.inputs for row in tables.take("Joined")}
-
-        def listed(operands: Any) -> tuple[int, ...]:
-            children, parts = [], [operands]
-            while parts:
-                rest = parts.pop()
-                while cell := cells.get(rest):
-                    children.append(classes[cell[0]])
-                    rest = cell[1]
-                if forks:
-                    parts += reversed(forks.get(rest, ()))
-            return tuple(children)
-
-        operators = self.lifted.vocabulary.operators.items
-        bundled: dict[tuple[Node, tuple[int, ...]], int] = {}
-        for row in tables.take("Apply"):
-            if row.subsumed:
-                continue
-            op, _, operands = row.inputs
-            prototype, index = operators[tables.number(op)]
-            eclass, children = classes[row.output], listed(operands)
-            if len(prototype.results) == 1:
-                self.terms.append(Term(eclass, children, prototype))
-                continue
-            if (prototype, children) not in bundled:
-                bundled[prototype, children] = len(self.dtypes)
-                self.terms.append(Term(len(self.dtypes), children, prototype))
-                self.bundles[len(self.dtypes)] = prototype.signature.results
-                self.dtypes.append(DType.OPAQUE)
-            self._add_result(eclass, bundled[prototype, children], prototype, index)
-
-    def _add_result(self, eclass: int, bundle: int, prototype: Node, index: int) -> None:
-        """A result that no rule has reached has the dtype of any that shares its variable."""
-        variable, own = prototype.op.result_variable, self.dtypes[eclass]
-        if variable(index) and self.bundles[bundle][index] is not own:
-            self.bundles[bundle] = [
-                own if dtype and variable(at) == variable(index) else dtype
-                for at, dtype in enumerate(self.bundles[bundle])
-            ]
-        self.terms.append(Term(eclass, (bundle,), result=index))
-
-    def _move(self, kind: str, column: int) -> Node:
-        """The prototype of a cast, a transpose or a reshape."""
-        if (kind, column) not in self.moves:
-            program, vocabulary = self.lifted.program, self.lifted.vocabulary
-            result = Value(kind, DType.OPAQUE, None)
-            attributes: dict[str, Any]
-            if kind == "cast":
-                result.dtype, mode = conversion_of(column, program.cast_mode)
-                attributes = {"mode": mode}
-            elif kind == "transpose":
-                attributes = {"perm": vocabulary.permutations.items[column]}
-            else:
-                result.shape = vocabulary.shapes.items[column]
-                sizes = (size if isinstance(size, int) else -1 for size in result.shape or ())
-                attributes = {"shape": tuple(sizes)}
-            self.moves[kind, column] = new_node(program, kind, [result], result, None, attributes)
-        return self.moves[kind, column]
-
-    def _find_shapes(self, shape_of: Callable[[Value], Shape | None]) -> list[Shape | None]:
-        shapes: dict[int, Shape | None] = {}
+    def _find_types(
+        self, shape_of: Callable[[Value], Shape | None]
+    ) -> tuple[list[DType], list[Shape | None]]:
+        """From the model's values, or else from an op, or else through casts and moves."""
+        dtypes = dict.fromkeys(self.tuples, DType.OPAQUE)
+        shapes: dict[int, Shape | None] = dict.fromkeys(self.tuples)
         for value, eclass in zip(self.lifted.values, self._value_classes, strict=True):
             if shapes.get(eclass) is None:
-                shapes[eclass] = shape_of(value)
+                dtypes[eclass], shapes[eclass] = value.dtype, shape_of(value)
         followers: dict[int, list[Term]] = {}
-        moves = {node for (kind, _), node in self.moves.items() if kind != "reshape"}
-        bundle_ops = {
-            term.eclass: term.prototype for term in self.terms if term.eclass in self.bundles
-        }
         for term in self.terms:
-            prototype = term.prototype
-            if term.eclass in shapes:
+            node = term.prototype
+            if term.eclass in dtypes:
                 continue
-            if prototype is None:
-                bundle = bundle_ops[term.children[0]]
-                result = bundle and bundle.results[term.result]
-                shapes[term.eclass] = shape_of(result) if result else None
-            elif prototype in moves or converts_per_tensor(prototype):
+            if node and (node in self._moves or converts_per_tensor(node)):
                 followers.setdefault(term.children[0], []).append(term)
             else:
-                shapes[term.eclass] = shape_of(prototype.result)
-        known = list(shapes)
+                result = term.leaf or (node or self.tuples[term.children[0]]).results[term.result]
+                assert result
+                dtypes[term.eclass], shapes[term.eclass] = result.dtype, shape_of(result)
+        known = list(dtypes)
         for source in known:
             for term in followers.get(source, ()):
-                if term.eclass not in shapes and term.prototype:
-                    shape, axes = shapes[source], term.prototype.attributes.get("perm")
-                    if axes:
+                if term.eclass not in dtypes and (node := term.prototype):
+                    dtype, shape = dtypes[source], shapes[source]
+                    if axes := node.attributes.get("perm"):
                         shape = permute(shape, axes) if shape and len(shape) == len(axes) else None
-                    shapes[term.eclass] = shape
+                    elif "shape" in node.attributes:
+                        shape = node.result.shape
+                    else:
+                        dtype = node.result.dtype
+                    dtypes[term.eclass], shapes[term.eclass] = dtype, shape
                     known.append(term.eclass)
-        return [shapes.get(eclass) for eclass in range(len(self.dtypes))]
+        classes = range(self.class_count)
+        return [dtypes[eclass] for eclass in classes], [shapes[eclass] for eclass in classes]
 
     def _find_constants(self) -> list[bool]:
         """Which classes only constants feed."""

@@ -1,6 +1,5 @@
 """Why no legal program exists: which ops are at fault, and the way out."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from egraph.ir import NUMERIC, DType, Graph, Node, Role, Value, walk
@@ -14,7 +13,7 @@ from egraph.saturation.lift import Lifted
 from egraph.saturation.terms import Terms
 from egraph.targets import Target, Verdict
 from egraph.targets.departures import departs
-from egraph.targets.menu import cast_signature
+from egraph.targets.support import cast_signature
 
 _NAMES_SHOWN = 3
 _GIVE_I64 = {"shape", "size", "argmax", "argmin", "nonzero"}
@@ -39,15 +38,15 @@ def culprits(
             is_needed = not needed.isdisjoint(node.results)
             if is_needed:
                 needed.update(filter(is_blocked, node.reads()))
-            if (is_needed or has_effects(node)) and node not in lifted.menu.left_to_runtime:
+            if (is_needed or has_effects(node)) and node not in lifted.support.left_to_runtime:
                 suspects.append(node)
     illegal = [n for n in reversed(suspects) if target.judge(n.op, n.signature) is Verdict.ILLEGAL]
 
     def is_hopeless(node: Node) -> bool:
         return has_effects(node) or not any(
             variant.fidelity is not Fidelity.NARROWER
-            and lifted.menu.permits(target, node.op, variant.signature)
-            for variant in lifted.offers.of(node)
+            and lifted.support.permits(target, node.op, variant.signature)
+            for variant in lifted.variants.of(node)
         )
 
     ops = [node for node in illegal if node.op.kind.role is not Role.CAST]
@@ -55,23 +54,21 @@ def culprits(
     return [node for node in ops if is_hopeless(node)] or first or illegal
 
 
-def sure_culprits(graphs: Sequence[Graph], lifted: Lifted, target: Target) -> list[Node]:
+def sure_culprits(lifted: Lifted, target: Target) -> list[Node]:
     """Culprits that are plain before saturation: live float arithmetic with no legal form.
 
-    Of the ops that compute, our rules can do without none but a quantize and a dequantize.
+    Of the ops that compute, our rules can do without none but a quantize, a dequantize and a prelu.
     """
-    made = Counter(v for graph in walk(lifted.graphs) for node in graph.nodes for v in node.results)
     return [
         node
-        for graph in walk(graphs)
+        for graph in walk(lifted.graphs)
         for node in with_live_nodes(graph, graph.nodes).nodes
-        if node in lifted.menu.lacking
+        if node in lifted.support.lacking
         and node.op.kind.role is Role.ARITHMETIC
-        and node.op.kind.name not in QDQ_KINDS
+        and node.op.kind.name not in (*QDQ_KINDS, "prelu")
         and node.result.dtype.is_float
-        and made[node.result] == 1
         and target.judge(node.op, node.signature) is Verdict.ILLEGAL
-        and not lifted.offers.of(node)
+        and not lifted.variants.of(node)
     ]
 
 
@@ -121,8 +118,8 @@ def describe(nodes: Sequence[Node], terms: Terms, target: Target, *, was_lossy: 
     narrowable = (node for node in nodes if node not in fixed)
     if any(value.dtype.is_integer for node in narrowable for value in node.reads()):
         ways.insert(0, "bound the inputs with --range, so that a narrower dtype is proven enough")
-    program, menu = terms.lifted.program, terms.lifted.menu
-    if not was_lossy and any(lossy_form(program, node, menu, target) for node in nodes):
+    program, support = terms.lifted.program, terms.lifted.support
+    if not was_lossy and any(lossy_form(program, node, support, target) for node in nodes):
         ways.insert(-1, "accept a change of values with --allow-lossy")
     ways.insert(-1, "retype an input or output with --io-dtype")
     return [*lines, f"To go on, {'; '.join(ways[:-1])}; or {ways[-1]}."]
@@ -152,14 +149,14 @@ def _fixed_sources(nodes: Sequence[Node], terms: Terms, target: Target) -> dict[
 
 def _harm(node: Node, operand: Value, terms: Terms, target: Target) -> str | None:
     """What the nearest thing to a legal form would change."""
-    program, menu, dtype = terms.lifted.program, terms.lifted.menu, operand.dtype
+    program, support, dtype = terms.lifted.program, terms.lifted.support, operand.dtype
     is_cast = node.op.kind.role is Role.CAST
     end = node.result.dtype if is_cast else dtype
 
     def is_way(middle: DType) -> bool:
         steps = [cast_signature(dtype, middle), cast_signature(middle, end)]
         signatures = steps if is_cast else [substituted(node, {dtype: middle})]
-        return middle is not dtype and all(menu.permits(target, node.op, s) for s in signatures)
+        return middle is not dtype and all(support.permits(target, node.op, s) for s in signatures)
 
     def distance(other: DType) -> tuple[bool, int]:
         return other.is_float != dtype.is_float, -ValueSet.of(other).digits

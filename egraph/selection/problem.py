@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from math import inf
 
-from egraph.costs.pricing import Pricer, Viewer
+from egraph.costs.pricing import ENodeBuilder, Pricer
 from egraph.extract import Problem
 from egraph.ir import Node
 from egraph.numerics.grid import quantum_of
@@ -17,7 +17,7 @@ def price_terms(
     terms: Terms,
     stored: StoredForms,
     target: Target,
-    viewer: Viewer,
+    enodes: ENodeBuilder,
     price: Pricer,
     *,
     wide_weights: bool = False,
@@ -26,19 +26,19 @@ def price_terms(
 
     A term with neither a leaf nor children nor a prototype is a stored form of a constant.
     """
-    menu, bundles, unstorable = terms.lifted.menu, terms.bundles, target.unstorable
-    views = list(map(viewer.tensor, terms.dtypes, terms.likely_shapes, terms.is_constant))
+    support, unstorable = terms.lifted.support, target.unstorable
+    views = list(map(enodes.tensor, terms.dtypes, terms.likely_shapes, terms.is_constant))
     view_id = list(map(id, views)).__getitem__
     costs: dict[tuple[object, ...], float] = {}
 
     def cost_of(term: Term, prototype: Node) -> float:
-        if not menu.permits(target, prototype.op, terms.signature_of(term)):
+        if not support.permits(target, prototype.op, terms.signature_of(term)):
             return inf
         is_fed = terms.is_constant[term.eclass]
         results = [
-            viewer.tensor(v.dtype, v.likely_shape, is_fed) for v in terms.results_of(term) if v
+            enodes.tensor(v.dtype, v.likely_shape, is_fed) for v in terms.results_of(term) if v
         ]
-        return price(viewer.op(prototype, [views[child] for child in term.children], results))
+        return price(enodes.op(prototype, [views[child] for child in term.children], results))
 
     usable = [
         Term(eclass)
@@ -50,7 +50,7 @@ def price_terms(
             and not wide_weights
             and stored.grows_file(eclass)
             and step.prototype
-            and menu.permits(target, step.prototype.op, terms.signature_of(step))
+            and support.permits(target, step.prototype.op, terms.signature_of(step))
         )
     ]
     node_costs = [0.0] * len(usable)
@@ -61,7 +61,7 @@ def price_terms(
         if prototype is None:
             cost = inf if term.leaf and term.leaf.load and term.leaf.dtype in unstorable else 0.0
         else:
-            key = (prototype, view_id(eclass), *map(view_id, children), *bundles.get(eclass, ()))
+            key = (prototype, view_id(eclass), *map(view_id, children))
             if (cost := costs.get(key, -1.0)) < 0:
                 cost = costs[key] = cost_of(term, prototype)
         if cost < inf:

@@ -25,7 +25,7 @@ class Rebuilder:
         #: The model's node behind each chosen op, and the classes of the chosen ops of each node.
         self.versions: dict[int, Node | None] = {}
         self.chosen_for: dict[Node, list[int]] = {}
-        #: The class of each chosen result of an op that has several, by bundle and position.
+        #: The class of each chosen result of an op that has several, by tuple and position.
         self.taken: dict[tuple[int, int], int] = {}
         for eclass in sorted(choice):
             term = choice[eclass]
@@ -33,10 +33,10 @@ class Rebuilder:
                 self.taken[term.children[0], term.result] = eclass
             elif term.prototype is not None:
                 origin = origins.version(term)
-                if origin and (origin in terms.lifted.prototypes or origins.exact(term)):
+                if origin and (not terms.is_move(term) or origins.exact(term)):
                     self.chosen_for.setdefault(origin, []).append(eclass)
-                # A prototype can spell the op, but may stand before the op's operands exist.
-                self.versions[eclass] = origin or (None if terms.is_move(term) else term.prototype)
+                # A prototype can be emitted, but may stand before the op's operands exist.
+                self.versions[eclass] = origin or (term.prototype.source and term.prototype)
 
     def graphs(self, graphs: Iterable[Graph]) -> list[Graph]:
         return [_GraphBuilder(self, graph).build() for graph in graphs]
@@ -51,7 +51,7 @@ class _GraphBuilder:
         self._program = rebuilder.terms.lifted.program
         self._nodes: list[Node] = []
         self._values: dict[int, Value] = {}
-        self._bundles: dict[int, Sequence[Value | None]] = {}
+        self._tuples: dict[int, Sequence[Value | None]] = {}
         self._producers: dict[Value, Node] = {}
         self._first_readers: dict[int, int] = {}
         copies_outputs = rebuilder.target.copies_outputs or self._program.views_alias
@@ -85,8 +85,8 @@ class _GraphBuilder:
             new_node(self._program, "identity", [operand], result, None),
             new_cast(self._program, operand, result, None),
         )
-        menu, target = self._terms.lifted.menu, self._rebuilder.target
-        return next((n for n in copies if menu.permits(target, n.op, n.signature)), copies[0])
+        support, target = self._terms.lifted.support, self._rebuilder.target
+        return next((n for n in copies if support.permits(target, n.op, n.signature)), copies[0])
 
     def _outputs_to_copy(self) -> set[Value]:
         """The outputs that would now share memory with an input or output that they did not."""
@@ -133,26 +133,28 @@ class _GraphBuilder:
         return self._values[eclass]
 
     def _compute(self, root: int) -> None:
-        values, bundles = self._values, self._bundles
+        values, tuples = self._values, self._tuples
         stack = [root]
         while stack:
             eclass = stack[-1]
-            if eclass in values or eclass in bundles:
+            if eclass in values or eclass in tuples:
                 stack.pop()
                 continue
             term = self._choice[eclass]
-            missing = [c for c in term.children if c not in values and c not in bundles]
+            missing = [c for c in term.children if c not in values and c not in tuples]
             if missing:
                 stack += reversed(missing)
                 self._first_readers |= dict.fromkeys(missing, eclass)
             elif term.prototype:
                 self._emit(term, term.prototype)
             elif term.children:
-                result = bundles[term.children[0]][term.result]
+                result = tuples[term.children[0]][term.result]
                 assert result
                 values[eclass] = result
             else:
-                values[eclass] = term.leaf or self._rebuilder.stored.value(eclass)
+                leaf = term.leaf or self._rebuilder.stored.value(eclass)
+                # Each graph needs its own copy of a constant that a rule made.
+                values[eclass] = leaf if leaf in self._terms.lifted.numbers else replace(leaf)
 
     def _emit(self, term: Term, prototype: Node) -> None:
         origin = self._rebuilder.versions[term.eclass]
@@ -165,23 +167,26 @@ class _GraphBuilder:
         results = self._results(term, origin, operands)
         if origin is None:
             serving = self._served(term, prototype, self._values[term.children[0]])
-            node = Node(prototype.op, operands, results, prototype.attributes, serves=serving)
+            node = replace(prototype, operands=operands, results=results, serves=serving)
         elif (operands, results) == (list(origin.operands), list(origin.results)):
             node = origin
         else:
-            # A rule has remapped the axes of any op that no longer has its origin's prototype.
-            is_remapped = self._terms.lifted.prototypes.get(origin, prototype) is not prototype
-            model = replace(origin, attributes=prototype.attributes) if is_remapped else origin
+            # A rule may have remapped its axes.
+            model = (
+                origin
+                if self._terms.is_move(term)
+                else replace(origin, attributes=prototype.attributes)
+            )
             node = version_of(model, operands, results)
         self._append(node)
 
     def _results(
         self, term: Term, origin: Node | None, operands: Sequence[Value | None]
     ) -> list[Value | None]:
-        is_bundle = term.eclass in self._terms.bundles
+        is_tuple = term.eclass in self._terms.tuples
         results: list[Value | None] = []
         for index, typed in enumerate(self._terms.results_of(term)):
-            eclass = self._rebuilder.taken.get((term.eclass, index)) if is_bundle else term.eclass
+            eclass = self._rebuilder.taken.get((term.eclass, index)) if is_tuple else term.eclass
             written = origin.results[index] if origin else None
             if eclass is not None:
                 value = self._model_value(eclass, written)
@@ -192,8 +197,8 @@ class _GraphBuilder:
                 like = written or operands[0]
                 value, typed.name = typed, f"{like.name if like else ''}_{typed.dtype}"
             results.append(value)
-        if is_bundle:
-            self._bundles[term.eclass] = results
+        if is_tuple:
+            self._tuples[term.eclass] = results
         elif results[0]:
             self._values[term.eclass] = results[0]
         return results

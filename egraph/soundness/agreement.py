@@ -7,22 +7,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from egraph.ir import DType, NotEvaluableError, Role, Value
+from egraph.ir import DType, Graph, Node, NotEvaluableError, Program, Role, Value
 from egraph.ir.edit import version_of
 from egraph.ir.graph import Array
 from egraph.ir.sizes import Sizes
 from egraph.numerics.casts import numpy_dtype
-from egraph.numerics.evaluator import evaluate_node
+from egraph.numerics.evaluator import evaluate_graph, evaluate_node
 from egraph.numerics.samples import edge_members
 from egraph.numerics.values import ValueSet
+from egraph.rules import terms as language
+from egraph.rules.terms import Elements
 from egraph.saturation.terms import Term, Terms
+from egraph.soundness.instances import add_nodes
 from egraph.verification.comparison import Tolerance, compare
 from egraph.verification.result import Outcome
 
 #: The ranges of the trials. Small numbers keep a cast to an integer defined, and edges find more.
 _SPANS = ((0, 100), (-100, 100), (-30_000, 30_000), None, None)
 _OPEN_SIZE = 3
-_DEEPEST_SPELLING = 4
+_DEEPEST_SHOWN = 4
 
 
 class Disagreement(NamedTuple):
@@ -97,6 +100,8 @@ class _Trial:
         if prototype.op.kind.role is Role.CAST:
             results = [Value("", prototype.result.dtype, None)]
         arrays = [None if eclass is None else self._values[eclass][0] for eclass in classes]
+        if "settings" in prototype.attributes:
+            return [_meaning(terms.lifted.program, prototype, arrays)]
         return evaluate_node(version_of(prototype, operands, results), arrays, terms.lifted.program)
 
     def _draw(self, value: Value) -> Array:
@@ -116,19 +121,32 @@ class _Trial:
 
     def _found(self, term: Term, detail: str) -> Disagreement:
         first = self._firsts[term.eclass]
-        return Disagreement(self._spelled(first), self._spelled(term), detail, self._inputs)
+        return Disagreement(self._text(first), self._text(term), detail, self._inputs)
 
-    def _spelled(self, term: Term, depth: int = 0) -> str:
+    def _text(self, term: Term, depth: int = 0) -> str:
         dtype = self._terms.dtypes[term.eclass]
         if term.leaf:
             return f"{term.leaf.name}:{term.leaf.dtype}"
-        if depth == _DEEPEST_SPELLING:
+        if depth == _DEEPEST_SHOWN:
             return f"...:{dtype}"
-        operands = ", ".join(self._spelled(self._firsts[c], depth + 1) for c in term.children)
+        operands = ", ".join(self._text(self._firsts[c], depth + 1) for c in term.children)
         if term.prototype is None:
             return f"{operands}[{term.result}]"
         typed = "" if dtype is DType.OPAQUE else f":{dtype}"
         return f"{term.prototype.op.name}({operands}){typed}"
+
+
+def _meaning(program: Program, declared: Node, arrays: Sequence[Array | None]) -> Array:
+    """What a declared op gives, by the term that it was declared with."""
+    given = {
+        str(at): Value("", value.dtype, array.shape, array.view)
+        for at, (value, array) in enumerate(zip(declared.reads(), arrays, strict=True))
+        if array is not None
+    }
+    operands = [language.matched(name, Elements.of(v.dtype), v.shape) for name, v in given.items()]
+    nodes: list[Node] = []
+    result = add_nodes(program, declared.fingerprint(*operands), given, nodes)  # type: ignore[operator]
+    return evaluate_graph(Graph([], nodes, [result]), [], [], program)[0]
 
 
 def _difference(first: Array | None, second: Array | None) -> str | None:

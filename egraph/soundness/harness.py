@@ -4,21 +4,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from egglog.declarations import RuleDecl
-
 from egraph import formats
 from egraph.api import saturate
 from egraph.ir import Program
 from egraph.ir.graph import Array
+from egraph.rules import FAMILIES
+from egraph.rules.language import Family, Rule, rules_of
+from egraph.saturation.engine import IllTypedRuleError
 from egraph.soundness.agreement import find_disagreement
+from egraph.soundness.instances import instances_of
 from egraph.soundness.samples import sample_models
 from egraph.targets import Target, load
-from rules import FAMILIES, Family
-from rules.language import Rule
-from rules.program import equates, rules_of
 
 #: Between them these lack kernels and casts of every sort, so that every rule has work to do.
-_TARGETS = ("any", "onnxruntime-cpu", "TOSA-1.0+INT+FP")
+_TARGETS = ("any", "onnxruntime-cpu", "TOSA-1.0+INT+FP", "TOSA-1.0+FP")
 
 
 @cache
@@ -32,7 +31,7 @@ def _targets() -> list[Target]:
 
 @dataclass(frozen=True)
 class Counterexample:
-    #: Two terms that the rule made equal,
+    #: Two terms that the rule made equal (or nothing, if it is ill-typed),
     first: str
     second: str
     #: how they differ,
@@ -41,7 +40,7 @@ class Counterexample:
     inputs: dict[str, Array] = field(repr=False)
 
     def __str__(self) -> str:
-        return f"{self.first} is not {self.second}: {self.detail}"
+        return f"{self.first} is not {self.second}: {self.detail}" if self.first else self.detail
 
 
 @dataclass(frozen=True)
@@ -64,37 +63,31 @@ class RuleCheck:
 def check_rules(
     family: Family, models: Iterable[object] | None = None, *, seed: int = 0
 ) -> list[RuleCheck]:
-    """Look for a counterexample to each rule of `family` that makes terms equal.
+    """Look for a counterexample to each rule of `family`.
 
-    The graphs are `models`, or else small ones with every pair of common ops and of casts. Passing
-    is evidence, and no proof.
+    The graphs are `models`, or else small ones: the rule's own left side in several dtypes and
+    shapes, and every pair of common ops and of casts. Passing is evidence, and no proof.
     """
     programs = [formats.read(model) for model in (sample_models() if models is None else models)]
-    # The rules that only derive facts are always there, as the others read those facts.
-    supporting = [
-        each
-        for member in dict.fromkeys([*FAMILIES.values(), family])
-        for each in rules_of(member)
-        if not equates(each)
+    by_name: dict[str, list[Rule]] = {}
+    for rule in rules_of(family):
+        by_name.setdefault(rule.name, []).append(rule)
+    return [
+        _check(rules, [*([] if models else instances_of(rules)), *programs], seed)
+        for rules in by_name.values()
     ]
-    return [_check(each, supporting, programs, seed) for each in rules_of(family) if equates(each)]
 
 
-def _check(
-    checked: Rule, supporting: Sequence[Rule], programs: Sequence[Program], seed: int
-) -> RuleCheck:
-    name = _name(checked) or str(checked)
-    others = set(map(_name, supporting))
-    alone: list[str | Family] = [lambda: [*supporting, checked], *(f"-{ours}" for ours in FAMILIES)]
-    fired = False
+def _check(rules: Sequence[Rule], programs: Sequence[Program], seed: int) -> RuleCheck:
+    alone: list[str | Family] = [lambda: rules, *(f"-{ours}" for ours in FAMILIES)]
+    name, fired = rules[0].name, False
     for program in programs:
-        space = saturate(program, _targets(), "exact", rules=alone)
-        if any(stats.matches for rule, stats in space.rules.items() if rule not in others):
+        try:
+            space = saturate(program, _targets(), "exact", rules=alone)
+        except IllTypedRuleError as error:
+            return RuleCheck(name, True, Counterexample("", "", str(error), {}))
+        if space.rules[name].matches:
             fired = True
             if found := find_disagreement(space.terms, seed):
                 return RuleCheck(name, fired, Counterexample(*found))
     return RuleCheck(name, fired, None)
-
-
-def _name(rule: Rule) -> str | None:
-    return rule.decl.name if isinstance(rule.decl, RuleDecl) else None

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import count, product
+from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto
 
 from egraph.formats.onnx.builder import GraphBuilder, Tensor
 
@@ -37,9 +37,16 @@ _FUNCTIONS: Sequence[_Step] = (
 
 
 @cache
-def sample_models() -> list[ModelProto]:
-    models = []
-    for outputs in (_cast_chains, _function_pairs, _casts_and_ops, _layouts, _quantizations):
+def sample_models() -> list[object]:
+    models: list[object] = [Path(__file__).with_name("samples.mlir")]
+    for outputs in (
+        _cast_chains,
+        _function_pairs,
+        _casts_and_ops,
+        _layouts,
+        _quantizations,
+        _lacking,
+    ):
         graph = GraphBuilder()
         models.append(graph.build(**{f"y{n}": y for n, y in enumerate(outputs(graph))}))
     return models
@@ -150,3 +157,21 @@ def _quantizations(graph: GraphBuilder) -> Iterator[Tensor]:
     yield quantize(converter("DequantizeLinear", 0.3)(fresh("i8")))
     yield by_channel(fresh("i8")).reshape(2, 8, 4)
     yield converter("QuantizeLinear", 0.7)(dequantize(fresh("i8")))
+
+
+def _lacking(graph: GraphBuilder) -> Iterator[Tensor]:
+    """Ops that one of the targets has only by way of others."""
+    fresh = _inputs(graph)
+    for dtype in ("f32", "i32", "i64"):
+        yield from (fresh(dtype, [256]).cast("bool"), fresh("bool").cast(dtype))
+        yield from (fresh(dtype).op(name) for name in ("Relu", "Neg", "NonZero"))
+        yield from (fresh(dtype).op(name, fresh(dtype)) for name in ("Less", "Equal"))
+    yield from (fresh(dtype).op("PRelu", fresh(dtype)) for dtype in ("bf16", "u32"))
+    yield fresh("f64", [256]).cast("bool")
+    yield fresh("i32").op("GreaterOrEqual", -(2**24) - 1)
+    for move in _MOVES:
+        yield _MOVES[0](move(fresh("i32")))
+    for shape, attributes in (([], {}), ([4], {"axis": 1}), ([4, 2, 4], {"block_size": 2})):
+        yield fresh("bf16").op(
+            "QuantizeLinear", graph.constant(np.full(shape, 0.3), "bf16"), **attributes
+        )

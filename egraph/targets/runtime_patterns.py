@@ -10,7 +10,7 @@ from functools import cache
 
 from egraph.ir import CastMode, DType, Graph, Node, Program, Role, Trait, Value
 from egraph.ir.catalogue import QDQ_KINDS
-from egraph.ir.edit import has_effects, in_dtype, new_node, rewrite_graphs
+from egraph.ir.edit import has_effects, in_dtype, new_node, readers_of, rewrite_graphs
 from egraph.ir.partition import Partition
 from egraph.numerics.chains import chain_is_direct
 from egraph.numerics.values import ValueSet
@@ -26,7 +26,7 @@ def in_patterns(
 ) -> tuple[set[Node], set[Node]]:
     """The nodes that must stay as they are, and more that must only keep their layout.
 
-    `widened` has the ops that the runtime widens, and those round them.
+    `widened` has the ops that the runtime widens, and those around them.
     """
     left = {node for node in graph.nodes if node in widened}
     moved: set[Node] = set()
@@ -202,3 +202,32 @@ def with_casts_apart(
         return graph if len(nodes) == len(graph.nodes) else replace(graph, nodes=nodes)
 
     return rewrite_graphs(graphs, rewrite)
+
+
+def fused_nodes(graph: Graph) -> set[Node]:
+    """Each op that computes between a dequantize and a quantize, with those conversions.
+
+    A runtime finds its integer kernels by these patterns, so they must stay as they are.
+    """
+    conversions = [node for node in graph.nodes if node.op.kind.name in QDQ_KINDS]
+    if not conversions:
+        return set()
+    readers = readers_of(graph)
+    # A value's first producer is the model's. Any later one is only another way to compute it.
+    producers = {value: node for node in reversed(graph.nodes) for value in node.results}
+    fused = set()
+    for node in conversions:
+        if node.op.kind.name == "dequantize":
+            neighbours = readers.get(node.result, [])
+        else:
+            neighbours = [producers[value] for value in node.reads()[:1] if value in producers]
+        if computing := [neighbour for neighbour in neighbours if _computes(neighbour)]:
+            fused.update([node, *computing])
+    return fused
+
+
+def _computes(node: Node) -> bool:
+    kind = node.op.kind
+    # Operands with different scales make a concat or a select more than a move.
+    only_moves = kind.role in (Role.LAYOUT, Role.SHAPE) and len(node.data_positions()) <= 1
+    return node.source is not None and not only_moves and kind.name not in QDQ_KINDS

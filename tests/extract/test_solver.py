@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 from egraph.extract.graph import cost_of
-from egraph.extract.highs import Worker
 from egraph.extract.ilp import solve_ilp
 
 from egraph import extract
 from egraph.extract import components, cutset, elimination
+from egraph.extract.highs import Worker
 from tests.extract import networks
 from tests.extract.networks import Network
 from tests.extract.oracle import COSTS, brute_force, price, problem_of, random_problem

@@ -215,7 +215,7 @@ DYNAMIC = {"shape": ("batch", 5)}
         ("range", I64, [numbers(10)], {}, ValueSet.of(I64)),
         ("mul", I32, [numbers(3), numbers(5), numbers(0)], {}, numbers(15)),
         ("mul", I32, [numbers(3), numbers(5), numbers(1)], {}, ValueSet.of(I32)),
-        ("mul", I32, [numbers(3), numbers(5)], {"variant": True}, ValueSet.of(I32)),
+        ("mul", I32, [numbers(3), numbers(5)], {"nonstandard": True}, ValueSet.of(I32)),
         ("mul", I32, [numbers(0, 3), numbers(10**9)], {}, ValueSet.of(I32)),
         ("add", I32, [numbers(3), None], {}, ValueSet.of(I32)),
         ("add", BOOL, [numbers(1), numbers(1)], {}, ValueSet.of(BOOL)),

@@ -50,8 +50,8 @@ def test_a_dtype_has_exactly_the_numbers_that_numpy_stores(dtype):
 def test_a_set_fits_the_dtypes_that_hold_all_its_members(dtype):
     for values, members in trial_sets(dtype, 8):
         numbers = pool(dtype)[members].tolist()
-        assert values.holders == {other for other in NUMERIC if values.fits(other)}
-        for holder in values.holders:
+        assert values.fitting_dtypes == {other for other in NUMERIC if values.fits(other)}
+        for holder in values.fitting_dtypes:
             assert all(holds(holder, number) for number in numbers[::7]), (values, holder)
 
 
@@ -62,7 +62,7 @@ def test_an_array_fits_exactly_the_dtypes_that_hold_its_elements(dtype):
         array = random.choice(pool(dtype)[members], 40)
         values = ValueSet.of_array(array.reshape(5, 8).T, dtype)
         assert values == ValueSet.of_numbers(array.tolist())
-        assert values.holders == {
+        assert values.fitting_dtypes == {
             other for other in NUMERIC if all(holds(other, number) for number in array.tolist())
         }
 

@@ -182,5 +182,5 @@ def test_a_signed_shift_and_an_op_of_another_meaning_have_no_integer_variants():
         value.dtype = DType.I8
     assert list(variants(shift.node, shift.sets, NUMERIC, is_lacking=True)) == []
     scaled = Case(binary("Mul", "i8"))
-    scaled.node.attributes = {"variant": True}
+    scaled.node.attributes = {"nonstandard": True}
     assert scaled.variants() == []

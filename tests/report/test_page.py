@@ -179,5 +179,5 @@ def test_a_failed_write_leaves_the_old_page(tmp_path, monkeypatch):
 
 
 def test_the_template_library_is_imported_only_for_a_page():
-    code = "import sys, egraph.cli.commands, egraph.result; print('jinja2' in sys.modules)"
+    code = "import sys, egraph.cli.commands, egraph.api.result; print('jinja2' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

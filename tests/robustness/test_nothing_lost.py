@@ -34,7 +34,7 @@ ENDLESS = """(relation count (i64)) (count 0) (ruleset counting)
     (rule ((count n)) ((count (+ n 1))) :ruleset counting) (run-schedule (saturate counting))"""
 def step(session, *rulesets):
     threading.Timer(0.2, stop).start()
-    session._execute(ENDLESS)
+    session._database.execute(ENDLESS)
 Session._step = step
 ''',
 }

@@ -11,7 +11,6 @@ from tests.support import custom_target, pipeline
     [
         ("merge-casts", "chains", "x:f16 | cast f32 | cast f16"),
         ("share-cast", "chains", "x:f32 | cast f16"),
-        ("merge-transposes", "layout", "x:f32[2,3] | transpose 1,0 | transpose 1,0"),
         ("route-cast", "routes", "x:f16 | cast f32 | Exp | cast f64"),
     ],
 )

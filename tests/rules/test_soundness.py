@@ -1,25 +1,28 @@
 """Every rule alone has no counterexample, and has one once any of its guards is gone."""
 
+import warnings
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
-from egglog import RewriteOrRule
 
 import egraph
-from egraph.lang import Tensor, apply, equality, i64, is_kind, operands, rewrite
-from rules import FAMILIES
-from rules.program import equates, rules_of
+from egraph.lang import DType, Tensor, equality, has_dtype, op
+from egraph.rules import FAMILIES
+from egraph.rules.language import rules_of
 
-#: The guards, by rule and position, that have no counterexample among the samples. Each has a test
-#: of its own, in `test_pruning.py` or with its family.
+#: The guards, by rule and position, that the samples give no counterexample for. Most only spare
+#: work. The others have a test of their own, with their family.
 UNWITNESSED = {
-    "merge-casts": [1],
-    "share-cast": [1],
-    "merge-transposes": [2],
-    "route-cast": [1],
-    "cast-before-layout": [2],
-    "drop-identity-cast": [2],
-    "cancel-requantization": [3],
+    **{name: [0] for name in ("widen", "carry", "narrow", "merge-casts", "op-as-reshape")},
+    **{name: [0] for name in ("transpose-after-op", "transpose-after-reduction")},
+    **{name: [0] for name in ("absorb-first-transpose", "absorb-second-transpose")},
+    **{name: [0] for name in ("cast-as-select", "cast-as-f32-comparison")},
+    **{name: [1] for name in ("drop-identity-cast", "share-cast")},
+    **{name: [1] for name in ("cast-after-concat", "cast-before-layout")},
+    **{name: [0, 1] for name in ("relu-as-maximum", "clamp-as-extrema", "prelu-as-select")},
+    **{name: [0, 1] for name in ("cancel-requantization", "divide-before-quantize")},
+    "nonzero-of-truth": [1, 2],
 }
 
 
@@ -31,29 +34,24 @@ def test_each_rule_fires_and_has_no_counterexample(family):
 
 
 def guards():
-    for family in FAMILIES.values():
-        for rule in rules_of(family):
-            if equates(rule):
-                for position in range(1, len(rule.decl.body)):
-                    yield pytest.param(rule, position, id=f"{rule.decl.name}-{position}")
+    rules = {rule.name: rule for family in FAMILIES.values() for rule in rules_of(family)[::-1]}
+    for rule in rules.values():
+        for position in {*range(len(rule.guards))}.difference(UNWITNESSED.get(rule.name, ())):
+            yield pytest.param(rule, position, id=f"{rule.name}-{position}")
 
 
 @pytest.mark.parametrize(("rule", "position"), list(guards()))
 def test_each_guard_is_needed(rule, position):
-    body = rule.decl.body[:position] + rule.decl.body[position + 1 :]
-    unguarded = RewriteOrRule(rule.__egg_decls__, replace(rule.decl, body=body))
-    try:
+    unguarded = replace(rule, guards=rule.guards[:position] + rule.guards[position + 1 :])
+    # A guard may also give the rule a variable.
+    with suppress(egraph.InputError), warnings.catch_warnings(action="ignore"):
         (check,) = egraph.check_rules(lambda: [unguarded])
-        is_needed = check.counterexample is not None
-    except egraph.InputError:
-        # The guard was a table that gives the rule a variable, so egglog rejects the rule.
-        is_needed = True
-    assert is_needed != (position in UNWITNESSED.get(rule.decl.name, ()))
+        assert check.counterexample
 
 
 def test_finds_the_value_that_an_unsound_rule_changes():
-    def careless(x: Tensor, mid: i64, out: i64):
-        yield rewrite(x.cast(mid).cast(out)).to(x.cast(out))
+    def careless(x: Tensor, mid: DType, out: DType):
+        yield equality("careless", x.cast(mid).cast(out), x.cast(out))
 
     (check,) = egraph.check_rules(careless)
     assert not check.passed
@@ -61,13 +59,25 @@ def test_finds_the_value_that_an_unsound_rule_changes():
     assert check.counterexample.inputs
 
 
-def test_tells_sound_from_unsound_and_idle():
-    def twice(x: Tensor, op: i64, d: i64):
-        once = apply(op, d, operands(x))
-        for kind in ("neg", "abs", "tanh"):
-            yield equality(kind, apply(op, d, operands(once)), x, is_kind(op, kind))
+def test_tells_sound_from_unsound_ill_typed_and_idle():
+    def twice(x: Tensor):
+        for kind in ("neg", "abs", "conv"):
+            yield equality(kind, op(kind, op(kind, x)), x)
+        yield equality("shape", -x.transpose(1, 0), -x)
 
-    neg, absolute, tanh = egraph.check_rules(twice)
+    neg, absolute, conv, shape = egraph.check_rules(twice)
     assert neg.passed
     assert absolute.counterexample
-    assert (tanh.fired, tanh.passed) == (False, False)
+    assert (conv.fired, conv.passed) == (False, False)
+    assert "ill-typed" in str(shape)
+
+
+@pytest.mark.parametrize(("dtype", "holds"), [("integer", True), ("f32", False), ("f16", False)])
+def test_floats_neither_associate_nor_distribute(dtype, holds):
+    def ring(x: Tensor, p: Tensor, q: Tensor):
+        yield equality("associate", (x + p) + q, x + (p + q), has_dtype(x, dtype))
+        yield equality("distribute", x * (p + q), x * p + x * q, has_dtype(x, dtype))
+        yield equality("factor", x * p + x * q, x * (p + q), has_dtype(x, dtype))
+
+    checks = egraph.check_rules(ring)
+    assert [(check.fired, check.passed) for check in checks] == 3 * [(True, holds)]

@@ -22,7 +22,7 @@ from egraph.numerics.casts import convert, numpy_dtype
 from egraph.numerics.samples import edge_values
 from egraph.numerics.values import ValueSet
 from egraph.numerics.variants import Fidelity, variants
-from egraph.saturation.permuting import permuted
+from egraph.rules.permuting import permuted
 from egraph.targets import Verdict
 from egraph.targets.departures import departs
 from egraph.targets.runtime_patterns import merges_wrongly

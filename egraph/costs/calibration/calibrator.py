@@ -14,7 +14,7 @@ from egraph.costs.calibration.fit import fit_prices, rounded
 from egraph.costs.calibration.probes import Probe, Use, probes
 from egraph.costs.calibration.timing import fastest_run, model_of
 from egraph.costs.models import ENode
-from egraph.costs.pricing import Viewer
+from egraph.costs.pricing import ENodeBuilder
 from egraph.costs.table import HELD_PRICE, CostRow, CostTable
 from egraph.errors import InputError
 from egraph.files import PathLike, check_writable
@@ -115,7 +115,7 @@ def _kernels(probe: Probe, target: Target) -> Iterator[_Kernel]:
         for use in probe.uses:
             program = formats.read(model_of(probe, use, dtype, copies=1)[0])
             graphs = program.graphs
-            node, view = next(Viewer(target, Sizes(graphs)).nodes(graphs))
+            node, view = next(ENodeBuilder(target, Sizes(graphs)).nodes(graphs))
             is_legal = target.judge(node.op, node.signature) is Verdict.LEGAL
             if program.repairs or not (is_legal and node.op.admits(node.signature)):
                 break

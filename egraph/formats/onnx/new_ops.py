@@ -98,7 +98,7 @@ def _is_same(first: Any, second: Any) -> bool:
 
 def _is_read_back(node: Node, name: str, found: Any) -> bool:
     if name not in _ELEMENTS:
-        return name != "variant" and bool(found == node.attributes.get(name))
+        return name != "nonstandard" and bool(found == node.attributes.get(name))
     if found is None or name not in node.attributes:
         return True
     with np.errstate(over="ignore"):

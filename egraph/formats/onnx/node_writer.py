@@ -66,7 +66,7 @@ def emit(node: Node, proto: NodeProto) -> list[Value | None]:
         emitter.start()
     for name, value in node.attributes.items():
         is_same = before is not None and before.attributes.get(name) == value
-        if name != "variant" and (not is_same or (is_retyped and name in _FOLLOW_DTYPES)):
+        if name != "nonstandard" and (not is_same or (is_retyped and name in _FOLLOW_DTYPES)):
             emitter.write(name, value)
     if is_retyped:
         emitter.follow_dtypes(before)

@@ -24,7 +24,7 @@ class Reading:
         self, node: Node, entries: Sequence[AttributeProto], row: Row, weights: Weights
     ) -> None:
         self.kind = row.kind
-        self.attributes: dict[str, Any] = {} if row.is_plain else {"variant": True}
+        self.attributes: dict[str, Any] = {} if row.is_plain else {"nonstandard": True}
         self.operands = list(node.operands)
         self.results = node.results
         self.version = node.op.version
@@ -91,7 +91,7 @@ class Reading:
 
     def not_plain_if(self, condition: object) -> None:
         if condition:
-            self.attributes["variant"] = True
+            self.attributes["nonstandard"] = True
 
     def rounded(self, number: float) -> float:
         """A float attribute as the data's dtype holds it."""

@@ -119,7 +119,7 @@ def understand(node: fx.Node, *, with_attributes: bool = True) -> Call:
         or len(slots) > len(row.slots)
         or _departs_from_kind(kind, dtype, arguments)
     ):
-        attributes["variant"] = True
+        attributes["nonstandard"] = True
     others = {dtype_of(val(operand.given)) for operand in operands if not operand.variable}
     allowed = allowed_dtypes(kind, dtype, others)
     if dtype in NARROW and (unlisted or symbols) and scales_unrounded(kind, data):

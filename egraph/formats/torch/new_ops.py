@@ -57,7 +57,7 @@ def overloads_for(
     shapes = [value.shape or () for value in operands]
     ranks = [len(shape) for shape in shapes]
     dtype = operands[-1].dtype
-    if "variant" in given or not has_plain_kernel(kind, dtype):
+    if "nonstandard" in given or not has_plain_kernel(kind, dtype):
         return []
     if kind == "clamp" and len(operands) == 1:
         return ["clamp.default"] if "low" in given or "high" in given else []

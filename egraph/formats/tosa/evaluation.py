@@ -37,7 +37,7 @@ def evaluate(node: Node, operands: Sequence[Array | None], program: Program) -> 
 
 def _is_plain(node: Node) -> bool:
     """Whether the op has a kernel here only for uses that depart from its plain meaning."""
-    return node.op.name in kernels.DEPARTURES and not node.attributes.get("variant")
+    return node.op.name in kernels.DEPARTURES and not node.attributes.get("nonstandard")
 
 
 def _working_dtype(dtypes: Sequence[DType]) -> DType:

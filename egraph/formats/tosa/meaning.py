@@ -83,9 +83,9 @@ def interpret(
             attributes["axis"] = len(operands[0].shape or (None,)) - 1
         return Meaning(pinned_op(name, kind), attributes, fingerprint)
     if "nan_mode" in options or "round" in options:
-        attributes["variant"] = True
+        attributes["nonstandard"] = True
     if _depends_on_width(name, options, moved, operands[0].dtype):
-        return Meaning(pinned_op(name, kind), attributes | {"variant": True}, fingerprint)
+        return Meaning(pinned_op(name, kind), attributes | {"nonstandard": True}, fingerprint)
     dtypes = (None if row.operand(i).attribute else type.dtype for i, type in enumerate(operands))
     op = typed_op(name, kind, Signature(tuple(dtypes), tuple(type.dtype for type in results)))
     return Meaning(op, attributes, fingerprint)

@@ -50,7 +50,7 @@ def op_for(
     kind: str, operands: Sequence[Value], result: Value, attributes: Mapping[str, Any]
 ) -> Op | None:
     op = new_op(kind)
-    if not op or "variant" in attributes:
+    if not op or "nonstandard" in attributes:
         return None
     if op.kind.role is Role.CAST or kind in ("identity", "reshape", "transpose"):
         return op

@@ -14,7 +14,7 @@ from egraph.numerics.kernels import layout, numeric
 
 def run(node: Node, operands: Sequence[Array | None], *, settled: bool) -> list[Array] | None:
     """The results of `node`, or None if only its format can tell what they are."""
-    if node.attributes.get("variant") or not all(
+    if node.attributes.get("nonstandard") or not all(
         value.dtype.is_numeric for value in (*node.operands[:1], *node.results) if value
     ):
         return None

@@ -31,7 +31,7 @@ def _doubt_of_op(node: Node) -> str | None:
         return "ties are left open"
     if kind.role in (Role.LAYOUT, Role.SHAPE):
         return None
-    if node.attributes.get("variant"):
+    if node.attributes.get("nonstandard"):
         return "it departs from the plain meaning of its kind"
     if kind.role is Role.CAST:
         is_known = "mode" in node.attributes and all(dtype.is_numeric for dtype in dtypes)

@@ -14,7 +14,7 @@ CONSTANTS = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] last = {-1}, i
     int64[2] pair = {1, 2}, int64 axis = {-2}, bool yes = {1}, bool no = {0}, float s = {0.5},
     float[3] scales = {1, 2, 3}>"""
 INPUTS = "float[2,3,4] x, float16[3,3] h, int64[1] i, uint8[2] u, int16[0,2] empty, bool b"
-VARIANT = {"variant": True}
+NONSTANDARD = {"nonstandard": True}
 
 
 def node_of(call, opset=21):
@@ -56,16 +56,21 @@ def node_of(call, opset=21):
             {"axes": (2,), "keepdims": False},
         ),
         (21, "ReduceMax(empty)", "fixed_kernel", {}),
-        (21, "ReduceL1(x, one)", "reduce_mean", {"axes": (1,), "keepdims": True} | VARIANT),
-        (21, "ArgMax<select_last_index=1>(x)", "argmax", {"axis": 0, "keepdims": True} | VARIANT),
+        (21, "ReduceL1(x, one)", "reduce_mean", {"axes": (1,), "keepdims": True} | NONSTANDARD),
+        (
+            21,
+            "ArgMax<select_last_index=1>(x)",
+            "argmax",
+            {"axis": 0, "keepdims": True} | NONSTANDARD,
+        ),
         (13, "Softmax(x)", "softmax", {"axis": 2}),
         (12, "Softmax<axis=1>(x)", "softmax", {}),
-        (21, "CumSum<reverse=1>(x, axis)", "cumsum", {"axis": 1} | VARIANT),
+        (21, "CumSum<reverse=1>(x, axis)", "cumsum", {"axis": 1} | NONSTANDARD),
         (21, "Gemm<transB=1>(h, h)", "gemm", {"transpose_a": False, "transpose_b": True}),
         (21, "ConstantOfShape(pair)", "fill", {"fill": 0.0}),
         (21, "ScatterND(x, i, x)", "scatter", {}),
         (21, 'ScatterND<reduction="add">(x, i, x)', "scatter_add", {}),
-        (21, 'ScatterND<reduction="max">(x, i, x)', "reduce_max", VARIANT),
+        (21, 'ScatterND<reduction="max">(x, i, x)', "reduce_max", NONSTANDARD),
         (21, "Resize(x, , scales)", "rearrange", {}),
         (21, 'Resize<mode="linear">(x, , scales)', "resize", {}),
         (21, "Dropout(x)", "identity", {}),
@@ -76,9 +81,9 @@ def node_of(call, opset=21):
         (21, "Sum(x, x, x)", "float_function", {}),
         (21, "Mod<fmod=1>(x, x)", "fmod", {}),
         (21, 'BitShift<direction="RIGHT">(u, u)', "shift_right", {}),
-        (21, 'Gelu<approximate="tanh">(x)', "gelu", VARIANT),
-        (21, "IsInf<detect_negative=0>(x)", "is_inf", VARIANT),
-        (21, "Shape<start=1>(x)", "shape", VARIANT | {"axes": (1, 2)}),
+        (21, 'Gelu<approximate="tanh">(x)', "gelu", NONSTANDARD),
+        (21, "IsInf<detect_negative=0>(x)", "is_inf", NONSTANDARD),
+        (21, "Shape<start=1>(x)", "shape", NONSTANDARD | {"axes": (1, 2)}),
         (21, "Cast<to=10>(x)", "cast", {"mode": ONNX_CAST}),
         (21, "Cast<to=17>(x)", "cast", {"mode": ONNX_SATURATING_CAST}),
         (21, "Cast<to=17, saturate=0>(x)", "cast", {"mode": ONNX_CAST}),
@@ -89,7 +94,7 @@ def node_of(call, opset=21):
         (21, "CastLike(x, h)", "cast", {"mode": ONNX_CAST}),
         (21, "QuantizeLinear(x, s)", "quantize", {}),
         (21, "QuantizeLinear<axis=-2>(x, scales)", "quantize", {"axis": 1}),
-        (21, "QuantizeLinear<block_size=1>(x, x)", "quantize", {**VARIANT, "blocks": (1, 1)}),
+        (21, "QuantizeLinear<block_size=1>(x, x)", "quantize", {**NONSTANDARD, "blocks": (1, 1)}),
         (21, "com.microsoft.FastGelu(x)", "float_kernel", {}),
         (21, "local.Unknown(x)", "opaque", {}),
         (21, "Add(x, h)", "add", {}),
@@ -184,6 +189,6 @@ def test_a_random_op_draws_alike_in_every_dtype():
         ("ArgMax<axis=2, select_last_index=1>(x)", 0, 6),
     ],
 )
-def test_sizes_and_positions_are_bounded_in_every_variant(call, low, high):
+def test_sizes_and_positions_are_bounded_in_every_form(call, low, high):
     (values,) = infer(last_node(f"(float[n,3,7] x) => (y) {{ y = {call} }}"), {})
     assert (values.low, values.high) == (low, high)

@@ -123,7 +123,7 @@ def test_a_new_node_is_written_from_the_first_opset_with_its_meaning(
         (again,) = read(model).graphs[0].nodes
         assert again.op is op
         assert op.kind is KINDS[kind]
-        assert "variant" not in again.attributes
+        assert "nonstandard" not in again.attributes
         arrays = [np.asarray(x) for x in operands]
         (expected,) = evaluate_graph(graph, arrays, (), program)
         (found,) = run(model, **{f"x{i}": x for i, x in enumerate(arrays)})
@@ -147,7 +147,7 @@ def test_every_kind_with_an_op_is_tried():
         *uses("add", [F, INTS], since=21),
         *uses("add", [F], since=21),
         *uses("add maximum", [F, F, F], since=21),
-        *uses("add", [F, F], since=21, variant=True),
+        *uses("add", [F, F], since=21, nonstandard=True),
         *uses("matmul", [F, F.T], (2, 2), since=21, accumulator=DType.F32),
         *uses("prelu", [F[0], F], since=21),
         *uses("clamp", [F, F, F], since=21),
@@ -179,7 +179,9 @@ def test_a_declared_kernel_is_written_with_its_settings_and_its_import(in_functi
     *others, graph = program.graphs
     op = program.custom_op("com.microsoft.QuickGelu")
     assert op is program.custom_op("com.microsoft.QuickGelu")
-    node = Node(op, graph.inputs, graph.outputs, {"variant": True, "settings": (("alpha", 3.0),)})
+    node = Node(
+        op, graph.inputs, graph.outputs, {"nonstandard": True, "settings": (("alpha", 3.0),)}
+    )
     graph = replace(graph, nodes=[node])
     model = checked(program.build([*others, graph]))
     expected = SIGNED / (1 + np.exp(-3 * SIGNED))
@@ -192,7 +194,9 @@ def test_the_result_of_an_unknown_kernel_is_annotated():
     (graph,) = program.graphs
     fused = Value("fused", DType.F32, (2,))
     nodes = [
-        Node(program.custom_op("my.domain.Fma"), [*graph.inputs] * 3, [fused], {"variant": True}),
+        Node(
+            program.custom_op("my.domain.Fma"), [*graph.inputs] * 3, [fused], {"nonstandard": True}
+        ),
         Node(program.op("neg"), [fused], graph.outputs),
     ]
     model = checked(program.build([replace(graph, nodes=nodes)]))

@@ -20,7 +20,7 @@ from egraph.numerics import kernels
 from egraph.numerics.kernels.settled import require_settled
 from egraph.numerics.values import ValueSet
 from egraph.numerics.variants import Fidelity, variants
-from egraph.saturation.permuting import permuted
+from egraph.rules.permuting import permuted
 from tests.formats.torch.programs import BF16, F16, F64, export, noise, optimized, reloaded, run
 from tests.formats.torch.samples import COLUMNS, DIALECT, DTYPES, OPS, ROWS, calls
 

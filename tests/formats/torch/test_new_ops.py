@@ -127,7 +127,7 @@ def test_a_declared_kernel_is_the_registered_op():
     x, y = noise(4), noise(4, seed=1)
     program = program_for([x, y], x)
     op = program.custom_op("castopt_test.scaled_sum")
-    built = written(program, lambda *_: op, {"variant": True, "settings": (("factor", 3.0),)})
+    built = written(program, lambda *_: op, {"nonstandard": True, "settings": (("factor", 3.0),)})
     assert calls(built) == ["castopt_test.scaled_sum.default"]
     assert run(built, x, y).equal((x + y) * 3)
 

@@ -97,7 +97,7 @@ def test_a_declared_kernel_is_a_custom_op(axis):
     program = read(function("%x: f32[2]", f"%y = reverse %x {axis} -> f32[2]", "%y"))
     main, result = program.graphs[0], Value("y", F32, (2,))
     settings = {"epsilon": 0.5, "mode": 'a "é"\\\n'}
-    attributes = {"variant": True, "settings": tuple(settings.items())}
+    attributes = {"nonstandard": True, "settings": tuple(settings.items())}
     node = Node(program.custom_op("my.domain.Fused"), main.inputs * 2, [result], attributes)
     text = opt(program.build([Graph(main.inputs, [node], [result])]))
     validate(text, "TOSA-1.0+FP")

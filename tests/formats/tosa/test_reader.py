@@ -62,7 +62,7 @@ def test_a_file_saved_on_windows_reads_alike(tmp_path):
             "argmax %x {axis = 0 : i32, nan_mode = IGNORE}",
             "axis(0) nan_mode<IGNORE>",
             "i32[3]",
-            {"axis": 0, "keepdims": False, "variant": True},
+            {"axis": 0, "keepdims": False, "nonstandard": True},
         ),
         (
             "clamp %x {max_val = 0x7F800000 : f32, min_val = -1.5 : f32}",
@@ -93,7 +93,7 @@ def test_shape_operands_become_attributes():
 def test_a_shift_pins_a_multiply(shift, variable):
     lines = f"%s = const {shift} -> i8[1]", "%y = mul %x, %x, %s -> i32[2]"
     node = only_node("%x: i32[2]", *lines, "%y")
-    assert (node.op.data_variable, "variant" in node.attributes) == (variable, bool(shift))
+    assert (node.op.data_variable, "nonstandard" in node.attributes) == (variable, bool(shift))
 
 
 def test_slots_that_differ_in_dtype_differ_in_variable():

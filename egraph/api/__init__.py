@@ -5,21 +5,22 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypedDict, Unpack
 
 from egraph import formats, targets
+from egraph.api.result import Result
+from egraph.api.space import Space
 from egraph.costs.lookup import CostSpec, cost_model
-from egraph.costs.pricing import Pricer, Viewer
+from egraph.costs.pricing import ENodeBuilder, Pricer
 from egraph.errors import InputError
 from egraph.files import PathLike
 from egraph.ir import DType
 from egraph.ir.sizes import Sizes
-from egraph.options import Options, chosen_families
 from egraph.passes.levels import Numerics
-from egraph.result import Result
-from egraph.space import Extractor, Space
-from egraph.stages import DEFAULT_TIME_LIMIT, Stages, checked_time_limit
+from egraph.passes.options import Options, chosen_families
+from egraph.pipeline import Extractor, saturate_levels
+from egraph.rules.language import Family
+from egraph.stages import DEFAULT_TIME_LIMIT, Stages, checked_time_limit, collector_paused
 from egraph.targets import Target
 from egraph.targets.legality import default_target
 from egraph.targets.widening import as_runtime_runs
-from rules import Family
 
 TargetSpec = PathLike | Target
 
@@ -94,7 +95,9 @@ def saturate(
     if not loaded:
         # No promise can be made for a user's own rules, which should see the whole model.
         loaded = [default_target(program) if options.has_only_our_rules else targets.load("any")]
-    return Space(program, loaded, options, stages, time.monotonic() + time_limit)
+    with collector_paused():
+        deadline = time.monotonic() + time_limit
+        return Space(list(saturate_levels(program, loaded, options, stages, deadline)), stages)
 
 
 def optimize(
@@ -144,6 +147,6 @@ def score(
     """The cost of a model with any casts that its runtime adds, whether or not it is legal."""
     program = formats.read(model, copy_weights=False)
     loaded = default_target(program) if target is None else targets.load(target)
-    viewer = Viewer(loaded, Sizes(program.graphs, dims))
+    enodes = ENodeBuilder(loaded, Sizes(program.graphs, dims))
     run = as_runtime_runs(program, program.graphs, loaded)
-    return Pricer(cost_model(cost)).total(viewer.nodes(run))
+    return Pricer(cost_model(cost)).total(enodes.nodes(run))

@@ -2,57 +2,56 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
-from egraph.ir import NUMERIC, DType, Node, Op, Role, Signature, Value
+from egraph.ir import NUMERIC, DType, Node, Op, Role, Signature, Trait, Value
 from egraph.numerics.values import ValueSet
 from egraph.numerics.variants import Fidelity, Variant, variants, widened
 from egraph.targets.departures import departs
-from egraph.targets.menu import Menu, cast_signature
+from egraph.targets.support import Support, cast_signature
 
-_PROOF_ATTRIBUTES = ("variant", "low", "high", "precision")
+_PROOF_ATTRIBUTES = ("nonstandard", "low", "high", "precision")
 
 
-class Offers:
-    """An illegal op is offered every legal variant, and a legal one those that may save a cast."""
+class VariantSearch:
+    """An illegal op gets every legal variant, and a legal one those that may save a cast."""
 
-    def __init__(self, menu: Menu, sets: Mapping[Value, ValueSet], cast: Op) -> None:
-        self._menu, self._sets, self._cast = menu, sets, cast
+    def __init__(self, support: Support, sets: Mapping[Value, ValueSet], cast: Op) -> None:
+        self._support, self._sets, self._cast = support, sets, cast
         self._known: dict[Hashable, list[Variant]] = {}
         self._cast_ends = {
             dtype
-            for node, signature in menu.signatures.items()
+            for node, signature in support.signatures.items()
             if node.op.kind.role is Role.CAST
             for dtype in (signature.operands[0], signature.results[0])
         }
         # In another dtype these would add a cast, to a model that needs none.
-        self._moving_constants = _moving_constants(() if menu.lacking else menu.signatures)
-        self._keys = {node: self._key(node) for node in menu.lacking}
+        self._moving_constants = _moving_constants(() if support.lacking else support.signatures)
+        self._keys = {node: self._key(node) for node in support.lacking}
         illegal = {key: node for node, key in self._keys.items()}
         legal_forms = {key: self._legal(node, NUMERIC) for key, node in illegal.items()}
         # f64 is never the cheaper of two floats that both serve, and would double the e-graph.
-        wants_f64 = DType.F64 in self._cast_ends or not all(
+        self._wants_f64 = DType.F64 in self._cast_ends or not all(
             self._f32_serves(illegal[key], forms) for key, forms in legal_forms.items() if forms
         )
         #: For each dtype in which some op is illegal, those that such ops run in instead.
         self._substitutes: dict[DType | None, set[DType | None]] = {}
         for key, node in illegal.items():
             own = _dtypes(node.signature)
-            self._known[key] = [
-                variant
-                for variant in legal_forms[key]
-                if wants_f64 or DType.F64 in own or DType.F64 not in _dtypes(variant.signature)
-            ]
+            self._known[key] = self._narrowest(node, legal_forms[key])
             for variant in self._known[key]:
                 for old, new in zip(own, _dtypes(variant.signature), strict=True):
                     if old is not new:
                         self._substitutes.setdefault(old, set()).add(new)
 
     def of(self, node: Node) -> list[Variant]:
-        if not (self._cast_ends or self._substitutes):
-            return []
-        if node in self._moving_constants:
+        is_lacking = self._support.lacks(node)
+        is_idle = not (is_lacking or self._cast_ends or self._substitutes)
+        if is_idle or node in self._moving_constants:
             return []
         key = self._keys.get(node) or self._key(node)
-        if key not in self._known:
+        if key not in self._known and is_lacking:
+            forms = self._legal(node, NUMERIC)
+            self._known[key] = self._narrowest(node, forms) or forms
+        elif key not in self._known:
             substitutes = (self._substitutes.get(d, ()) for d in _dtypes(node.signature))
             in_play = self._cast_ends.union(*substitutes)
             self._known[key] = [
@@ -62,36 +61,43 @@ class Offers:
             ]
         return self._known[key]
 
+    def _narrowest(self, node: Node, forms: list[Variant]) -> list[Variant]:
+        if self._wants_f64 or DType.F64 in _dtypes(node.signature):
+            return forms
+        return [variant for variant in forms if DType.F64 not in _dtypes(variant.signature)]
+
     def _key(self, node: Node) -> Hashable:
         """All that the proofs of a node's variants read."""
         sets, attributes = self._sets, node.attributes
         return (
             node.op,
-            self._menu.signatures[node],
+            self._support.signatures.get(node) or node.signature,
             tuple([(sets.get(v), not v.load) for v in (*node.operands, *node.results) if v]),
             tuple(map(attributes.get, _PROOF_ATTRIBUTES)) if attributes else None,
-            node.op.kind.name.startswith("reduce_") and node.reads()[0].shape,
+            (node.op.kind.name.startswith("reduce_") or _sums_integers(node))
+            and node.reads()[0].shape,
         )
 
     def _legal(self, node: Node, dtypes: Sequence[DType]) -> list[Variant]:
-        found = variants(node, self._sets, dtypes, is_lacking=node in self._menu.lacking)
-        if node not in self._menu.lacking and self._departs(node, node.signature):
+        is_lacking = self._support.lacks(node)
+        found = variants(node, self._sets, dtypes, is_lacking=is_lacking)
+        if not is_lacking and self._departs(node, node.signature):
             return []
         # A narrow float op that a target lacks means its f32 form, whatever that gives.
-        meaning = widened(node) if node in self._menu.lacking else None
+        meaning = widened(node) if is_lacking else None
         return [
             variant
             for variant in found
-            if self._menu.any_permits(node.op, variant.signature)
+            if self._support.any_permits(node.op, variant.signature)
             and (variant.signature == meaning or not self._departs(node, variant.signature))
         ]
 
     def _departs(self, node: Node, signature: Signature) -> bool:
-        return departs(self._menu.targets, node, signature, self._sets, "dtype")
+        return departs(self._support.targets, node, signature, self._sets, "dtype")
 
     def _f32_serves(self, node: Node, forms: Sequence[Variant]) -> bool:
         """Whether the node has a form without f64 that every target runs, casts and all."""
-        menu, own = self._menu, _dtypes(node.signature)
+        support, own = self._support, _dtypes(node.signature)
 
         def serves(signature: Signature) -> bool:
             dtypes = _dtypes(signature)
@@ -99,8 +105,8 @@ class Offers:
             casts = [cast_signature(*pair) for a, b in changes for pair in ((a, b), (b, a))]
             return (
                 DType.F64 not in dtypes
-                and menu.all_permit(node.op, signature)
-                and all(menu.all_permit(self._cast, cast) for cast in casts)
+                and support.all_permit(node.op, signature)
+                and all(support.all_permit(self._cast, cast) for cast in casts)
             )
 
         return any(v.fidelity is not Fidelity.NARROWER and serves(v.signature) for v in forms)
@@ -115,6 +121,10 @@ def _moving_constants(nodes: Iterable[Node]) -> set[Node]:
             if all(value and (value.load or value in found) for value in data):
                 found.update(dict.fromkeys(node.results, node))
     return set(found.values())
+
+
+def _sums_integers(node: Node) -> bool:
+    return node.result.dtype.is_integer and Trait.ACCUMULATES in node.op.kind.traits
 
 
 def _dtypes(signature: Signature) -> tuple[DType | None, ...]:

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from egraph.saturation import geometry
+from egraph.ir import geometry
 
 
 @st.composite

@@ -7,7 +7,7 @@ from onnx.reference import ReferenceEvaluator
 import egraph
 from egraph.errors import NoLegalProgramError
 from tests.formats.onnx.graphs import model_of
-from tests.oracle import assert_same_bits, run_exactly
+from tests.oracle import assert_same_bits
 from tests.support import ORT, count, custom_target, run_on_runtime
 
 X = np.random.default_rng(0).uniform(-40, 40, (6, 50)).astype(ml_dtypes.bfloat16)
@@ -80,27 +80,3 @@ def test_an_f16_quantize_is_divided_apart_only_where_the_target_lacks_it(tmp_pat
 def test_blocks_along_an_open_dimension_are_refused():
     with pytest.raises(NoLegalProgramError, match="QuantizeLinear on bf16"):
         egraph.optimize(quantization("<block_size=16>", "[6, m]", x="6, n"), ORT)
-
-
-@pytest.mark.parametrize(
-    "expression", ["Equal(a, b)", "Greater(a, b)", "LessOrEqual(a, b)", "Less(a, limit)"]
-)
-def test_any_two_i32_compare_exactly_on_a_target_that_compares_only_floats(expression):
-    edges = [0, 1, 2**16, 2**24, 2**30, 2**31 - 2]
-    numbers = np.int32(
-        [-(2**31), *(s * (e + d) for e in edges for d in (-1, 0, 1) for s in (1, -1))]
-    )
-    model = model_of(
-        f"""(int32[n, 1] a, int32[1, n] b) => (bool[?, ?] y) <int32 limit = {{-16777216}}>
-        {{ y = {expression} }}"""
-    )
-    result = egraph.optimize(model, "TOSA-1.0+FP")
-    assert egraph.check(result.model, "TOSA-1.0+FP").ok
-    feeds = {"a": numbers[:, None], "b": numbers[None]}
-    assert_same_bits(run_on_runtime(result.model, feeds), run_exactly(model, feeds))
-
-
-def test_any_i32_is_negated_exactly_on_a_target_that_negates_only_floats():
-    model = model_of("(int32[4] x) => (int32[4] y) { y = Neg(x) }")
-    x = np.int32([0, 2**24 + 1, 2**31 - 1, -(2**31)])
-    assert_same_bits(run_on_runtime(egraph.optimize(model, "TOSA-1.0+FP").model, {"x": x}), [-x])

@@ -7,7 +7,7 @@ from math import prod
 from operator import mul
 from typing import NamedTuple, TypeGuard, TypeVar
 
-from egraph.ir import Node, Shape
+from egraph.ir.graph import Node, Shape
 
 Item = TypeVar("Item")
 Permutation = tuple[int, ...]
@@ -34,18 +34,18 @@ def reshaped_to(node: Node) -> Shape | None:
     if node.op.kind.name != "reshape":
         return None
     shape = node.result.shape
-    spelled = node.attributes.get("shape")
-    if spelled is None and not all(value.load for value in node.reads()[1:]):
+    written = node.attributes.get("shape")
+    if written is None and not all(value.load for value in node.reads()[1:]):
         return None
-    if spelled is not None and not _agrees(shape, spelled):
-        shape = tuple(None if size < 0 else size for size in spelled)
+    if written is not None and not _agrees(shape, written):
+        shape = tuple(None if size < 0 else size for size in written)
     return shape if is_reshape_target(shape) else None
 
 
-def _agrees(shape: Shape | None, spelled: Sequence[int]) -> bool:
-    if shape is None or len(shape) != len(spelled):
+def _agrees(shape: Shape | None, written: Sequence[int]) -> bool:
+    if shape is None or len(shape) != len(written):
         return False
-    return all(size in (dim, -1) for dim, size in zip(shape, spelled, strict=True))
+    return all(size in (dim, -1) for dim, size in zip(shape, written, strict=True))
 
 
 def keeps_order(shape: Shape, permutation: Sequence[int]) -> bool:

@@ -15,13 +15,13 @@ class Leaving(Flag):
     NOTHING = 0
     #: In a model that runs as it is, the patterns that the runtime's optimizer rewrites.
     PATTERNS = auto()
-    #: The ops that the runtime widens by itself, and those round them.
+    #: The ops that the runtime widens by itself, and those around them.
     WIDENED = auto()
     #: Every op that the runtime lacks.
     ILLEGAL = auto()
 
 
-class Menu:
+class Support:
     """What a target cannot judge is allowed only as the model has it, or if it just moves data."""
 
     def __init__(
@@ -29,13 +29,11 @@ class Menu:
         targets: Sequence[Target],
         graphs: Sequence[Graph],
         leaving: Leaving = Leaving.NOTHING,
-        earlier: "Menu | None" = None,
     ) -> None:
-        """`earlier` is the menu of the model itself, if castopt has added nodes to `graphs`."""
         self.targets, self.leaving = targets, leaving
         self.signatures = {node: node.signature for graph in walk(graphs) for node in graph.nodes}
         uses = {(node.op, signature) for node, signature in self.signatures.items()}
-        self._written: set[object] = earlier._written if earlier else {_use(*use) for use in uses}
+        self._written = {_use(*use) for use in uses}
         illegal = {
             use for use in uses if any(target.judge(*use) is Verdict.ILLEGAL for target in targets)
         }
@@ -50,11 +48,7 @@ class Menu:
         self.left_to_runtime: set[Node] = set()
         self.fixed_layout: set[Node] = set()
         self.leaves_widened_ops = False
-        if earlier:
-            self.left_to_runtime, self.fixed_layout = earlier.left_to_runtime, earlier.fixed_layout
-            for node in self.left_to_runtime:
-                self.lacking.pop(node, None)
-        elif leaving:
+        if leaving:
             self._leave(graphs)
 
     def _leave(self, graphs: Sequence[Graph]) -> None:
@@ -78,6 +72,11 @@ class Menu:
             fixed, moved = in_patterns(graph, self.targets, left)
             left |= fixed
             self.fixed_layout |= moved
+
+    def lacks(self, node: Node) -> bool:
+        if node in self.signatures:
+            return node in self.lacking
+        return not self.all_permit(node.op, node.signature)
 
     def permits(self, target: Target, op: Op, signature: Signature) -> bool:
         verdict = target.judge(op, signature)
@@ -114,7 +113,7 @@ def _has_constant_index(node: Node, dtypes: Collection[DType]) -> bool:
 
 
 def _use(op: Op, signature: Signature) -> object:
-    # A format may spell a cast in several ways, and the e-graph has only one.
+    # A format may write a cast in several ways, and the e-graph has only one.
     if op.kind.role is Role.CAST:
         return signature.operands[0], signature.results[0]
     return op, signature

@@ -4,8 +4,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from egraph.ir import Node, Shape, Trait, Value
-from egraph.saturation.geometry import Permutation, invert, is_reshape_target, permute
-from egraph.saturation.vocabulary import converts_per_tensor, shaped
+from egraph.ir.edit import converts_per_tensor
+from egraph.ir.geometry import Permutation, invert, is_reshape_target, permute
+
+from .ops import with_shape
 
 _ALONG_AXIS = {"concat", "split", "softmax", "log_softmax", "cumsum", "quantize", "dequantize"}
 _SLICE_BOUNDS = ("starts", "ends", "steps")
@@ -42,7 +44,7 @@ def permuted(node: Node, permutation: Permutation, *, may_reorder_sums: bool) ->
         value and _arranged(value, arrangements.get(position))
         for position, value in enumerate(node.operands)
     ]
-    new_results = [v and shaped(v, permute(v.shape or (), permutation)) for v in node.results]
+    new_results = [v and with_shape(v, permute(v.shape or (), permutation)) for v in node.results]
     attributes = {**node.attributes, **changes}
     return Permuted(
         replace(node, operands=operands, results=new_results, attributes=attributes),
@@ -68,8 +70,11 @@ def reduced_first(
     changes = {"axes": moved} if "axes" in node.attributes else {"axis": moved[0]}
     reduction = replace(
         node,
-        operands=[shaped(operand, permute(operand.shape, invert(permutation))), *node.operands[1:]],
-        results=[shaped(result, permute(result.shape, invert(after)))],
+        operands=[
+            with_shape(operand, permute(operand.shape, invert(permutation))),
+            *node.operands[1:],
+        ],
+        results=[with_shape(result, permute(result.shape, invert(after)))],
         attributes={**node.attributes, **changes},
     )
     return reduction, after
@@ -110,7 +115,7 @@ def _broadcast(node: Node, permutation: Permutation) -> _Found | None:
 
 def _along_axes(node: Node, permutation: Permutation) -> _Found | None:
     name, attributes, operand = node.op.kind.name, node.attributes, node.operands[:1]
-    if "variant" in attributes or not operand or not operand[0] or operand[0].shape is None:
+    if "nonstandard" in attributes or not operand or not operand[0] or operand[0].shape is None:
         return None
     moved = permutation.index
     whole = Arrangement(None, permutation)
@@ -172,4 +177,6 @@ def _gather(axis: int, rank: int, permutation: Permutation) -> _Found | None:
 def _arranged(value: Value, arrangement: Arrangement | None) -> Value:
     if arrangement is None:
         return value
-    return shaped(value, permute(arrangement.aligned or value.shape or (), arrangement.permutation))
+    return with_shape(
+        value, permute(arrangement.aligned or value.shape or (), arrangement.permutation)
+    )

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from egraph.errors import InputError, did_you_mean
 from egraph.ir import DType
 from egraph.passes.levels import Numerics
-from egraph.targets.menu import Leaving
-from rules import FAMILIES, Family
+from egraph.rules import FAMILIES
+from egraph.rules.language import Family
+from egraph.targets.support import Leaving
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,56 @@
+"""A saturated e-graph, from which programs can be extracted under any cost model."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from egraph.api.result import Result
+from egraph.costs.lookup import CostSpec, cost_model
+from egraph.errors import NoLegalProgramError
+from egraph.files import PathLike
+from egraph.pipeline import Extractor, select
+from egraph.selection.saturated import Saturated
+from egraph.stages import DEFAULT_TIME_LIMIT, Stages, checked_time_limit, collector_paused
+from egraph.targets import Target
+
+#: Of the time limit, a stricter level's extraction gets at least one part in this many.
+_LEAST_SHARE = 8
+
+
+class Space(Saturated):
+    """Every program that the rules reach from one model. Make one with `egraph.saturate`."""
+
+    def __init__(self, levels: Sequence[Saturated], stages: Stages) -> None:
+        super().__init__(levels[0].prepared, levels[0].terms, levels[0].run)
+        self._stricter, self._stages = levels[1:], stages
+
+    @collector_paused()
+    def extract(
+        self,
+        cost: CostSpec = "traffic",
+        target: PathLike | Target | None = None,
+        *,
+        time_limit: float = DEFAULT_TIME_LIMIT,
+        extractor: Extractor | None = None,
+    ) -> Result:
+        """The cheapest program of this space that the target can run.
+
+        `extractor` takes the place of the optimal one: `extract.greedy` is an example.
+        """
+        chosen, stages = self.target(target), self._stages.branch()
+        deadline, model = time.monotonic() + checked_time_limit(time_limit), cost_model(cost)
+        found = [select(self, chosen, model, stages, time_limit, extractor)]
+        for level in self._stricter:
+            left = max(deadline - time.monotonic(), time_limit / _LEAST_SHARE)
+            with suppress(NoLegalProgramError):
+                found.append(select(level, chosen, model, stages, left, extractor))
+        best = min(found, key=lambda each: each.cost)
+        optimal = all(each.optimal or each.lower_bound >= best.cost for each in found)
+        return replace(
+            Result(**vars(best)),
+            numerics=self.options.numerics,
+            optimal=optimal,
+            timed_out=not optimal and any(each.timed_out for each in found),
+            lower_bound=min(each.lower_bound for each in found),
+        )

@@ -1,2 +1,0 @@
-# Tells a type checker where `egraph.extract` is in a checkout.
-from extract import *  # noqa: F403

@@ -1,0 +1,1 @@
+from extract.highs import *

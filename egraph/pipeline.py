@@ -1,0 +1,106 @@
+"""The stages in order: passes, saturation, pricing, extraction, and back to graphs."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from math import inf
+
+from egraph.costs.models import CostModel
+from egraph.costs.pricing import Pricer
+from egraph.extract import InfeasibleError, Problem, Solution, solve
+from egraph.ir import Program
+from egraph.ir.sizes import Sizes
+from egraph.passes.options import Options
+from egraph.passes.prepare import Prepared, prepare, with_lossy_steps
+from egraph.saturation import engine
+from egraph.saturation.lift import Lifted
+from egraph.saturation.terms import Terms
+from egraph.selection import diagnosis
+from egraph.selection.problem import favouring_the_model
+from egraph.selection.saturated import Saturated, Selection
+from egraph.stages import Stages
+from egraph.targets import Target
+
+Extractor = Callable[[Problem], Solution]
+
+
+def saturate_levels(
+    program: Program, targets: Sequence[Target], options: Options, stages: Stages, deadline: float
+) -> Iterator[Saturated]:
+    """An e-graph for the level that was asked for, then for each stricter one that differs.
+
+    Roundings are dropped before any cost is known, and keeping them can be cheaper.
+    """
+    with stages.timed("analyse"):
+        sizes = Sizes(program.graphs, options.dims)
+        for value in program.graphs[0].inputs:
+            sizes.of(value.shape or ())  # So that their names are the first guessed.
+    seen = set()
+    for level in (options.numerics, *options.numerics.stricter):
+        with stages.timed("analyse"):
+            prepared = prepare(program, targets, replace(options, numerics=level), sizes)
+        if (key := (prepared.dropped_roundings, prepared.support.leaves_widened_ops)) not in seen:
+            seen.add(key)
+            yield _saturate(prepared, stages, deadline)
+
+
+def _saturate(prepared: Prepared, stages: Stages, deadline: float) -> Saturated:
+    options, targets = prepared.options, prepared.support.targets
+    with stages.timed("analyse"):
+        lifted = Lifted(prepared)
+        if options.allow_lossy and options.has_only_our_rules:
+            # The lossy steps that are sure to be needed, which spares a saturation.
+            sure = [
+                (n, target) for target in targets for n in diagnosis.sure_culprits(lifted, target)
+            ]
+            if (changed := with_lossy_steps(prepared, sure)) is not prepared:
+                prepared, lifted = changed, Lifted(changed)
+        lifted.add_rows()
+    with stages.timed("saturate"):
+        run, tables = engine.saturate(lifted, options.families, deadline)
+        saturated = Saturated(prepared, Terms(tables, lifted), run)
+    lossy_targets = targets if options.allow_lossy else ()
+    culprits = [(node, target) for target in lossy_targets for node in saturated.culprits(target)]
+    changed = with_lossy_steps(prepared, culprits)
+    return saturated if changed is prepared else _saturate(changed, stages, deadline)
+
+
+def select(
+    space: Saturated,
+    target: Target,
+    cost: CostModel,
+    stages: Stages,
+    time_limit: float,
+    extractor: Extractor | None,
+) -> Selection:
+    """The cheapest legal program of one e-graph, or the input if that is no worse."""
+    price, start = Pricer(cost), time.monotonic()
+    with stages.timed("extract"):
+        if lines := diagnosis.unstorable_ends(space.prepared.graphs[0], target):
+            raise space.refusal(target, lines)
+        usable, problem = space.priced(target, price)
+        problem, surcharge = favouring_the_model(problem, space.terms)
+        try:
+            solution = (extractor or partial(solve, time_limit=time_limit))(problem)
+        except InfeasibleError:
+            raise space.refusal(target) from None
+    # A part of the problem is given up once it has had half of the time.
+    timed_out = time.monotonic() - start >= time_limit / 2 and not (extractor or solution.optimal)
+    optimal = solution.optimal
+    gap = solution.cost - solution.lower_bound + (0 if optimal else surcharge)
+
+    with stages.timed("rebuild"):
+        graphs = space.rebuilt({c: usable[node] for c, node in solution.choice.items()}, target)
+        total = space.legal_cost(graphs, target, price)
+        if total == inf:
+            # Pinned ops and the copies under outputs are not in the problem.
+            optimal, gap = False, inf
+        if space.may_keep_input:
+            before = space.legal_cost(space.program.graphs, target, price)
+            if before <= total:
+                graphs, total = list(space.program.graphs), before
+        if total == inf:
+            raise space.refusal(target)
+    bound, level = max(total - gap, 0.0), space.options.numerics
+    return Selection(space, target, cost, graphs, total, bound, optimal, timed_out, level, stages)

@@ -1,0 +1,1 @@
+from rules.ops import *

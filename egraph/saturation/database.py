@@ -1,0 +1,105 @@
+"""An egglog e-graph that one thread uses for one model after another."""
+
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from egglog import bindings
+
+from egraph.files import draft_in
+
+Row = tuple[int | str, ...]
+SORTS = ("Conversion", "Elements", "Op", "Original", "Permutation", "Rounding", "Shape", "Value")
+
+#: A thread starts afresh after this many declarations, since idle tables cost a little too.
+_MOST_DECLARATIONS = 1500
+_EVERY_ROW = 1 << 40
+_idle = threading.local()
+
+
+class Declaration(NamedTuple):
+    """A command with a `{}` for each of these sorts."""
+
+    template: str
+    sorts: Sequence[str] = ()
+
+    def text(self, sort_name: Callable[[str], str]) -> str:
+        return self.template.format(*map(sort_name, self.sorts)) if self.sorts else self.template
+
+
+def relation(name: str, sorts: Sequence[str]) -> Declaration:
+    return Declaration(f"(relation {name} ({' '.join(['{}'] * len(sorts))}))", sorts)
+
+
+def rule(name: str, query: Sequence[str], actions: Sequence[str]) -> Declaration:
+    """In a ruleset of its own, so that each model runs only the rules that it needs."""
+    body = f"({' '.join(query)})\n      ({' '.join(actions)})"
+    return Declaration(f'(ruleset {name})\n(rule {body}\n      :ruleset {name} :name "{name}")')
+
+
+class Database:
+    """It must stay on the thread that made it."""
+
+    def __init__(self, egraph: bindings.EGraph, known: set[str], scratch: IO[bytes]) -> None:
+        self.egraph, self._known, self._scratch = egraph, known, scratch
+        #: Those of the ops that have tables.
+        self.arities: set[int] = set()
+        self.declared: dict[str, Declaration] = {}
+
+    def declare(self, name: str, declaration: Declaration) -> None:
+        if name not in self.declared:
+            self.declared[name] = declaration
+            if name not in self._known:
+                self.execute(declaration.text(_as_number))
+
+    def execute(self, text: str) -> list[Any]:
+        return self.egraph.run_program(*self.egraph.parse_program(text))
+
+    def insert(self, table: str, rows: Sequence[Row]) -> None:
+        """Through a file, which is far faster than a command for each row."""
+        file, line = self._scratch, "\t".join(["%s"] * len(rows[0])) + "\n"
+        # Overwritten in place: to empty a file, or to make one, takes the disk's time.
+        file.seek(0)
+        file.write((line * len(rows) % tuple(chain.from_iterable(rows))).encode())
+        file.truncate()
+        self.egraph.run_program(bindings.Input(bindings.PanicSpan(), table, file.name))
+
+    def sizes(self) -> dict[str, int]:
+        return dict(self.execute("(print-size)")[0].sizes)
+
+    def texts(self, table: str) -> list[str]:
+        """Those in a relation of one string."""
+        (output,) = self.execute(f"(print-function {table} {_EVERY_ROW})")
+        text_of = output.termdag.to_string
+        return [text_of(term).split('"')[1] for term, _ in output.terms]
+
+
+@contextmanager
+def database() -> Iterator[Database]:
+    """Empty, but with what earlier models declared, which takes longer than a small model does."""
+    egraph, known, pending = vars(_idle).pop("state", None) or (bindings.EGraph(), set(), {})
+    # egglog plans a query when it first runs, and a plan made after a push is lost at the pop.
+    warm_up = [f"(run {name} 1)" for name, new in pending.items() if "(ruleset" in new.template]
+    texts = [declaration.text(_as_number) for declaration in pending.values()]
+    known.update(pending)
+    with draft_in(Path(tempfile.gettempdir())) as path, path.open("xb") as scratch:
+        opened = Database(egraph, known, scratch)
+        del egraph
+        try:
+            opened.execute("".join([*texts, *warm_up, "(push)"]))
+            yield opened
+            opened.execute("(pop)")
+            if len(known) < _MOST_DECLARATIONS:
+                pending = {name: new for name, new in opened.declared.items() if name not in known}
+                _idle.state = opened.egraph, known, pending
+        finally:
+            # A traceback could carry this to another thread, which cannot free the e-graph.
+            del opened.egraph
+
+
+def _as_number(sort: str) -> str:
+    return "i64" if sort in SORTS else sort
