@@ -15,7 +15,6 @@ from egraph.passes.options import Options
 from egraph.passes.prepare import Prepared, prepare, with_lossy_steps
 from egraph.saturation import engine
 from egraph.saturation.lift import Lifted
-from egraph.saturation.terms import Terms
 from egraph.selection import diagnosis
 from egraph.selection.problem import favouring_the_model
 from egraph.selection.saturated import Saturated, Selection
@@ -58,8 +57,7 @@ def _saturate(prepared: Prepared, stages: Stages, deadline: float) -> Saturated:
                 prepared, lifted = changed, Lifted(changed)
         lifted.add_rows()
     with stages.timed("saturate"):
-        run, tables = engine.saturate(lifted, options.families, deadline)
-        saturated = Saturated(prepared, Terms(tables, lifted), run)
+        saturated = Saturated(prepared, *engine.saturate(lifted, options.families, deadline))
     lossy_targets = targets if options.allow_lossy else ()
     culprits = [(node, target) for target in lossy_targets for node in saturated.culprits(target)]
     changed = with_lossy_steps(prepared, culprits)

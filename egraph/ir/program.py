@@ -56,8 +56,8 @@ class Program(ABC):
     def custom_op(self, name: str) -> Op | None:
         """The op for a kernel that a user has declared as `domain.Name`, with one result.
 
-        It is a `float_kernel` whose operands and result share a dtype. Its nodes have `nonstandard`,
-        and the kernel's own attributes as pairs in `settings`.
+        It is a `float_kernel` whose operands and result share a dtype. Its nodes are
+        `nonstandard`, and have the kernel's own attributes as pairs in `settings`.
         """
         return None
 

@@ -46,8 +46,6 @@ class Database:
 
     def __init__(self, egraph: bindings.EGraph, known: set[str], scratch: IO[bytes]) -> None:
         self.egraph, self._known, self._scratch = egraph, known, scratch
-        #: Those of the ops that have tables.
-        self.arities: set[int] = set()
         self.declared: dict[str, Declaration] = {}
 
     def declare(self, name: str, declaration: Declaration) -> None:
@@ -79,7 +77,7 @@ class Database:
 
 
 @contextmanager
-def database() -> Iterator[Database]:
+def connect() -> Iterator[Database]:
     """Empty, but with what earlier models declared, which takes longer than a small model does."""
     egraph, known, pending = vars(_idle).pop("state", None) or (bindings.EGraph(), set(), {})
     # egglog plans a query when it first runs, and a plan made after a push is lost at the pop.

@@ -13,21 +13,23 @@ from egraph.ir import DType, Shape, Value
 from egraph.ir.inference import TermTypeError, may_be_equal
 from egraph.rules import terms
 from egraph.rules.expressions import Expr, Variable, call, evaluator, substitute, variables_in
-from egraph.rules.language import CONTEXT, Constant, Rule, among, equal, is_kind, variable
+from egraph.rules.language import CONTEXT, Constant, Family, Rule, among, equal, is_kind, variable
 from egraph.rules.ops import Op, Original
 from egraph.rules.terms import Elements, NotApplicableError, Tensor
 from egraph.saturation.analysis import noted
 from egraph.saturation.nodes import UNARY
 
+(CONTEXT_NAME,) = variables_in(CONTEXT)
 #: What a slot's guards call its op or constant.
 IT = Variable("it", object)
 
 
-@dataclass
+@dataclass(eq=False)
 class Slot:
     """An op or a constant in a pattern."""
 
     variable: Variable
+    sort: str
     term: str
     operands: list[str] = field(default_factory=list)
     #: The variable for any further operands.
@@ -43,8 +45,8 @@ class Equation(NamedTuple):
 
 
 class Pattern:
-    def __init__(self, rule: Rule) -> None:
-        self.name, self.makes_originals = rule.name, rule.makes_originals
+    def __init__(self, rule: Rule, family: Family) -> None:
+        self.name, self.family, self.makes_originals = rule.name, family, rule.makes_originals
         self.atoms: list[str] = []
         self.slots: list[Slot] = []
         #: The sort of each variable that the query binds.
@@ -121,6 +123,9 @@ class Pattern:
             self.sorts[name], atom = self._analyses[name]
             self.atoms.append(atom)
         self.key = sorted(key)
+        # A relation needs a column, so an empty key is a 0.
+        self.key_columns = [f"?{name}" for name in self.key] or ["0"]
+        self.key_sorts = [self.sorts[name] for name in self.key] or ["i64"]
         #: Whether the right side is the same for every key.
         self.is_fixed = not variables_in(right)
         self._conditions = [(name, evaluator(condition)) for name, condition in conditions]
@@ -159,7 +164,7 @@ class Pattern:
             self._replacements[term.arguments[2]] = shape
         if term.source is not None:
             self.sorts[term.source.name] = "Value"
-            self.slots.append(Slot(term.source, name, guards=(call(_is_constant, IT),)))
+            self.slots.append(Slot(term.source, "Value", name, guards=(call(_is_constant, IT),)))
 
     def _bind_head(self, head: Any, sort: str) -> str:
         """A variable for a conversion, a permutation or a shape."""
@@ -180,7 +185,7 @@ class Pattern:
         elif not isinstance(f, Variable):
             raise self._error("an op on its left side must be a variable, or made by `op`")
         self.sorts[f.name] = f.sort.__name__
-        self.slots.append(slot := Slot(f, name))
+        self.slots.append(slot := Slot(f, f.sort.__name__, name))
         self._replacements[term] = terms.matched(
             name, call(_result_elements, f), call(_result_shape, f), call(_op, f)
         )

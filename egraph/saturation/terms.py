@@ -1,19 +1,20 @@
 """The saturated e-graph, read back from egglog as plain lists."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
+from egglog import bindings
+
 from egraph.ir import DType, Node, Shape, Signature, Value
 from egraph.ir.edit import converts_per_tensor, in_dtype
 from egraph.ir.geometry import permute
 from egraph.passes.folding import may_fold
-from egraph.saturation.engine import Tables
 from egraph.saturation.lift import Lifted
 from egraph.saturation.nodes import unary_node
+
+_Tables = dict[str, bindings.FrozenFunction]
 
 
 @dataclass(slots=True, eq=False)
@@ -33,14 +34,17 @@ class Term:
 class Terms:
     """Classes are numbered from 0. Those in `tuples` stand for all the results of an op."""
 
-    def __init__(self, tables: Tables, lifted: Lifted) -> None:
+    def __init__(
+        self, tables: _Tables, number: Callable[[bindings.Value], int], lifted: Lifted
+    ) -> None:
+        """`number` reads one under 2**31, which egglog stores in place and not in the e-graph."""
         self.lifted = lifted
         self.terms: list[Term] = []
         self.tuples: dict[int, Node] = {}
         self._prototypes: dict[Hashable, Node] = {}
         #: The prototypes of casts, transposes and reshapes, which any graph can use.
         self._moves: set[Node] = set()
-        self.class_count = self._read(tables)
+        self.class_count = self._read(tables, number)
         #: The leaf of each class that is a constant.
         self.constants = {term.eclass: term for term in self.terms if term.leaf and term.leaf.load}
         self.dtypes, self.shapes = self._find_types(attrgetter("shape"))
@@ -82,10 +86,10 @@ class Terms:
             return Signature((self.dtypes[term.children[0]],), (self.dtypes[term.eclass],))
         return term.prototype.signature
 
-    def _read(self, tables: Tables) -> int:
-        number, items, terms = tables.number, self.lifted.numbering.items, self.terms
+    def _read(self, tables: _Tables, number: Callable[[bindings.Value], int]) -> int:
+        items, terms = self.lifted.numbering.items, self.terms
         tensors: list[Any] = [None] * len(self.lifted.values)
-        for row in tables.frozen.pop("Named").rows:
+        for row in tables.pop("Named").rows:
             tensors[number(row.inputs[0])] = row.output
         classes: dict[Any, int] = {}
 
@@ -95,11 +99,11 @@ class Terms:
         self._value_classes = list(map(class_of, tensors))
         #: The classes that hold a value of the model come first.
         self.model_class_count = len(classes)
-        for row in tables.frozen.pop("Leaf").rows:
+        for row in tables.pop("Leaf").rows:
             terms.append(Term(class_of(row.output), leaf=items[number(row.inputs[0])]))
-        for constructor in sorted(tables.frozen):
+        for constructor in sorted(tables):
             prototypes: dict[Any, Node] = {}
-            for row in tables.frozen.pop(constructor).rows:
+            for row in tables.pop(constructor).rows:
                 head, *operands = row.inputs
                 if head not in prototypes:
                     prototypes[head] = self.prototype(constructor, number(head))
