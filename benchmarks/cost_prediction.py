@@ -85,7 +85,7 @@ def _cases(model: Model) -> Iterator[tuple[dict[str, Array], dict[str, int]]]:
     values = formats.read(model.path).graphs[0].inputs
     sample = load_sample(model)
     given = {value.name: sample[value.name] for value in values}
-    is_resizable = model.path.parent == BUNDLED and any(not v.static_shape for v in values)
+    is_resizable = model.path.parent == BUNDLED and all(v.shape == (1, "seq") for v in values)
     resized = [{name: np.resize(x, (1, n)) for name, x in given.items()} for n in LENGTHS]
     for inputs in resized if is_resizable else [given]:
         sizes = (zip(v.shape or (), inputs[v.name].shape, strict=False) for v in values)
@@ -173,7 +173,7 @@ def main() -> None:
     parser.add_argument("--table", type=Path, help="a table from `castopt calibrate`")
     arguments = parser.parse_args()
     full_size = (FULL_SIZE / f"{name}.onnx" for name in FULL_SIZE_NAMES)
-    defaults = ["bundled:*.onnx", *(str(path) for path in full_size if path.exists())]
+    defaults = ["bundled:*16.onnx", *(str(path) for path in full_size if path.exists())]
     table = cost_model(arguments.table) if arguments.table else egraph.calibrate()
     with TemporaryDirectory() as scratch:
         report(arguments.models or defaults, table, Path(scratch))

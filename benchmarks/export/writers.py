@@ -7,37 +7,50 @@ from typing import Any
 import numpy as np
 import onnx_ir.passes.common
 import torch
+import transformers
 
 Inputs = Mapping[str, torch.Tensor]
+#: For each input, the names of its axes whose sizes stay open.
+OpenAxes = Mapping[str, Mapping[int, str]]
+
+PAST, PRESENT = "past_key_values", "present"
 
 
-class FirstOutput(torch.nn.Module):  # type: ignore[misc, unused-ignore]
-    """A transformers model as a function from positional tensors to one tensor."""
+class Positional(torch.nn.Module):  # type: ignore[misc, unused-ignore]
+    """A transformers model as a function from tensors to its first output and any KV cache."""
 
     def __init__(self, model: Any, inputs: Inputs) -> None:
         super().__init__()
         self.model = model
         self.names = list(inputs)
-        self.options = {"use_cache": False} if model.can_generate() else {}
+        self.cached = [name for name in inputs if name.startswith(PAST)]
         self.eval()
 
     def forward(self, *tensors: torch.Tensor) -> Any:
-        return self.model(**dict(zip(self.names, tensors, strict=True)), **self.options)[0]
+        inputs = dict(zip(self.names, tensors, strict=True))
+        if not self.cached:
+            options = {"use_cache": False} if self.model.can_generate() else {}
+            return self.model(**inputs, **options)[0]
+        past = [inputs.pop(name) for name in self.cached]
+        cache = transformers.DynamicCache(zip(past[::2], past[1::2], strict=True))
+        output = self.model(**inputs, past_key_values=cache)[0]
+        return output, *(part for layer in cache.layers for part in (layer.keys, layer.values))
 
 
 def write(model: Any, inputs: Inputs, path: Path) -> None:
-    {".onnx": _write_onnx, ".mlir": _write_tosa}[path.suffix](model, inputs, path)
+    {".onnx": write_onnx, ".mlir": _write_tosa}[path.suffix](model, inputs, path)
 
 
-def _write_onnx(model: Any, inputs: Inputs, path: Path) -> None:
-    """Export with a symbolic length, `seq`, for token inputs."""
-    shapes = tuple(None if x.is_floating_point() else {1: "seq"} for x in inputs.values())
+def write_onnx(model: Any, inputs: Inputs, path: Path, axes: OpenAxes | None = None) -> None:
+    """By default, token inputs have an open length, `seq`."""
+    axes = axes or {name: {1: "seq"} for name, x in inputs.items() if not x.is_floating_point()}
+    function = Positional(model, inputs)
     program = torch.onnx.export(
-        FirstOutput(model, inputs),
+        function,
         tuple(inputs.values()),
         input_names=list(inputs),
-        output_names=["output"],
-        dynamic_shapes=(shapes,) if any(shapes) else None,
+        output_names=["output", *(name.replace(PAST, PRESENT) for name in function.cached)],
+        dynamic_shapes=(tuple(map(axes.get, inputs)),) if axes else None,
         opset_version=20,
         verbose=False,
     )
@@ -57,7 +70,7 @@ def _write_tosa(model: Any, inputs: Inputs, path: Path) -> None:
     for part in model.modules():
         for name, buffer in list(part.named_buffers(recurse=False)):
             part.register_buffer(name, buffer, persistent=True)
-    module = fx.export_and_import(FirstOutput(model, inputs), *inputs.values(), output_type="tosa")
+    module = fx.export_and_import(Positional(model, inputs), *inputs.values(), output_type="tosa")
     write_sample(model, inputs, path)
     path.write_text(str(module), encoding="utf-8")
 
@@ -65,7 +78,9 @@ def _write_tosa(model: Any, inputs: Inputs, path: Path) -> None:
 def write_sample(model: Any, inputs: Inputs, path: Path, **unused_by_torch: Any) -> None:
     """Floats are stored as f32, since NumPy files cannot hold bf16."""
     with torch.no_grad():
-        output = FirstOutput(model, inputs)(*inputs.values())
+        output = Positional(model, inputs)(*inputs.values())
+    if isinstance(output, tuple):
+        output = output[0]
     arrays: dict[str, Any] = {
         name: (x.float() if x.is_floating_point() else x).numpy()
         for name, x in {**inputs, "output": output}.items()

@@ -2,7 +2,8 @@
 
     python -m examples.models.regenerate FOLDER [NAME]...
 
-A name is ARCHITECTURE_DTYPE.onnx or .mlir. Needs the `export` extra, and torch-mlir for TOSA.
+A name is ARCHITECTURE_DTYPE.onnx or .mlir, or one from benchmarks/export/random_weights.py.
+Needs the `export` extra, and torch-mlir for TOSA.
 Other releases of PyTorch and transformers give slightly different graphs.
 """
 
@@ -13,6 +14,7 @@ import torch
 import transformers as hf
 import typer
 
+from benchmarks.export import random_weights
 from benchmarks.export.writers import write
 from egraph.ir import DType
 
@@ -44,6 +46,7 @@ ARCHITECTURES = {
     ),
 }
 BUNDLED = [
+    *(f"{name}_sdpa.onnx" for name in ("distilbert", "qwen3_cache")),
     *(f"{name}.onnx" for name in ("bert_bf16", "gpt2_fp16", "llama_bf16", "resnet_bf16")),
     *(f"torchmlir_{name}.mlir" for name in ("gpt2_fp16", "llama_bf16", "mobilenetv2_fp16")),
 ]
@@ -52,6 +55,9 @@ BUNDLED = [
 def main(folder: Path, names: Annotated[list[str] | None, typer.Argument()] = None) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name in names or BUNDLED:
+        if name in random_weights.MODELS:
+            random_weights.MODELS[name](folder / name)
+            continue
         *_, architecture, dtype_name = Path(name).stem.split("_")
         dtype = DTYPES[DType.parse(dtype_name)]
         torch.manual_seed(0)
