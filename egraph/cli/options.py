@@ -14,11 +14,17 @@ TARGET_HELP = "A name from `castopt targets`, or a TOML file."
 ModelArgument = Annotated[Path, typer.Argument(help="An .onnx, .mlir or .pt2 file.")]
 DimOption = Annotated[
     list[str] | None,
-    typer.Option("--dim", metavar="NAME=N", help="The size of a symbolic dimension."),
+    typer.Option(
+        "--dim", metavar="NAME=N", help="The size of an open dimension, as in seq=128 or x.1=128."
+    ),
 ]
 RangeOption = Annotated[
     list[str] | None,
-    typer.Option("--range", metavar="INPUT=LO:HI", help="The bounds of an input, both included."),
+    typer.Option(
+        "--range",
+        metavar="NAME=LO:HI",
+        help="The bounds of an input's values, or of an open dimension's size.",
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
 
@@ -46,7 +52,7 @@ def parse_dims(texts: list[str] | None) -> dict[str, int]:
 
 
 def parse_ranges(texts: list[str] | None) -> dict[str, tuple[float, float]]:
-    return parse_pairs("--range", "INPUT=LO:HI, as in input_ids=0:50256", texts, _parse_bounds)
+    return parse_pairs("--range", "NAME=LO:HI, as in seq=1:512", texts, _parse_bounds)
 
 
 def _parse_bounds(text: str) -> tuple[float, float]:

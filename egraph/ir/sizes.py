@@ -1,14 +1,11 @@
 """Concrete sizes for symbolic shapes. They feed costs and test inputs, never proofs."""
 
-import ast
-import math
-import operator
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 
 from egraph.errors import InputError, did_you_mean
-from egraph.ir.graph import Dim, Graph, Shape, walk
+from egraph.ir.graph import Dim, Graph, Shape, Value, walk
+from egraph.ir.size_expressions import ANY_SIZE, UNNAMED, Bounds, names_in, unmarked, value_of
 
 DEFAULT_BATCH = 1
 DEFAULT_CHANNELS = 3
@@ -16,27 +13,31 @@ DEFAULT_SIZE = 128
 #: A guess grows no further. What is still empty then is taken to be so at every size.
 LARGEST_GUESS = 4096
 
-_NAME = re.compile(r"\b[A-Za-z_]\w*\b(?!\()")
-_OPERATORS: dict[type[ast.operator], Callable[[float, float], float]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.Pow: math.pow,
-}
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "max": max,
-    "min": min,
-    "floor": math.floor,
-    "ceiling": math.ceil,
-    "mod": operator.mod,
-}
+
+def axis_name(value: Value, axis: int) -> str:
+    """What an axis of an input can be called, whether or not the model names it."""
+    return f"{value.name}.{axis}"
+
+
+def input_dims(inputs: Iterable[Value]) -> dict[str, str]:
+    """Each word for an open size of these inputs, with the name that it has in shapes."""
+    axes = {
+        axis_name(value, axis): dim
+        for value in inputs
+        for axis, dim in enumerate(value.shape or ())
+        if isinstance(dim, str)
+    }
+    return axes | {name: name for dim in axes.values() for name in (dim, *names_in(dim))}
+
+
+def matching_dims(pattern: str, dims: Mapping[str, str]) -> list[str]:
+    # A name may hold brackets or stars, so an exact match comes first.
+    words = [pattern] if pattern in dims else [word for word in dims if fnmatchcase(word, pattern)]
+    return list(dict.fromkeys(dims[word] for word in words))
 
 
 class Sizes:
-    """Gives each dimension a size: the user's, or else a guess.
+    """Gives each dimension a size: the user's, or else a guess, and always inside its `bounds`.
 
     A guess is `batch` for a batch, 3 for channels and `default` for the rest. It is doubled while
     it leaves a tensor empty, as a size of `n // 320` would be.
@@ -44,27 +45,34 @@ class Sizes:
 
     def __init__(
         self,
-        graphs: Iterable[Graph],
+        graphs: Sequence[Graph],
         given: Mapping[str, int] | None = None,
         default: int = DEFAULT_SIZE,
         batch: int = DEFAULT_BATCH,
+        bounds: Mapping[str, Bounds] | None = None,
     ) -> None:
-        self._default, self._batch = default, batch
+        self._default, self._batch, self._bounds = default, batch, bounds or {}
         self._grown: dict[str, int] = {}
-        self._sizes: dict[Dim, int] = {}
-        #: The names that took a default, with that default. `?` stands for every unnamed size.
+        self._sizes: dict[str, int] = {}
+        #: The names that took a default, with that default.
         self.guessed: dict[str, int] = {}
         self._guessed_dims: set[Dim] = set()
         dims = _symbolic_dims(graphs)
-        known = dims.union(*map(_NAME.findall, dims))
-        for name, size in (given or {}).items():
-            if name not in known:
-                raise InputError(
-                    f"--dim {name!r} names no dimension of the model.{did_you_mean(name, known)}"
-                )
+        names = {unmarked(name) for dim in dims for name in (dim, *names_in(dim))}
+        words = input_dims(value for graph in graphs for value in graph.inputs)
+        known = words | {name: name for name in (*sorted(names), UNNAMED)}
+        for pattern, size in (given or {}).items():
+            found = [known[pattern]] if pattern in known else matching_dims(pattern, words)
+            if not found:
+                hint = did_you_mean(pattern, known)
+                raise InputError(f"--dim {pattern!r} names no dimension of the model.{hint}")
             if size < 0:
-                raise InputError(f"--dim {name!r}: a size cannot be negative.")
-            self._sizes[name] = size
+                raise InputError(f"--dim {pattern!r}: a size cannot be negative.")
+            self._sizes |= dict.fromkeys(found, size)
+        for name in self._bounds:
+            if name in self._sizes or self._sizes.keys() >= {*names_in(name)}:
+                chosen = self._sizes.get(name, value_of(name, self._size))
+                require_within("--dim", name, chosen, self._bounds)
         self._grow([dim for dim in dims - self._sizes.keys() if not dim.isidentifier()])
 
     def of(self, shape: Shape | None) -> tuple[int, ...]:
@@ -74,7 +82,13 @@ class Sizes:
 
     def is_guess(self, shape: Shape | None) -> bool:
         self.of(shape)
-        return shape is None or not self._guessed_dims.isdisjoint(shape)
+        dims = [UNNAMED if dim is None else dim for dim in shape or ()]
+        return shape is None or not self._guessed_dims.isdisjoint(dims)
+
+    def clamped(self, dim: Dim, size: int) -> int:
+        """The nearest size that `dim` can have."""
+        low, high = self._bounds.get(str(dim), ANY_SIZE)
+        return min(max(size, low), high)
 
     def _grow(self, expressions: list[str]) -> None:
         """Adopts a larger guess only if it fills a tensor and empties none."""
@@ -89,76 +103,55 @@ class Sizes:
 
     def _larger_guesses(self, dim: str) -> Iterator[dict[str, int]]:
         """Each guessed name in `dim` grows alone, as `total - past` needs, and then all do."""
-        names = [name for name in dict.fromkeys(_NAME.findall(dim)) if name not in self._sizes]
+        names = [name for name in map(unmarked, names_in(dim)) if name not in self._sizes]
         for group in (*([name] for name in names), names):
-            sizes = {name: self._guess_for(name) for name in group}
+            sizes = {name: max(self._guess_for(name), 1) for name in group}
             while sizes and max(sizes.values()) * 2 <= LARGEST_GUESS:
                 sizes = {name: size * 2 for name, size in sizes.items()}
-                yield self._grown | sizes
+                yield self._grown | {name: self.clamped(name, n) for name, n in sizes.items()}
 
     def _empty(self, expressions: list[str], grown: Mapping[str, int]) -> set[str]:
         def size_of(name: str) -> int:
+            name = unmarked(name)
             return self._sizes.get(name, grown.get(name) or self._guess_for(name))
 
-        return {dim for dim in expressions if _value(dim, size_of) == 0}
+        return {dim for dim in expressions if value_of(dim, size_of) == 0}
 
     def _size(self, dim: str | None) -> int:
+        dim = dim or UNNAMED
         if dim not in self._sizes:
-            self._sizes[dim] = self._guess("?", dim) if dim is None else self._named_size(dim)
+            plain = unmarked(dim)
+            size = value_of(dim, self._size) if plain == dim else self._size(plain)
+            if size is None:
+                size = self.guessed[dim] = self._guess_for(dim)
+            if dim in self.guessed or not self._guessed_dims.isdisjoint([plain, *names_in(dim)]):
+                self._guessed_dims.add(dim)
+            self._sizes[dim] = self.clamped(dim, size)
         return self._sizes[dim]
 
-    def _named_size(self, dim: str) -> int:
-        size = None if dim.isidentifier() else _value(dim, self._size)
-        if size is None:
-            return self._guess(dim, dim)
-        if not self._guessed_dims.isdisjoint(_NAME.findall(dim)):
-            self._guessed_dims.add(dim)
-        return size
-
-    def _guess(self, name: str, dim: Dim) -> int:
-        self._guessed_dims.add(dim)
-        self.guessed[name] = self._guess_for(name)
-        return self.guessed[name]
-
     def _guess_for(self, name: str) -> int:
-        if name in self._grown:
-            return self._grown[name]
-        if "batch" in name.lower() or name == "N":
-            return self._batch
-        return DEFAULT_CHANNELS if "channel" in name.lower() else self._default
+        # The name of an input says nothing of its axes.
+        word = "" if name.rpartition(".")[2].isdecimal() else name.lower()
+        size = DEFAULT_CHANNELS if "channel" in word else self._default
+        size = self._batch if "batch" in word or name == "N" else size
+        return self._grown.get(name) or self.clamped(name, size)
 
 
-def _value(dim: str, size_of: Callable[[str], int]) -> int | None:
-    """None if `dim` is no expression, or is undefined or absurd on these sizes."""
-    try:
-        size = max(int(_evaluate(ast.parse(dim, mode="eval").body, size_of)), 0)
-    except (SyntaxError, LookupError, ArithmeticError, TypeError, ValueError, RecursionError):
-        return None
-    # Symbolic inference can give the size of a tiled axis as `n**n`.
-    return size if size < 2**63 else None
-
-
-def _evaluate(expression: ast.expr, size_of: Callable[[str], int]) -> float:
-    match expression:
-        case ast.Constant(int(number)):
-            return number
-        case ast.Name(name):
-            return size_of(name)
-        case ast.UnaryOp(ast.USub(), operand):
-            return -_evaluate(operand, size_of)
-        case ast.BinOp(left, sign, right):
-            return _OPERATORS[type(sign)](_evaluate(left, size_of), _evaluate(right, size_of))
-        case ast.Call(ast.Name(name), arguments):
-            return float(_FUNCTIONS[name.lower()](*(_evaluate(x, size_of) for x in arguments)))
-    raise ValueError(expression)
+def require_within(option: str, name: str, size: int | None, bounds: Mapping[str, Bounds]) -> None:
+    low, high = bounds.get(name, ANY_SIZE)
+    if size is not None and not low <= size <= high:
+        raise InputError(
+            f"{option} makes the size {name!r} {size}, but --range promises {low}:{high}. "
+            "Change one of the two."
+        )
 
 
 def _symbolic_dims(graphs: Iterable[Graph]) -> set[str]:
     return {
-        dim
+        unmarked(dim)
         for graph in walk(graphs)
         for value in (*graph.inputs, *(result for node in graph.nodes for result in node.results))
         if value
-        for dim in value.shape or ()
+        for dim in value.likely_shape or ()
         if isinstance(dim, str)
     }

@@ -1,10 +1,13 @@
 """What every tensor of a model can hold."""
 
+from collections import ChainMap
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 from egraph.ir import DType, Graph, Node, NotEvaluableError, Signature, Value, walk
 from egraph.ir.edit import in_dtypes
-from egraph.numerics.transfer import transfer_for
+from egraph.numerics.extents import extents_of
+from egraph.numerics.parts import SignCases, SizeVectors
+from egraph.numerics.transfer import Operands, transfer_for
 from egraph.numerics.values import ValueSet
 
 
@@ -16,10 +19,11 @@ def analyse(
 ) -> dict[Value, ValueSet]:
     """A set for every numeric value, those of bodies too.
 
-    The sets in `given` are taken on trust. Only the constants that `inspect` accepts are loaded.
-    The `unknown` nodes may give anything.
+    The sets in `given` are taken on trust, and a `Size` there bounds a dimension. Only the
+    constants that `inspect` accepts are read for their sets. The `unknown` nodes may give anything.
     """
     sets = dict(given)
+    by_parts = SizeVectors(sets, infer), SignCases(sets, infer)
 
     def admit(values: Iterable[Value | None]) -> None:
         for value in values:
@@ -37,6 +41,9 @@ def analyse(
             for result, values in zip(node.results, infer(node, sets), strict=True):
                 if result and values:
                     sets[result] = values & given[result] if result in given else values
+            if len(node.results) == 1 and node.results[0] in sets:
+                for values in filter(None, [parts.follow(node) for parts in by_parts]):
+                    sets[node.result] &= values
             for body in node.bodies:
                 admit(node.captures)
                 pairs = zip(body.captures, node.captures, strict=True)
@@ -59,8 +66,8 @@ def _unproduced(value: Value, inspect: Callable[[Value], bool]) -> ValueSet:
 def infer(node: Node, sets: Mapping[Value, ValueSet]) -> Sequence[ValueSet | None]:
     """A set for each result, or None for one that is left out or is not numeric.
 
-    An operand that `sets` lacks can hold anything. An integer op that may wrap gives its whole
-    dtype.
+    An operand that `sets` lacks can hold anything, and so can a dimension whose `Size` it lacks.
+    An integer op that may wrap gives its whole dtype.
     """
     return [
         _infer_result(node, position, result.dtype, sets)
@@ -75,7 +82,7 @@ def infer_as(node: Node, signature: Signature, sets: Mapping[Value, ValueSet]) -
     version = in_dtypes(node, signature)
     pairs = zip(node.operands, version.operands, strict=True)
     given = {new: sets[old] for old, new in pairs if old and new and old in sets}
-    return infer(version, given)[0]
+    return infer(version, ChainMap(given, sets))[0]  # type: ignore[arg-type]
 
 
 def _infer_result(
@@ -84,9 +91,10 @@ def _infer_result(
     whole, transfer = ValueSet.of(dtype), transfer_for(node, position)
     if transfer is None:
         return whole
-    operands = [
+    operands = Operands(
         sets.get(value) or ValueSet.of(value.dtype) if value and value.dtype.is_numeric else None
         for value in node.operands
-    ]
+    )
+    operands.extents = lambda: extents_of(node.operands[0], sets)
     values = transfer(node, operands, dtype)
     return values if values and values <= whole else whole

@@ -13,8 +13,12 @@ from egraph.numerics.float_formats import Special
 from egraph.numerics.values import EMPTY, ZERO, ValueSet
 
 _F64 = ValueSet.of(DType.F64)
-#: The result of an integer op that is undefined, or that depends on the width. No dtype holds it.
+#: The result of an op that is undefined, or that depends on the width. No integer dtype holds it.
 UNKNOWN = _F64
+#: Between these, a number and its reciprocal are normal even in f16.
+_SMALL, _LARGE = 2.0**-14, 2.0**14
+#: The relative error that is left to a kernel which approximates.
+_SLACK = 2.0**-5
 
 
 def maximum(a: ValueSet, b: ValueSet) -> ValueSet:
@@ -98,6 +102,28 @@ def multiply_floats(a: ValueSet, b: ValueSet) -> ValueSet:
         return EMPTY.including(specials)
     ends = [float(x) * y for x in (a.low, a.high) for y in (b.low, b.high)]
     return _in_f64(ends, _product_digits(a, b), a.quantum + b.quantum, specials)
+
+
+def divide_floats(a: ValueSet, b: ValueSet) -> ValueSet:
+    """Only for plain numbers. The bounds are wide enough for a product with the reciprocal."""
+    if not (_is_plain(a) and _is_plain(b)) or b.low < _SMALL:
+        return UNKNOWN
+    ends = [float(x) / y for x in (a.low, a.high) for y in (b.low, b.high)]
+    ends = [end * factor for end in ends for factor in (1 - _SLACK, 1 + _SLACK)]
+    return _in_f64(ends, _F64.digits, _F64.quantum, Special.NEGATIVE_ZERO)
+
+
+def logarithm(a: ValueSet) -> ValueSet:
+    """Only for plain numbers. The bounds are wide enough for a fast approximation."""
+    if not _is_plain(a) or a.low < _SMALL:
+        return UNKNOWN
+    low, high = math.log(a.low), math.log(a.high)
+    ends = [low - _SLACK * (1 + abs(low)), high + _SLACK * (1 + abs(high))]
+    return _in_f64(ends, _F64.digits, _F64.quantum, Special.NEGATIVE_ZERO)
+
+
+def _is_plain(a: ValueSet) -> bool:
+    return a.has_finite and a.magnitude <= _LARGE and not a.specials & ~Special.NEGATIVE_ZERO
 
 
 def _product_digits(a: ValueSet, b: ValueSet) -> int:

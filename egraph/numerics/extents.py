@@ -1,63 +1,99 @@
 """The sizes of a node's first operand, and the indices into it.
 
-The functions that give a set are transfer functions, which ignore all but the node.
-Only static sizes count. A named one can be anything, whatever size it is given for costs.
+A named size can be anything, whatever it is given for costs, unless the sets have its `Size`.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import or_
 
-from egraph.ir import DType, Node
-from egraph.numerics.values import ValueSet
+from egraph.ir import Dim, DType, Node, Value
+from egraph.ir.size_expressions import ANY_SIZE, Bounds, bounds_of, names_in
+from egraph.numerics.values import ZERO, ValueSet
 
-_ANY_SIZE = ValueSet.on_grid(0, ValueSet.of(DType.I64).high)
+#: What each axis of a tensor can measure, or None if its rank is not known.
+Extents = Sequence[ValueSet] | None
+
+_ANY_SIZE = ValueSet.on_grid(*ANY_SIZE)
 
 
-def count(node: Node, axes: Sequence[int] | None = None) -> int | None:
-    """How many elements lie along `axes`, or along all of them, if that is known."""
-    shape = node.operands[0].shape if node.operands[0] else None
-    if shape is None:
+class Size(Value):
+    """The scalar that a named dimension measures. Its set holds in every shape with that name."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, DType.I64, ())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Size) and other.name == self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
+def extents_of(value: Value | None, sets: Mapping[Value, ValueSet]) -> Extents:
+    if value is None or value.shape is None:
         return None
-    dims = [shape[axis] for axis in axes] if axes and shape else shape
-    known = [dim for dim in dims if isinstance(dim, int)]
-    return math.prod(known) if len(known) == len(dims) else None
+    return [_extent(dim, sets) for dim in value.shape]
 
 
-def count_along_axes(node: Node) -> int | None:
-    """At most how many elements the node combines into one."""
+def _extent(dim: Dim, sets: Mapping[Value, ValueSet]) -> ValueSet:
+    def promised(name: str) -> Bounds | None:
+        values = sets.get(Size(name))
+        return (int(values.low), int(values.high)) if values else None
+
+    if not isinstance(dim, str):
+        return _ANY_SIZE if dim is None else ValueSet.on_grid(dim, dim)
+    bounds = promised(dim)
+    # Exporters also write names such as `-1`, which only look like expressions.
+    if bounds is None and any(map(promised, names_in(dim))):
+        bounds = bounds_of(dim, promised)
+    # Beyond i64, the arithmetic that gave the size may have wrapped.
+    return _ANY_SIZE.within(*bounds) if bounds and 0 <= bounds[1] <= _ANY_SIZE.high else _ANY_SIZE
+
+
+def count(extents: Extents, axes: Sequence[int] | None = None) -> ValueSet:
+    """How many elements lie along `axes`, or along all of them."""
+    if extents is None:
+        return _ANY_SIZE
+    sizes = [extents[axis] for axis in axes] if axes and extents else extents
+    low, high = math.prod(size.low for size in sizes), math.prod(size.high for size in sizes)
+    return _ANY_SIZE.within(min(low, _ANY_SIZE.high), high)
+
+
+def count_along_axes(node: Node, extents: Extents) -> ValueSet:
+    """How many elements the node combines into one. If its axes are not known, it may be fewer."""
     attributes = node.attributes
-    return count(node, (attributes["axis"],) if "axis" in attributes else attributes.get("axes"))
+    return count(extents, (attributes["axis"],) if "axis" in attributes else attributes.get("axes"))
 
 
-def _sizes(node: Node) -> ValueSet:
-    shape = node.operands[0].static_shape if node.operands[0] else None
-    return _ANY_SIZE if shape is None else ValueSet.of_numbers(shape or [0])
+def _any_of(extents: Extents) -> ValueSet:
+    return _ANY_SIZE if extents is None else reduce(or_, extents or [ZERO])
 
 
-def chosen_sizes(node: Node, *_: object) -> ValueSet:
-    sizes = [count(node, (axis,)) for axis in node.attributes.get("axes", ())]
-    known = [size for size in sizes if size is not None]
-    return ValueSet.of_numbers(known) if sizes and known == sizes else _sizes(node)
+def chosen_sizes(node: Node, extents: Extents) -> ValueSet:
+    axes = node.attributes.get("axes")
+    return _any_of([extents[axis] for axis in axes] if axes and extents else extents)
 
 
-def element_count(node: Node, *_: object) -> ValueSet:
-    total = count(node)
-    return _ANY_SIZE if total is None else ValueSet.of_numbers([total])
+def element_count(node: Node, extents: Extents) -> ValueSet:
+    return count(extents)
 
 
-def positions(node: Node, *_: object) -> ValueSet:
+def positions(node: Node, extents: Extents) -> ValueSet:
     """Indices along the node's axis."""
-    length = count_along_axes(node)
-    return ValueSet.on_grid(0, length - 1) if length else _ANY_SIZE
+    length = count_along_axes(node, extents)
+    # An empty axis has no index, and kernels differ on what they give for it.
+    return ValueSet.on_grid(0, length.high - 1) if 0 < length.high < _ANY_SIZE.high else _ANY_SIZE
 
 
-def coordinates(node: Node, *_: object) -> ValueSet:
+def coordinates(node: Node, extents: Extents) -> ValueSet:
     """Indices along any one axis."""
-    return ValueSet.on_grid(0, max(_sizes(node).high - 1, 0))
+    return ValueSet.on_grid(0, max(_any_of(extents).high - 1, 0))
 
 
-def pooled_positions(node: Node, *_: object) -> ValueSet | None:
+def pooled_positions(node: Node, extents: Extents) -> ValueSet:
     """Indices into the flattened operand."""
     # Where a window has no maximum, ONNX Runtime flattens an index of -1 on each spatial axis.
-    total = count(node)
-    return None if total is None else ValueSet.on_grid(-3 * total, total)
+    total = count(extents).high
+    return ValueSet.on_grid(-3 * total, total)

@@ -4,6 +4,7 @@ A transfer function gives None where it knows nothing. It may give numbers that 
 cannot hold, as an integer op that wraps does, and that counts as knowing nothing too.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
 
@@ -15,11 +16,26 @@ from egraph.numerics.float_formats import Special
 from egraph.numerics.grid import Number
 from egraph.numerics.values import EMPTY, MEMO_SIZE, ZERO, ValueSet
 
-#: A set for each operand, or None if it is left out or is not numeric.
-Operands = Sequence[ValueSet | None]
+
+class Operands(list[ValueSet | None]):
+    """A set for each operand, or None if it is left out or is not numeric."""
+
+    #: The sizes of the first, which few ops need.
+    extents: Callable[[], extents.Extents]
+
+
 Transfer = Callable[[Node, Operands, DType], ValueSet | None]
 
-_TRUTH = ValueSet.of(DType.BOOL)
+_TRUTH, _ONE = ValueSet.of(DType.BOOL), ValueSet.of_numbers([1])
+
+_TESTS: dict[str, Callable[[Number, Number], object]] = {
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+}
 
 _UNARY: dict[str, Callable[..., ValueSet]] = {
     "abs": arithmetic.absolute,
@@ -46,11 +62,20 @@ _ON_FLOATS: dict[str, Callable[..., ValueSet]] = _UNARY | {
     "add": arithmetic.add_floats,
     "sub": arithmetic.subtract_floats,
     "mul": arithmetic.multiply_floats,
+    "div": arithmetic.divide_floats,
+    "log": arithmetic.logarithm,
 }
-_ONE_OPERAND = {*_UNARY, "neg", "bitwise_not"}
+_ON_TRUTHS: dict[str, Callable[..., ValueSet]] = {
+    "logical_and": arithmetic.minimum,
+    "logical_or": arithmetic.maximum,
+    "logical_not": lambda a: arithmetic.subtract_integers(_ONE, a),
+}
+_ONE_OPERAND = {*_UNARY, "neg", "log", "bitwise_not", "logical_not"}
 
 
-def _leading(operands: Operands, count: int, dtype: DType) -> list[ValueSet] | None:
+def _leading(
+    operands: Sequence[ValueSet | None], count: int, dtype: DType
+) -> list[ValueSet] | None:
     """The first operands, if they reach the op unchanged and any others are zeros.
 
     The others are zero points and shifts. An operand of another dtype is converted first.
@@ -96,6 +121,24 @@ def _select(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
     return _data(node, operands, dtype) if len(node.data_positions()) >= 2 else None
 
 
+def _where(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
+    if operands[0] in (ZERO, _ONE) and node.data_positions() == [1, 2]:
+        return operands[1 if operands[0] == _ONE else 2]
+    return _select(node, operands, dtype)
+
+
+def _compare(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
+    """Only integers decide a comparison: an operand of another dtype is rounded first."""
+    dtypes = {value.dtype for value in node.reads()}
+    leading = _leading(operands, 2, next(iter(dtypes))) if len(dtypes) == 1 else None
+    if leading is None or dtypes.pop().is_float:
+        return _TRUTH
+    a, b = leading
+    low, high = a.low - b.high, a.high - b.low
+    test = _TESTS[node.op.kind.name]
+    return ValueSet.of_numbers([int(bool(test(x, 0))) for x in (low, min(max(low, 0), high), high)])
+
+
 def _pad(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
     data = _data(node, operands, dtype)
     if data is None or node.attributes.get("mode", "constant") != "constant":
@@ -120,11 +163,14 @@ def _elementwise(node: Node, operands: Operands, dtype: DType) -> ValueSet | Non
 
 @lru_cache(MEMO_SIZE)
 def _compute(kind: str, dtype: DType, *operands: ValueSet | None) -> ValueSet | None:
-    function = (_ON_FLOATS if dtype.is_float else _ON_INTEGERS).get(kind)
+    functions = _ON_FLOATS if dtype.is_float else _ON_INTEGERS if dtype.is_integer else _ON_TRUTHS
+    function = functions.get(kind)
     leading = _leading(operands, 1 if kind in _ONE_OPERAND else 2, dtype)
-    if function is None or leading is None or dtype is DType.BOOL:
+    if function is None or leading is None:
         return None
     exact = function(*leading)
+    if exact is arithmetic.UNKNOWN:
+        return None
     if not dtype.is_float or exact.fits(dtype):
         return exact
     # f64 has over twice the digits of any other float, so this second rounding changes nothing.
@@ -170,7 +216,8 @@ def _reduce_extremum(node: Node, operands: Operands, dtype: DType) -> ValueSet |
     if values is None:
         return None
     # The start survives an empty axis, and in some kernels one of NaNs or infinities.
-    if extents.count_along_axes(node) and not values.specials & ~Special.NEGATIVE_ZERO:
+    is_filled = extents.count_along_axes(node, operands.extents()).low > 0
+    if is_filled and not values.specials & ~Special.NEGATIVE_ZERO:
         return values
     return values | _extreme(dtype, lowest=node.op.kind.name == "reduce_max")
 
@@ -200,7 +247,7 @@ def _sum(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
     leading = _leading(operands[:1], 1, dtype)
     if leading is None or not dtype.is_integer:
         return None
-    return _accumulated(node, leading[0], extents.count_along_axes(node))
+    return _accumulated(node, leading[0], extents.count_along_axes(node, operands.extents()))
 
 
 def _matmul(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
@@ -208,14 +255,18 @@ def _matmul(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
     if leading is None:
         return None
     products = arithmetic.multiply_integers(*leading)
-    return _accumulated(node, products, extents.count(node, (-1,)))
+    return _accumulated(node, products, extents.count(operands.extents(), (-1,)))
 
 
-def _accumulated(node: Node, terms: ValueSet, count: int | None) -> ValueSet | None:
-    if count is None or terms is arithmetic.UNKNOWN:
+def _accumulated(node: Node, terms: ValueSet, count: ValueSet) -> ValueSet | None:
+    if terms is arithmetic.UNKNOWN:
         return None
-    total = arithmetic.sum_integers(terms, count)
+    total = arithmetic.sum_integers(terms, int(count.high))
     return total if total.fits(node.attributes.get("accumulator") or node.result.dtype) else None
+
+
+def _of_sizes(function: Callable[[Node, extents.Extents], ValueSet]) -> Transfer:
+    return lambda node, operands, dtype: function(node, operands.extents())
 
 
 def _squashed(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
@@ -231,23 +282,25 @@ def _around_the_unit_range(dtype: DType) -> ValueSet:
 
 _ROWS: list[tuple[Transfer, str]] = [
     (_data, " ".join(name for name, kind in KINDS.items() if kind.role is Role.LAYOUT)),
-    (_select, "select scatter"),
+    (_select, "scatter"),
+    (_where, "select"),
     (_pad, "pad"),
     (_cast, "cast"),
     (_triangle, "triangle"),
     (_fill, "fill"),
-    (lambda *_: _TRUTH, "eye equal not_equal less less_equal greater greater_equal is_nan is_inf"),
-    (_elementwise, " ".join(_ON_INTEGERS)),
+    (lambda *_: _TRUTH, "eye is_nan is_inf"),
+    (_compare, " ".join(_TESTS)),
+    (_elementwise, " ".join(_ON_INTEGERS | _ON_FLOATS | _ON_TRUTHS)),
     (_shift, "shift_left shift_right arithmetic_shift_right"),
     (_extremum, "maximum minimum"),
     (_clamp, "clamp"),
     (_reduce_extremum, "reduce_max reduce_min"),
     (_max_pool, "max_pool"),
     (lambda node, operands, dtype: operands[0], "top_k"),
-    (extents.positions, "argmax argmin"),
-    (extents.coordinates, "nonzero"),
-    (extents.chosen_sizes, "shape"),
-    (extents.element_count, "size"),
+    (_of_sizes(extents.positions), "argmax argmin"),
+    (_of_sizes(extents.coordinates), "nonzero"),
+    (_of_sizes(extents.chosen_sizes), "shape"),
+    (_of_sizes(extents.element_count), "size"),
     (_range, "range"),
     (_sum, "reduce_sum cumsum"),
     (_matmul, "matmul"),
@@ -257,8 +310,8 @@ _ROWS: list[tuple[Transfer, str]] = [
 #: By the name of the kind. A later row overrides an earlier one.
 _TRANSFERS = {name: transfer for transfer, names in _ROWS for name in names.split()}
 _SECOND_RESULTS: dict[str, Transfer] = {
-    "top_k": extents.coordinates,
-    "max_pool": extents.pooled_positions,
+    "top_k": _of_sizes(extents.coordinates),
+    "max_pool": _of_sizes(extents.pooled_positions),
 }
 #: One of these that departs from its plain meaning still picks among the same sizes or positions.
 _SAFE_TO_DEPART = {"shape", "argmax", "argmin"}

@@ -7,6 +7,9 @@ from fnmatch import fnmatchcase
 from egraph.errors import InputError, did_you_mean
 from egraph.ir import DType, Graph, Node, Program, Value, walk
 from egraph.ir.edit import new_cast, rewrite_graphs
+from egraph.ir.size_expressions import ANY_SIZE, Bounds
+from egraph.ir.sizes import axis_name, input_dims, matching_dims
+from egraph.numerics.extents import Size, extents_of
 from egraph.numerics.values import ValueSet
 
 
@@ -34,9 +37,10 @@ def retype_interface(
     ends = [*graph.inputs, *graph.outputs]
     wanted: dict[Value, DType] = {}
     for pattern, dtype in patterns.items():
-        found = _of_dtype(pattern, ends) or _matching(
-            "--io-dtype", pattern, ends, "input or output"
-        )
+        found = _of_dtype(pattern, ends) or _named(pattern, ends)
+        if not found:
+            hint = did_you_mean(pattern, (value.name for value in ends))
+            raise InputError(f"--io-dtype {pattern!r} names no input or output of the model.{hint}")
         wanted |= dict.fromkeys(found, dtype)
     outer = {v: replace(v, dtype=d, load=None) for v, d in wanted.items() if d is not v.dtype}
     # The name goes to the retyped value, and the model computes on a nameless one.
@@ -81,15 +85,52 @@ def retype_interface(
 
 
 def input_ranges(graph: Graph, ranges: Mapping[str, tuple[float, float]]) -> dict[Value, ValueSet]:
-    """The set of each input that a name or pattern in `ranges` matches."""
+    """The set of each input, and of each input's `Size`, that a name or pattern matches."""
     sets = {}
     for pattern, (low, high) in ranges.items():
-        for value in _matching("--range", pattern, graph.inputs, "input"):
+        for value in _bounded_by(graph, pattern):
             try:
+                if isinstance(value, Size) and low < 0:
+                    raise InputError("a size cannot be negative.")
                 sets[value] = ValueSet.between(value.dtype, low, high)
             except InputError as error:
                 raise InputError(f"--range {pattern!r}: {error}") from error
     return sets
+
+
+def size_bounds(graph: Graph, ranges: Mapping[str, tuple[float, float]]) -> dict[str, Bounds]:
+    """The bounds of each dimension that `ranges` matches."""
+    sets = input_ranges(graph, ranges).items()
+    return {v.name: (int(sizes.low), int(sizes.high)) for v, sizes in sets if isinstance(v, Size)}
+
+
+def promises(graph: Graph, ranges: Mapping[str, tuple[float, float]]) -> list[str]:
+    """What `ranges` says, in words, with the inputs' sizes that follow, such as `n + 1`."""
+    sets, bounds = input_ranges(graph, ranges), size_bounds(graph, ranges)
+    for value in graph.inputs:
+        for dim, sizes in zip(value.shape or (), extents_of(value, sets) or (), strict=True):
+            if isinstance(dim, str) and (sizes.low, sizes.high) != ANY_SIZE:
+                bounds[dim] = int(sizes.low), int(sizes.high)
+    on_values = [name for name in ranges if not isinstance(_bounded_by(graph, name)[0], Size)]
+    return [
+        *("{!r} lies in {}:{}".format(name, *ranges[name]) for name in on_values),
+        *(f"the size {name!r} lies in {low}:{high}" for name, (low, high) in bounds.items()),
+    ]
+
+
+def _bounded_by(graph: Graph, pattern: str) -> Sequence[Value]:
+    """What a `--range` is about. A name comes before a pattern, and then an input before a size."""
+    inputs, dims = _named(pattern, graph.inputs), input_dims(graph.inputs)
+    if inputs and (pattern not in dims or inputs[0].name == pattern):
+        return inputs
+    if sizes := matching_dims(pattern, dims):
+        return list(map(Size, sizes))
+    for value in graph.inputs:
+        for axis, size in enumerate(value.shape or ()):
+            if pattern == axis_name(value, axis) and size is not None:
+                raise InputError(f"--range {pattern!r}: that size is not open. It is {size}.")
+    hint = did_you_mean(pattern, [*(value.name for value in graph.inputs), *dims])
+    raise InputError(f"--range {pattern!r} names no input, and no open size of an input.{hint}")
 
 
 def _of_dtype(word: str, values: Sequence[Value]) -> list[Value]:
@@ -105,15 +146,11 @@ def _of_dtype(word: str, values: Sequence[Value]) -> list[Value]:
     raise InputError(f"--io-dtype {word!r}: no input or output of the model is {dtype}.")
 
 
-def _matching(option: str, pattern: str, values: Sequence[Value], what: str) -> list[Value]:
+def _named(pattern: str, values: Sequence[Value]) -> list[Value]:
     pattern = _unsigiled(pattern, {value.name for value in values})
     # A name may hold brackets or stars, so an exact match comes first.
     found = [value for value in values if value.name == pattern]
-    found = found or [value for value in values if fnmatchcase(value.name, pattern)]
-    if not found:
-        hint = did_you_mean(pattern, (value.name for value in values))
-        raise InputError(f"{option} {pattern!r} names no {what} of the model.{hint}")
-    return found
+    return found or [value for value in values if fnmatchcase(value.name, pattern)]
 
 
 def _unsigiled(name: str, known: Collection[str]) -> str:

@@ -152,8 +152,9 @@ def _shapes(
 ) -> dict[Value, Shape]:
     shapes = {v: given[v].shape if v in given else sizes.of(v.shape) for v in inputs}
     for value, shape in conventions.mask_shapes(shapes).items():
-        if value not in given and sizes.is_guess(value.shape and value.shape[-1:]):
-            shapes[value] = shape
+        last = value.shape[-1] if value.shape else None
+        if value not in given and sizes.is_guess((last,)):
+            shapes[value] = (*shape[:-1], sizes.clamped(last, shape[-1]))
     return shapes
 
 

@@ -12,7 +12,8 @@ from egraph.errors import InputError
 from egraph.files import PathLike
 from egraph.ir import NotEvaluableError, Value, walk
 from egraph.ir.graph import Array
-from egraph.ir.sizes import Sizes
+from egraph.ir.sizes import Sizes, require_within
+from egraph.passes.interface import size_bounds
 from egraph.verification.comparison import ONLY_EMPTY, Tolerance, severity, worst_of
 from egraph.verification.flow import downstream, is_call, is_filter
 from egraph.verification.given import read_given
@@ -59,7 +60,10 @@ def verify(
     def compared(pairing: Pairing) -> Verification:
         graph, optional = pairing.before.graphs[0], pairing.before.defaults
         given, unused = ({}, []) if inputs is None else read_given(inputs, graph.inputs)
-        domains = pairing.domains(ranges or {})
+        domains, bounds = pairing.domains(ranges or {}), size_bounds(graph, ranges or {})
+        for value, array in given.items():
+            for name, size in _sizes_of({value: array}).items():
+                require_within("--inputs", name, size, bounds)
         for value in graph.inputs:
             if value in given or value in optional:
                 continue
@@ -77,7 +81,7 @@ def verify(
 
         def trials_at(size: int, batch: int) -> Trials:
             graphs = [*pairing.before.graphs, *pairing.after.graphs]
-            sizes = Sizes(graphs, {**(dims or {}), **_sizes_of(given)}, size, batch)
+            sizes = Sizes(graphs, {**(dims or {}), **_sizes_of(given)}, size, batch, bounds)
             return Trials(graph, domains, given, sizes, seed, optional)
 
         trials, objection, note = choose_sizes(pairing, trials_at)

@@ -1,3 +1,4 @@
+import itertools
 import math
 from collections import Counter
 
@@ -111,6 +112,8 @@ ON_FLOATS = {
     "relu": (1, lambda a: np.where(a < 0, 0, a), lambda a: np.where(a > 0, a, 0)),
     "floor": (1, np.floor),
     "ceil": (1, np.ceil),
+    "log": (1, np.log),
+    "div": (2, np.divide),
     "round": (1, np.rint),
     "add": (2, np.add),
     "sub": (2, np.subtract),
@@ -175,6 +178,26 @@ def test_layout_ops_give_their_data_operands(kind):
 
 ONE_TO_NINE = ValueSet.between(I64, 1, 9)
 ANY_SIZE = ValueSet.between(I64, 0, INF)
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype"),
+    [
+        *((kind, I8) for kind in ("equal", "not_equal", "less", "less_equal", "greater")),
+        ("greater_equal", I8),
+        ("logical_and", BOOL),
+        ("logical_or", BOOL),
+    ],
+)
+def test_a_test_on_integers_gives_just_the_answers_that_it_can(kind, dtype):
+    spans = [(0, 0), (0, 1), (1, 1), *[(-2, 0), (1, 3), (2, 3)] * (dtype is I8)]
+    for spanned in itertools.product(spans, repeat=2):
+        arrays = np.meshgrid(*(np.arange(low, high + 1) for low, high in spanned))
+        answers = ValueSet.of_array(getattr(np, kind)(*arrays).astype(int), I64)
+        sets = [ValueSet.on_grid(*span) for span in spanned]
+        assert inferred(kind, dtype, *sets, results=[BOOL]) == answers
+
+
 DYNAMIC = {"shape": ("batch", 5)}
 
 

@@ -3,7 +3,10 @@ import onnx
 import pytest
 
 import egraph
+from egraph.formats import read
+from egraph.passes.interface import promises
 from tests.support import ORT, count, optimized, pipeline, run_on_runtime
+from tests.verification.models import model
 
 
 def cache_step():
@@ -61,3 +64,37 @@ def test_a_range_is_listed_as_an_assumption():
 def test_an_option_that_cannot_apply_is_refused(options, message):
     with pytest.raises(egraph.InputError, match=message):
         egraph.optimize(cache_step(), **options)
+
+
+def promised(ranges):
+    inputs = 'int64[batch,seq] ids, int64[?,"seq + 1",8] mask, int64[n] n'
+    return promises(read(model(f"({inputs}) => (y)", "y = Neg(n)")).graphs[0], ranges)
+
+
+@pytest.mark.parametrize(
+    ("ranges", "expected"),
+    [
+        ({"seq": (1, 63)}, ["the size 'seq' lies in 1:63", "the size 'seq + 1' lies in 2:64"]),
+        ({"ids.0": (1, 4)}, ["the size 'batch' lies in 1:4"]),
+        ({"mask.0": (1, 4.5)}, ["the size 'mask.0' lies in 1:4"]),
+        ({"b*": (1, 4)}, ["the size 'batch' lies in 1:4"]),
+        ({"*": (0, 1)}, ["'*' lies in 0:1"]),
+        ({"n": (0, 1), "n.0": (2, 3)}, ["'n' lies in 0:1", "the size 'n' lies in 2:3"]),
+    ],
+)
+def test_a_range_names_an_input_or_else_a_size(ranges, expected):
+    assert promised(ranges) == expected
+
+
+@pytest.mark.parametrize(
+    ("ranges", "message"),
+    [
+        ({"seq": (-1, 5)}, "'seq': a size cannot be negative"),
+        ({"seq": (5, 1)}, "'seq': the range 5:1 is empty"),
+        ({"mask.2": (1, 9)}, "not open. It is 8"),
+        ({"mask[0]": (1, 9)}, "no open size of an input. Did you mean 'mask"),
+    ],
+)
+def test_a_bad_range_on_a_size_is_refused(ranges, message):
+    with pytest.raises(egraph.InputError, match=message):
+        promised(ranges)

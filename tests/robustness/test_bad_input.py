@@ -119,7 +119,7 @@ def test_a_bad_e_graph(folder, content, cause):
         ("--dim batch", "expected NAME=N"),
         ("--dim batch=-1", "negative"),
         ("--range xx=0:1", "Did you mean 'x'?"),
-        ("--range x=0", "expected INPUT=LO:HI"),
+        ("--range x=0", "expected NAME=LO:HI"),
         ("--range x=1:0", "--range 'x'"),
         ("--range x=nan:1", "--range 'x'"),
         ("--keep wdie", "Did you mean 'wide'?"),

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
+from egraph.errors import InputError
 from egraph.verification import Outcome, verify
 from tests.verification.models import model
 
@@ -75,3 +76,16 @@ def test_a_cache_that_the_user_left_empty_is_no_obstacle(options):
 
 def test_sizes_that_empty_every_output_prove_nothing():
     assert verify(tail(0), tail(0, "Abs"), dims={"n": 0}).outcome is Outcome.NOT_VERIFIED
+
+
+def test_sizes_stay_inside_their_ranges():
+    whole = model("(float[?] x) => (float[?] y)", "y = Identity(x)")
+    head = model(
+        "(float[?] x) => (float[?] y)", "y = Slice(x, a, b)", "int64[1] a = {0}, int64[1] b = {5}"
+    )
+    assert verify(whole, head).outcome is Outcome.DIFFERENT
+    verification = verify(whole, head, ranges={"x.0": (1, 5)})
+    assert (verification.outcome, verification.guessed_sizes) == (Outcome.SAME_BITS, {"x.0": 5})
+    for option, given in (("dims", {"x.0": 6}), ("inputs", {"x": np.ones(6, "f")})):
+        with pytest.raises(InputError, match=r"makes the size 'x\.0' 6, but --range promises 1:5"):
+            verify(whole, head, ranges={"x.0": (1, 5)}, **{option: given})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
@@ -12,7 +13,8 @@ from egraph.formats.onnx.node_writer import all_operands, emit, is_as_source
 from egraph.formats.onnx.protos import CODES, annotation, body_attributes, hollow, without
 from egraph.formats.onnx.sources import GraphSource, NodeSource, ValueSource
 from egraph.formats.onnx.weights import Weights
-from egraph.ir import DType, Graph, Node, Value
+from egraph.ir import Dim, DType, Graph, Node, Value
+from egraph.ir.size_expressions import unmarked
 
 # An inserted cast takes the scope of the op that it serves, but not its stack trace.
 _LONGEST_INHERITED_TEXT = 256
@@ -231,7 +233,7 @@ class GraphWriter:
         annotated = {info.name for info in proto.value_info} if self.custom_results else ()
         for value in self.custom_results:
             if self.names.of[value] not in annotated and value not in self.graph.outputs:
-                proto.value_info.append(annotation(self.names.of[value], value))
+                proto.value_info.append(_new_annotation(self.names.of[value], value))
 
     def annotate_successors(self, proto: GraphProto) -> None:
         """The runtime's fusions need shapes that it cannot infer. Those of casts it can."""
@@ -245,7 +247,7 @@ class GraphWriter:
                 info.type.CopyFrom(before.annotation.type)
                 info.type.tensor_type.elem_type = CODES[value.dtype]
             else:
-                proto.value_info.append(annotation(name, value))
+                proto.value_info.append(_new_annotation(name, value))
 
 
 def _emit(nodes: Sequence[_Written], proto: GraphProto | FunctionProto) -> None:
@@ -264,6 +266,17 @@ def _emit(nodes: Sequence[_Written], proto: GraphProto | FunctionProto) -> None:
             written.input[:] = node.inputs
         if written.output[:] != node.outputs:
             written.output[:] = node.outputs
+
+
+def _new_annotation(name: str, value: Value) -> ValueInfoProto:
+    """Leaves out the sizes that only castopt can read, such as `x.1` or `a | b`."""
+
+    def written(dim: Dim) -> Dim:
+        if not isinstance(dim, str):
+            return dim
+        return unmarked(dim) if unmarked(dim).isidentifier() else None
+
+    return annotation(name, replace(value, shape=value.shape and tuple(map(written, value.shape))))
 
 
 def _copy_annotation(

@@ -1,20 +1,18 @@
 """Gives each value the shape that can be proven, and an estimate of the rest."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
-from math import prod
 
-from onnx import GraphProto, ModelProto, defs, shape_inference
+from onnx import GraphProto, ModelProto, defs, helper, shape_inference
 
 from egraph.formats.onnx.outline import outline, part_of
 from egraph.formats.onnx.propagation import refresh_stand_ins
 from egraph.formats.onnx.protos import body_attributes, call_key, function_key, read_type
-from egraph.formats.onnx.size_folding import fold_sizes, is_few_integers
+from egraph.formats.onnx.size_following import SizeFollower, has_gap, is_few_integers
 from egraph.formats.onnx.weights import Weights
 from egraph.ir import Dim, DType, Graph, Node, Shape, Value, walk
+from egraph.ir.size_expressions import estimated
 
 Infer = Callable[[ModelProto], ModelProto]
 
@@ -28,12 +26,12 @@ _MADE_UP_NAME = re.compile(r"\b(unk__|_d)\d+\b")
 def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
     """Fill in shapes, and a first guess at each dtype. `header` has opsets and functions.
 
-    A shape is proven only if ONNX's own inference derives it from the inputs. Annotations go stale
+    A shape is proven only if the ops' definitions derive it from the inputs. Annotations go stale
     when a model is edited, and symbolic inference guesses, so both give only estimates.
     """
     inference = _Inference(graph, header, weights)
     inference.prove()
-    proven = {value: value.shape for value in inference.values if _has_gap(value)}
+    proven = {value: value.shape for value in inference.values if has_gap(value)}
     inference.estimate(proven)
     for value, shape in proven.items():
         if shape is None:
@@ -41,7 +39,7 @@ def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
         elif value.shape != shape:
             pairs = zip(shape, value.shape or (), strict=True)
             value.shape = tuple(
-                [old if old is not None or new is None else str(new) for old, new in pairs]
+                [old if old is not None or new is None else estimated(new) for old, new in pairs]
             )
 
 
@@ -65,12 +63,11 @@ class _Inference:
         annotated = [value for value in values if value.source.annotation is not None]
         for value in annotated:
             _merge(value, read_type(value.source.annotation)[1], self.declared)
-        # One pass can give a Reshape the sizes from which the next one counts its -1.
-        for _ in range(2 if annotated else 0):
+        if annotated:
             self.fill_gaps(values)
         tolerated = _TOLERATED_GAPS + _TOLERATED_SHARE * len(self.values)
         has_ranks = all(value.shape is not None for value in self.graph.inputs)
-        if has_ranks and sum(map(_has_gap, values)) > tolerated:
+        if has_ranks and sum(map(has_gap, values)) > tolerated:
             from egraph.formats.onnx.symbolic_inference import infer_symbolically
 
             for each in walk([self.graph]):
@@ -81,18 +78,21 @@ class _Inference:
                     refresh_stand_ins(node)
 
     def fill_gaps(self, values: Iterable[Value]) -> None:
-        """What is known by now gives more sizes, and more constants that can be folded."""
-        if any(map(_has_gap, values)):
-            for node in self.graph.nodes:
-                _size_by_count(node)
+        """What is known by now gives more sizes, and those help in bodies and functions."""
+        if any(map(has_gap, values)):
+            follower = SizeFollower(self.header, self.declared)
+            for node in _nodes_with_gaps(self.graph):
+                for value, shape in follower.follow(node):
+                    _merge(value, shape, self.declared)
             self.fill(self.graph, _nodes_with_gaps(self.graph))
 
     def fill(self, graph: Graph, nodes: Sequence[Node], infer: Infer = _infer_plainly) -> None:
         while nodes:
             part = part_of(graph, nodes)
             model = outline(part, self.header, self.weights)
-            with suppress(Exception):  # The reference lacks some ops. Their sizes stay unknown.
-                fold_sizes(part, model, self.header, self.weights)
+            # The names that inference makes up must not be those of the inputs.
+            names = sorted(dim for dim in self.declared if isinstance(dim, str))
+            model.graph.value_info.append(helper.make_tensor_value_info(" ", 1, names))
             try:
                 inferred = infer(model).graph
             # Inference fails in many ways on models that run, and shapes are optional.
@@ -122,24 +122,6 @@ def _merge(value: Value, shape: Shape | None, declared: Container[Dim]) -> None:
         value.shape = tuple([new if old is None else old for old, new in pairs])
 
 
-def _size_by_count(node: Node) -> None:
-    """Fill in the -1 of a Reshape, which ONNX leaves unknown if any other size has a name."""
-    if node.source.proto.op_type != "Reshape" or not (any(node.operands[:1]) and any(node.results)):
-        return
-    before, after = node.reads()[0].shape, node.result.shape
-    if before is None or after is None or None in before or after.count(None) != 1:
-        return
-    sizes = [prod(dim for dim in shape if isinstance(dim, int)) for shape in (before, after)]
-    names = [Counter(dim for dim in shape if isinstance(dim, str)) for shape in (before, after)]
-    if not names[1] <= names[0] or 0 in sizes or sizes[0] % sizes[1]:
-        return
-    factor, left = sizes[0] // sizes[1], [*(names[0] - names[1]).elements()]
-    size: Dim = "*".join([str(factor), *(f"({name})" for name in left)]) if left else factor
-    if factor == 1 and len(left) == 1:
-        size = left[0]
-    node.result.shape = tuple([size if dim is None else dim for dim in after])
-
-
 def _misjudged(nodes: Sequence[Node], inferred: GraphProto) -> set[Node]:
     """ONNX's inference of Attention gives 0 for some of the sizes that it does not know."""
     suspects = [node for node in nodes if node.source.proto.op_type == "Attention"]
@@ -147,10 +129,6 @@ def _misjudged(nodes: Sequence[Node], inferred: GraphProto) -> set[Node]:
         return set()
     empty = {info.name for info in inferred.value_info if 0 in (read_type(info)[1] or ())}
     return {node for node in suspects if any(v and v.name in empty for v in node.results)}
-
-
-def _has_gap(value: Value) -> bool:
-    return value.shape is None or None in value.shape
 
 
 def _may_be_sizes(value: Value) -> bool:
@@ -162,7 +140,7 @@ def _nodes_with_gaps(graph: Graph) -> list[Node]:
     nodes: list[Node] = []
     sizes: set[Value] = set()
     for node in reversed(graph.nodes):
-        if node.bodies or any(v and (v in sizes or _has_gap(v)) for v in node.results):
+        if node.bodies or any(v and (v in sizes or has_gap(v)) for v in node.results):
             nodes.append(node)
             sizes.update(filter(_may_be_sizes, node.reads()))
     return nodes[::-1]

@@ -76,10 +76,7 @@ def _read_dim(dim: Any) -> Dim:
 def annotation(name: str, value: Value) -> ValueInfoProto:
     if value.dtype is DType.OPAQUE:
         return ValueInfoProto(name=name)
-    dims = value.shape and [
-        None if isinstance(d, str) and d.isdecimal() else d for d in value.shape
-    ]
-    return helper.make_tensor_value_info(name, CODES[value.dtype], dims)
+    return helper.make_tensor_value_info(name, CODES[value.dtype], value.shape)
 
 
 def without(message: Message, *fields: str) -> Message:

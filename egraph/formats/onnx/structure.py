@@ -13,6 +13,7 @@ from egraph.formats.onnx.protos import body_attributes, domain_of, dtype_of_code
 from egraph.formats.onnx.sources import GraphSource, NodeSource, ValueSource
 from egraph.formats.onnx.weights import Weights
 from egraph.ir import KINDS, DType, Graph, Node, Op, Value
+from egraph.ir.sizes import axis_name
 
 #: Protobuf itself parses no deeper.
 MAX_NESTING = 32
@@ -162,7 +163,11 @@ class _Scope:
                 value = values.get(info.name)
                 if value and not value.load and (value in declared) == of_inputs:
                     if of_inputs and not self.outer:
-                        value.dtype, value.shape = read_type(info)
+                        value.dtype, shape = read_type(info)
+                        value.shape = shape and tuple(
+                            axis_name(value, axis) if dim is None else dim
+                            for axis, dim in enumerate(shape)
+                        )
                     if value.source.annotation is None or info.HasField("type"):
                         value.source.annotation = info
 

@@ -4,6 +4,7 @@ Its libraries are slow to import, so only a model with many unknown sizes import
 """
 
 import logging
+import re
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from onnx import ModelProto
 from onnx_shape_inference import infer_symbolic_shapes, registry  # type: ignore[import-untyped]
 
 _DOMAIN, _EXPANDED = "castopt", "ExpandedSizes"
+_ALIAS = re.compile(r"\b_alias\d+\b")
 
 # Where it gives up is of no concern to the user.
 logging.getLogger("onnx_shape_inference").addHandler(logging.NullHandler())
@@ -19,11 +21,26 @@ logging.getLogger("onnx_shape_inference").addHandler(logging.NullHandler())
 
 def infer_symbolically(model: ModelProto) -> ModelProto:
     """`model`, which has no bodies, with the annotations that inference gives it."""
+    # Its parser takes names only, so an expression goes in under one.
+    aliases: dict[str, str] = {}
+    for dim in _named_dims(model):
+        if not dim.dim_param.isidentifier():
+            dim.dim_param = aliases.setdefault(dim.dim_param, f"_alias{len(aliases)}")
     working = ir.from_proto(model)
     working.opset_imports[_DOMAIN] = 1
     for node in filter(_replaces_minus_ones, working.graph):
         node.domain, node.op_type = _DOMAIN, _EXPANDED
-    return ir.serde.serialize_model(infer_symbolic_shapes(working, warn_on_missing=False))
+    inferred = ir.serde.serialize_model(infer_symbolic_shapes(working, warn_on_missing=False))
+    texts = {alias: text for text, alias in aliases.items()}
+    for dim in _named_dims(inferred):
+        quoted = _ALIAS.sub(lambda alias: repr(texts.get(alias[0], alias[0])), dim.dim_param)
+        dim.dim_param = texts.get(dim.dim_param, quoted)
+    return inferred
+
+
+def _named_dims(model: ModelProto) -> list[Any]:
+    infos = (*model.graph.input, *model.graph.value_info, *model.graph.output)
+    return [dim for info in infos for dim in info.type.tensor_type.shape.dim if dim.dim_param]
 
 
 def _replaces_minus_ones(node: ir.Node) -> bool:

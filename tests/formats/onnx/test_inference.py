@@ -57,14 +57,14 @@ def test_a_default_that_callers_can_override_gives_no_size():
 
 @pytest.mark.parametrize(
     ("shape", "expected"),
-    [("batch,4", ("batch", 4)), ("?,4", (None, 4)), ("-1,4", (None, 4)), ("8,4", (8, 4))],
+    [("batch,4", ("batch", 4)), ("?,4", ("x.0", 4)), ("-1,4", ("x.0", 4)), ("8,4", (8, 4))],
 )
 @pytest.mark.parametrize("inner", ["<float[1,4] t, float[1,4] u>", "<float[1,4] u>", ""])
 def test_annotations_from_before_the_inputs_were_edited_are_ignored(shape, expected, inner):
     body = "{ t = Relu(x) u = Neg(t) y = Abs(u) }"
     values = values_of(f"(float[{shape}] x) => (float[1,4] y) {inner} {body}")
     for name in "uy":
-        assert tuple(None if dim == "1" else dim for dim in values[name].shape) == expected
+        assert values[name].shape == expected
 
 
 def test_a_size_made_dynamic_is_noticed_where_inference_cannot_name_it():
@@ -122,8 +122,26 @@ def test_sizes_are_followed_through_a_pad_as_torchscript_writes_it():
     assert values["y"].shape == (2, 8)
 
 
-@pytest.mark.parametrize(("batch", "rows"), [("1", 6), ("batch", "6*(batch)")])
+@pytest.mark.parametrize(("batch", "rows"), [("1", 6), ("batch", "6 * batch")])
 def test_the_open_size_of_a_reshape_follows_from_its_operand(batch, rows):
     values = values_of(f"""(float[{batch},6,seq,4] x) => (y) <int64[1] rest = {{-1}}> {{
         s = Shape<start=2>(x) t = Concat<axis=0>(rest, s) u = Reshape(x, t) y = Transpose(u) }}""")
     assert values["y"].shape == (4, "seq", rows)
+
+
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        ("y = Tile(x, twice)", ("batch", "2 * seq")),
+        ("y = Tile(x, s)", ("batch * batch", "seq * seq")),
+        ("p = Concat<axis=0>(twice, s) y = Pad(x, p)", ("2 * batch + 1", "2 * seq + 2")),
+        ("t = Tile(x, twice) y = Concat<axis=1>(x, t)", ("batch", "3 * seq")),
+        ("y = Flatten<axis=0>(x)", (1, "batch * seq")),
+        ("y = Add(x, z)", ("'z.0' | batch", "seq")),
+        ("t = local.Unknown(x) y = Tile(t, twice)", None),
+    ],
+)
+def test_sizes_that_have_names_are_computed_with(body, shape):
+    y = values_of(f"""(float[batch,seq] x, float[?,1] z) => (y)
+        <int64[2] twice = {{1, 2}}, float[batch,seq] t> {{ s = Shape(x) {body} }}""")["y"]
+    assert (y.shape, y.likely_shape) == (shape, shape or ("batch", "2 * seq"))
