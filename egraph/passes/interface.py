@@ -100,8 +100,8 @@ def input_ranges(graph: Graph, ranges: Mapping[str, tuple[float, float]]) -> dic
 
 def size_bounds(graph: Graph, ranges: Mapping[str, tuple[float, float]]) -> dict[str, Bounds]:
     """The bounds of each dimension that `ranges` matches."""
-    sets = input_ranges(graph, ranges).items()
-    return {v.name: (int(sizes.low), int(sizes.high)) for v, sizes in sets if isinstance(v, Size)}
+    sets = input_ranges(graph, {name: ranges[name] for name in ranges if _is_size(graph, name)})
+    return {size.name: (int(values.low), int(values.high)) for size, values in sets.items()}
 
 
 def promises(graph: Graph, ranges: Mapping[str, tuple[float, float]]) -> list[str]:
@@ -111,11 +111,15 @@ def promises(graph: Graph, ranges: Mapping[str, tuple[float, float]]) -> list[st
         for dim, sizes in zip(value.shape or (), extents_of(value, sets) or (), strict=True):
             if isinstance(dim, str) and (sizes.low, sizes.high) != ANY_SIZE:
                 bounds[dim] = int(sizes.low), int(sizes.high)
-    on_values = [name for name in ranges if not isinstance(_bounded_by(graph, name)[0], Size)]
+    on_values = [name for name in ranges if not _is_size(graph, name)]
     return [
         *("{!r} lies in {}:{}".format(name, *ranges[name]) for name in on_values),
         *(f"the size {name!r} lies in {low}:{high}" for name, (low, high) in bounds.items()),
     ]
+
+
+def _is_size(graph: Graph, pattern: str) -> bool:
+    return isinstance(_bounded_by(graph, pattern)[0], Size)
 
 
 def _bounded_by(graph: Graph, pattern: str) -> Sequence[Value]:

@@ -117,7 +117,8 @@ def value_sets(prepared: Prepared) -> dict[Value, ValueSet]:
 
     def is_worth_reading(constant: Value) -> bool:
         is_stored = all(target.stores(constant.dtype) for target in targets)
-        return is_small(constant) or not is_stored or constant in read_by_lacking
+        is_index = constant.dtype is DType.I64
+        return is_small(constant) or is_index or not is_stored or constant in read_by_lacking
 
     # A cast up from a value that the runtime left unrounded gives more than its dtype held.
     unrounded = {n for n in support.left_to_runtime if not n.bodies and half_floats(n.reads())}

@@ -9,6 +9,7 @@ from typing import Any
 from egraph.costs.lookup import unit_of
 from egraph.costs.pricing import Pricer
 from egraph.ir import walk
+from egraph.passes.interface import promises
 from egraph.passes.lossy import LossyStep
 from egraph.report.advice import advice
 from egraph.report.formatting import format_bytes, format_cost, some
@@ -195,7 +196,7 @@ def _outcome(result: Selection, before: Legality, after: Legality, costs: Sequen
 
 def _assumptions(result: Selection) -> list[str]:
     prepared, options = result.space.prepared, result.space.options
-    assumptions = [f"{name!r} lies in {low}:{high}" for name, (low, high) in options.ranges.items()]
+    assumptions = promises(prepared.graphs[0], options.ranges)
     changes: dict[str, list[str]] = {}
     for old, new in prepared.retyped.items():
         changes.setdefault(f"{new.dtype}, cast to or from {old.dtype}", []).append(old.name)

@@ -1,6 +1,6 @@
 """Why no legal program exists: which ops are at fault, and the way out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from egraph.ir import NUMERIC, DType, Graph, Node, Role, Value, walk
 from egraph.ir.catalogue import QDQ_KINDS
@@ -8,15 +8,17 @@ from egraph.ir.edit import has_effects, with_live_nodes
 from egraph.numerics.chains import changed_value
 from egraph.numerics.values import ValueSet
 from egraph.numerics.variants import Fidelity
-from egraph.passes.lossy import lossy_form, substituted
+from egraph.passes.lossy import substituted
 from egraph.saturation.lift import Lifted
 from egraph.saturation.terms import Terms
+from egraph.selection.hints import Hints, suggested_dtype
 from egraph.targets import Target, Verdict
 from egraph.targets.departures import departs
 from egraph.targets.support import cast_signature
 
 _NAMES_SHOWN = 3
 _GIVE_I64 = {"shape", "size", "argmax", "argmin", "nonzero"}
+_FORMATS = {"onnx": "ONNX", "aten": "PyTorch"}
 
 
 def culprits(
@@ -74,9 +76,15 @@ def sure_culprits(lifted: Lifted, target: Target) -> list[Node]:
 
 def unstorable_ends(graph: Graph, target: Target) -> list[str]:
     """A line for each input or output whose dtype the target cannot hold."""
+    fixed = _fixed_to_i64([graph])
+
+    def way(value: Value) -> str:
+        if value in fixed or not value.dtype.is_numeric:
+            return fixed.get(value, "No cast leads to a dtype that it can.")
+        return f"Retype it, as in --io-dtype '{value.name}={suggested_dtype(value.dtype, target)}'."
+
     return [
-        f"  {role} {value.name!r} is {value.dtype}, which the target cannot hold.\n"
-        f"    Retype it, as in --io-dtype '{value.name}={_suggested(value.dtype, target)}'."
+        f"  {role} {value.name!r} is {value.dtype}, which the target cannot hold.\n    {way(value)}"
         for role, values in (("input", graph.inputs), ("output", graph.outputs))
         for value in values
         if not target.stores(value.dtype)
@@ -102,7 +110,7 @@ def describe(nodes: Sequence[Node], terms: Terms, target: Target, *, was_lossy: 
     groups: dict[object, list[Node]] = {}
     for node in nodes:
         groups.setdefault((node.op, node.signature), []).append(node)
-    lines, fixed = [], _fixed_sources(nodes, terms, target)
+    lines, fixed = [], {} if target.stores(DType.I64) else _fixed_to_i64(terms.lifted.graphs)
     for group in groups.values():
         node = group[0]
         names = ", ".join(
@@ -111,18 +119,12 @@ def describe(nodes: Sequence[Node], terms: Terms, target: Target, *, was_lossy: 
         more = f" and {len(group) - _NAMES_SHOWN} more" if len(group) > _NAMES_SHOWN else ""
         lines.append(f"  {node.op.name} on {node.signature}: {names}{more}")
         lines += [f"    {line}" for line in _reasons(node, terms, target)]
-        if source := fixed.get(node):
-            name, dtype = source.op.name, source.result.dtype
-            lines.append(f"    It reads {name}, whose result can only be {dtype}.")
-    ways = ["choose a target that has the op"]
-    narrowable = (node for node in nodes if node not in fixed)
-    if any(value.dtype.is_integer for node in narrowable for value in node.reads()):
-        ways.insert(0, "bound the inputs with --range, so that a narrower dtype is proven enough")
-    program, support = terms.lifted.program, terms.lifted.support
-    if not was_lossy and any(lossy_form(program, node, support, target) for node in nodes):
-        ways.insert(-1, "accept a change of values with --allow-lossy")
-    ways.insert(-1, "retype an input or output with --io-dtype")
-    return [*lines, f"To go on, {'; '.join(ways[:-1])}; or {ways[-1]}."]
+        lines += [f"    {line}" for line in _demands(node, fixed)]
+    # No option changes what the format demands.
+    is_stuck = any(_demands(node, fixed) for node in nodes)
+    ways = [] if is_stuck else [*Hints(nodes, terms.lifted, target).ways(was_lossy=was_lossy)]
+    last = "choose a target that holds i64" if is_stuck else "choose a target that has the op"
+    return [*lines, f"To go on, {'; '.join(ways)}; or {last}." if ways else f"To go on, {last}."]
 
 
 def _reasons(node: Node, terms: Terms, target: Target) -> list[str]:
@@ -133,18 +135,23 @@ def _reasons(node: Node, terms: Terms, target: Target) -> list[str]:
     return lines
 
 
-def _fixed_sources(nodes: Sequence[Node], terms: Terms, target: Target) -> dict[Node, Node]:
-    """The op before each cast, if the format fixes its result in a dtype that the target lacks."""
-    fixed = {
-        value: node
-        for graph in walk(terms.lifted.graphs)
-        for node in graph.nodes
-        if node.op.dialect != "tosa" and node.op.kind.name in _GIVE_I64
-        for value in node.results
-        if value and not target.stores(value.dtype)
-    }
-    casts = (node for node in nodes if node.op.kind.role is Role.CAST)
-    return {cast: source for cast in casts if (source := fixed.get(cast.reads()[0]))}
+def _fixed_to_i64(graphs: Sequence[Graph]) -> dict[Value, str]:
+    """Each computed value that the format itself demands in i64, with a sentence that says so."""
+    fixed = {}
+    for node in (node for graph in walk(graphs) for node in graph.nodes):
+        op, owner = node.op, _FORMATS.get(node.op.dialect)
+        for at, value in enumerate(node.operands):
+            if value and value.dtype is DType.I64 and not value.load and op.is_setting(at):
+                fixed[value] = f"{owner} itself demands i64 for operand {at} of {op.name}."
+        for at, value in enumerate(node.results if owner else ()):
+            is_index = op.kind.name in _GIVE_I64 or (at and op.kind.name in ("top_k", "max_pool"))
+            if value and value.dtype is DType.I64 and is_index:
+                fixed[value] = f"{owner} itself demands i64 for the result of {op.name}."
+    return fixed
+
+
+def _demands(node: Node, fixed: Mapping[Value, str]) -> list[str]:
+    return [*dict.fromkeys(fixed[v] for v in (*node.reads(), *node.results) if v and v in fixed)]
 
 
 def _harm(node: Node, operand: Value, terms: Terms, target: Target) -> str | None:
@@ -174,9 +181,3 @@ def _harm(node: Node, operand: Value, terms: Terms, target: Target) -> str | Non
     if node.op.kind.role is Role.ARITHMETIC:
         return f"In {middle} its result could {'round' if dtype.is_float else 'overflow'} sooner."
     return None
-
-
-def _suggested(dtype: DType, target: Target) -> DType:
-    floats, integers = (DType.F32, DType.F16), (DType.I32, DType.I16, DType.I8)
-    near = (*floats, *integers) if dtype.is_float else (*integers, *floats)
-    return next(filter(target.stores, near), near[0])

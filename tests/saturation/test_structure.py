@@ -162,6 +162,6 @@ def test_an_op_runs_wide_if_only_one_of_its_results_is_narrow():
 
 
 def test_a_refusal_names_the_op_whose_result_can_only_be_i64():
-    with pytest.raises(NoLegalProgramError, match="ArgMax, whose result can only be i64") as error:
+    with pytest.raises(NoLegalProgramError, match=r"ONNX itself demands i64 .* of ArgMax") as error:
         egraph.optimize(pipeline("x:f32[2,4] | ArgMax axis=1 | cast i32"), TOSA)
     assert "--range" not in str(error.value)
