@@ -38,18 +38,19 @@ def extents_of(value: Value | None, sets: Mapping[Value, ValueSet]) -> Extents:
 
 
 def _extent(dim: Dim, sets: Mapping[Value, ValueSet]) -> ValueSet:
-    def promised(name: str) -> Bounds | None:
-        values = sets.get(Size(name))
-        return (int(values.low), int(values.high)) if values else None
-
     if not isinstance(dim, str):
         return _ANY_SIZE if dim is None else ValueSet.on_grid(dim, dim)
-    bounds = promised(dim)
+    return ValueSet.on_grid(*_bounds(dim, sets) or ANY_SIZE)
+
+
+def _bounds(dim: str, sets: Mapping[Value, ValueSet]) -> Bounds | None:
+    if promised := sets.get(Size(dim)):
+        return int(promised.low), int(promised.high)
+    known = {name: _bounds(name, sets) for name in names_in(dim) if name != dim}
     # Exporters also write names such as `-1`, which only look like expressions.
-    if bounds is None and any(map(promised, names_in(dim))):
-        bounds = bounds_of(dim, promised)
+    bounds = bounds_of(dim, known.get) if any(known.values()) else None
     # Beyond i64, the arithmetic that gave the size may have wrapped.
-    return _ANY_SIZE.within(*bounds) if bounds and 0 <= bounds[1] <= _ANY_SIZE.high else _ANY_SIZE
+    return (max(bounds[0], 0), bounds[1]) if bounds and 0 <= bounds[1] <= ANY_SIZE[1] else None
 
 
 def count(extents: Extents, axes: Sequence[int] | None = None) -> ValueSet:

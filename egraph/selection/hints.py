@@ -118,4 +118,5 @@ class Hints:
 
 def _some(words: Sequence[str]) -> str:
     more = len(words) - _NAMES_SHOWN
-    return " and ".join([*words[:_NAMES_SHOWN], *[f"{more} more"] * (more > 0)])
+    *first, last = [*words[:_NAMES_SHOWN], *[f"{more} more"] * (more > 0)]
+    return f"{', '.join(first)} and {last}" if first else last

@@ -123,6 +123,14 @@ def test_a_range_on_a_size_bounds_what_is_made_from_it(body, low, high):
     assert (values.low, values.high) == (low, high)
 
 
+@pytest.mark.parametrize("ranges", [RANGES, {"past + seq": (3, 83)}, {"mask.0": (3, 83)}])
+def test_an_input_may_declare_a_size_as_an_expression(ranges):
+    model = model_of("""(float["past + seq"] mask) => (y) { t = Concat<axis=0>(mask, mask)
+        y = Shape(t) }""")
+    values = check_on_runtime(model, ranges, [{"mask": np.ones(n, "f")} for n in (3, 83)])
+    assert (values.low, values.high) == (6, 166)
+
+
 def test_a_product_of_sizes_needs_a_range_on_each():
     model = model_of(f"({INPUTS}) => (y) {CONSTANTS} {{ t = Reshape(x, last) y = Shape(t) }}")
     assert not check_on_runtime(model, RANGES, random_feeds(model, RANGES)).fits(DType.I32)
