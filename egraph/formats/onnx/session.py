@@ -1,18 +1,24 @@
 """Runs a whole model on ONNX Runtime, as users run it, with inputs and outputs of any dtype."""
 
 import ctypes
+import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from threading import Timer
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 from onnxruntime import InferenceSession, OrtValue, RunOptions, SessionOptions
 
+from egraph.errors import InputError
 from egraph.formats.onnx import storage
 from egraph.formats.onnx.weights import Weights
 from egraph.ir.graph import Array
@@ -21,17 +27,65 @@ VERSION = f"ONNX Runtime {onnxruntime.__version__}"
 
 _CPU = ["CPUExecutionProvider"]
 _NO_LOGS = 4
+_KERNEL_EVENT = "_kernel_time"
+
+
+@cache
+def _webgpu_device() -> Any:
+    if not find_spec("onnxruntime_ep_webgpu"):
+        raise InputError("the WebGPU provider is missing. Run `pip install onnxruntime-ep-webgpu`.")
+    plugin = import_module("onnxruntime_ep_webgpu")
+    onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
+    for device in onnxruntime.get_ep_devices():
+        if device.ep_name == plugin.get_ep_name():
+            return device
+    raise InputError(
+        "the WebGPU provider finds no GPU. docs/targets.md says how to run it on a software driver."
+    )
+
+
 #: For each runtime that a target can name: prepares a session's options, and gives its providers.
 PROVIDERS: dict[str, Callable[[SessionOptions], list[str] | None]] = {
     "onnxruntime-cpu": lambda options: _CPU,
+    "onnxruntime-webgpu": lambda options: options.add_provider_for_devices([_webgpu_device()], {}),
 }
 
 
+class RanNode(NamedTuple):
+    """A node as the runtime ran it. A copy is one too: `MemcpyToHost` or `MemcpyFromHost`."""
+
+    name: str
+    op: str
+    provider: str
+
+    @property
+    def on_host(self) -> bool:
+        return self.provider in _CPU
+
+
+def profile(
+    path: Path | bytes, runtime: str, arrays: Mapping[str, Array], **settings: Any
+) -> list[RanNode]:
+    """The nodes of one run, in order. `settings` are attributes of `SessionOptions`."""
+    with TemporaryDirectory(prefix="castopt-") as folder:
+        prefix = str(Path(folder, "profile"))
+        ran = Session(path, runtime, enable_profiling=True, profile_file_prefix=prefix, **settings)
+        ran.run(arrays, limit=3600)
+        events = json.loads(Path(ran._session.end_profiling()).read_bytes())
+    return [
+        RanNode(name.removesuffix(_KERNEL_EVENT), e["args"]["op_name"], e["args"]["provider"])
+        for e in events
+        if (name := e["name"]).endswith(_KERNEL_EVENT)
+    ]
+
+
 class Session:
-    def __init__(self, path: Path, runtime: str) -> None:
+    def __init__(self, path: Path | bytes, runtime: str, **settings: Any) -> None:
         options = SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
         options.log_severity_level = _NO_LOGS
+        for name, value in settings.items():
+            setattr(options, name, value)
         providers = PROVIDERS[runtime](options)
         # A fallback would run the model on the CPU, whichever provider was asked for.
         self._session = InferenceSession(path, options, providers, enable_fallback=0)
