@@ -16,6 +16,7 @@ __all__ = ["LISTED", "Target", "Verdict", "load"]
 LISTED = (
     "any",
     onnxruntime.NAME,
+    "onnxruntime-webgpu",
     "TOSA-1.0+INT",
     "TOSA-1.0+FP",
     "TOSA-1.0+INT+FP+bf16",
@@ -66,7 +67,7 @@ def _built_in(name: str) -> Target:
 
 def _read(path: Path, extenders: tuple[Path, ...]) -> Target:
     if any(path.resolve() == earlier.resolve() for earlier in extenders):
-        raise InputError(f"{path} extends itself. Name another target.")
+        raise InputError(f"{path} extends itself, or is its own fallback. Name another target.")
     if len(extenders) > _MAX_BASES:
         raise InputError(f"more than {_MAX_BASES} files extend one another. Merge some.")
     return file.read(path, lambda base: _named(base, (*extenders, path)))

@@ -13,8 +13,14 @@ from egraph.targets.toml_tables import Table
 VERSION = 1
 
 _VERBS = get_args(Verb)
+_ONLY_WITH = {
+    "on": "departs",
+    "varies_with": "departs",
+    "operands": "in_host_memory",
+    "results": "in_host_memory",
+}
 _KEYS = get_type_hints(Target, include_extras=True)
-del _KEYS["rows"]
+del _KEYS["rows"], _KEYS["host"]
 _KEYS["stores"] = _KEYS.pop("storable")
 _ROW_KEYS = {
     field: type_
@@ -23,14 +29,21 @@ _ROW_KEYS = {
 }
 
 
-def read(path: Path, load_base: Callable[[str], Target]) -> Target:
-    """`load_base` gives the target that the file extends."""
+def read(path: Path, load: Callable[[str], Target]) -> Target:
+    """`load` gives a target that the file names, as its base or its fallback."""
     top, values, rows = toml_tables.read(path, "target file", VERSION, _KEYS | {"extends": str})
-    name = values.pop("extends", None)
-    if name and not name.isprintable():
-        raise top.error("extends", f"{name!r} is not a name. Write a path with forward slashes.")
+    for key in ("extends", "fallback"):
+        if not (name := values.get(key, "")).isprintable():
+            raise top.error(key, f"{name!r} is not a name. Write a path with forward slashes.")
     with top.errors_at("extends"):
-        base = Target("") if name is None else load_base(name)
+        base = load(values.pop("extends")) if "extends" in values else Target("")
+    if (name := values.pop("fallback", None)) is not None:
+        with top.errors_at("fallback"):
+            host, beside = load(name), path.parent / name
+            # `dumps` must name the same file from any folder.
+            base = base.with_fallback(
+                beside.resolve().as_posix() if beside.is_file() else name, host
+            )
     values["name"] = values.get("name") or path.stem
     values.setdefault("description", "")
     values["storable"] = values.pop("stores", base.storable)
@@ -38,7 +51,7 @@ def read(path: Path, load_base: Callable[[str], Target]) -> Target:
 
 
 def dumps(target: Target) -> str:
-    """A file that stands alone, and gives the same verdicts as `target`."""
+    """A file that needs no other but its fallback, and gives the same verdicts as `target`."""
     top: dict[str, Any] = {"version": VERSION}
     for key in _KEYS:
         value = getattr(target, "storable" if key == "stores" else key)
@@ -57,14 +70,12 @@ def _row(table: Table) -> Row:
     )
     verbs = [verb for verb in _VERBS if verb in values]
     if len(verbs) != 1:
-        raise table.error(
-            "", "a row needs exactly one of 'allow', 'also_allow', 'deny' and 'departs'."
-        )
+        raise table.error("", f"a row needs exactly one of {', '.join(map(repr, _VERBS))}.")
     variables = tuple((key, values.pop(key)) for key in declared)
     row = Row(verbs[0], values.pop(verbs[0]), variables=variables, **values)
-    for key in ("on", "varies_with"):
-        if key in values and row.verb != "departs":
-            raise table.error(key, f"only a 'departs' row takes {key!r}.")
+    for key, verb in _ONLY_WITH.items():
+        if key in values and row.verb != verb:
+            raise table.error(key, f"only a row with {verb!r} takes {key!r}.")
     if row.signatures and row.dtypes:
         raise table.error("dtypes", "a row takes 'dtypes' or 'signatures', not both.")
     if row.since is not None and not row.covers_opset(row.since):

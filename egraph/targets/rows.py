@@ -6,6 +6,8 @@ from enum import Enum
 from functools import cache
 from typing import Annotated, Literal, NamedTuple, get_args
 
+from msgspec import Meta
+
 from egraph.errors import InputError
 from egraph.ir import KINDS, DType, Op, Role, Signature
 from egraph.ir.catalogue import FORMS
@@ -13,12 +15,15 @@ from egraph.targets.names import row_name
 from egraph.targets.toml_tables import Names, one_of
 
 ANY = "_"
-Verb = Literal["allow", "also_allow", "deny", "departs"]
+Verb = Literal["allow", "also_allow", "deny", "departs", "in_host_memory"]
 #: The values on which a kernel departs from the specification.
 Trigger = Literal["nan", "infinity", "negative_zero", "overflow"]
 #: What a rewrite may change about an op, and a kernel's result then show.
 Change = Literal["dtype", "layout"]
 _CHANGES = get_args(Change)
+Positions = Annotated[
+    tuple[Annotated[int, Meta(ge=0)], ...], Meta(description="a list of positions, from 0")
+]
 
 
 def dtype_label(text: str) -> str:
@@ -52,6 +57,9 @@ class Row(NamedTuple):
     only_as: Annotated[tuple[str, ...], Names(one_of("kind", (*KINDS, *FORMS)))] = ()
     on: Annotated[tuple[Trigger, ...], Names(one_of("class of values", get_args(Trigger)))] = ()
     varies_with: Annotated[tuple[Change, ...], Names(one_of("change", _CHANGES))] = _CHANGES
+    #: What a device's kernel reads from the host's memory, and what it leaves there.
+    operands: Positions = ()
+    results: Positions = ()
 
     def covers_opset(self, opset: int) -> bool:
         return (self.since or 0) <= opset and (self.until is None or opset <= self.until)

@@ -6,14 +6,22 @@ from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property, partial, wraps
 from typing import Annotated, Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
+from egraph.errors import InputError
 from egraph.ir import DType, Op, Role, Signature
 from egraph.targets.counterparts import counterparts, data_signature
 from egraph.targets.names import row_name
-from egraph.targets.rows import ANY, Pattern, Row, Verdict, data_position, labels
+from egraph.targets.rows import ANY, Pattern, Row, Verb, Verdict, data_position, labels
 from egraph.targets.toml_tables import Names
 
 #: Ops that only pass values on, and have no kernel on any target.
 _STRUCTURAL = {("aten", "getitem"), ("tosa", "func.call")}
+_OF_THE_RUNTIME = (
+    "widens",
+    "folds_constants",
+    "fuses_quantized",
+    "merges_casts",
+    "moves_transposes",
+)
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
@@ -52,6 +60,10 @@ class Target:
     moves_transposes: bool = False
     #: The real runtime on which `verify` can run its models, if there is one.
     runtime: str = ""
+    #: The name or path of the target that runs what `rows` do not allow.
+    fallback: str = ""
+    #: That target, loaded. It is the one field that is no key.
+    host: "Target | None" = None
 
     @_cached
     def judge(self, op: Op, signature: Signature) -> Verdict:
@@ -59,11 +71,17 @@ class Target:
         # castopt never retypes these, so they are left to the runtime's own casts.
         if op.kind.role in (Role.FIXED, Role.OPAQUE) and self.runtime_widens(op, signature):
             return Verdict.UNCHECKED
-        return self._decide(op, signature)[0]
+        verdict = self._decide(op, signature)[0]
+        if self.host is None or verdict is Verdict.LEGAL:
+            return verdict
+        on_host = self.host.judge(op, signature)
+        return verdict if on_host is Verdict.ILLEGAL else on_host
 
     def stores(self, dtype: DType) -> bool:
         """Whether a constant, an input or an output may have this dtype."""
-        return self.storable is None or dtype is DType.OPAQUE or dtype in self.storable
+        if self.storable is None or dtype is DType.OPAQUE or dtype in self.storable:
+            return True
+        return self.host is not None and self.host.stores(dtype)
 
     @cached_property
     def unstorable(self) -> frozenset[DType]:
@@ -72,6 +90,8 @@ class Target:
     @_cached
     def runtime_widens(self, op: Op, signature: Signature) -> bool:
         """Whether the op is illegal, but the runtime runs it in f32 between casts of its own."""
+        if self.host:
+            return not self.has_kernel(op, signature) and self.host.runtime_widens(op, signature)
         if self.widens.isdisjoint(signature.operands) or not op.admits(signature):
             return False
         # A deny row marks a kernel that the runtime picks though it does not work.
@@ -88,6 +108,29 @@ class Target:
         is_illegal = self.judge(op, signature) is Verdict.ILLEGAL
         return not is_illegal or self.runtime_widens(op, signature)
 
+    @cached_property
+    def device(self) -> "Target | None":
+        """This target without its fallback, or None if it has none."""
+        return self.host and replace(self, fallback="", host=None, widens=frozenset())
+
+    def with_fallback(self, name: str, host: "Target") -> Self:
+        """One runtime drives both sides, so what it does to a graph on the host holds here too."""
+        if host.host:
+            raise InputError(f"{host.name} has a fallback of its own. Name {host.fallback!r}.")
+        settings = {key: getattr(self, key) or getattr(host, key) for key in _OF_THE_RUNTIME}
+        return replace(self, fallback=name, host=host, **settings)
+
+    @_cached
+    def has_kernel(self, op: Op, signature: Signature) -> bool:
+        """Whether the target's own rows allow the op, and so the fallback is not needed."""
+        return self._decide(op, signature)[0] is Verdict.LEGAL
+
+    @_cached
+    def host_memory(self, op: Op, signature: Signature) -> tuple[set[int], set[int]]:
+        """The positions of the operands and the results that the kernel has in the host's memory."""
+        rows = [r for r in self._notes(op, "in_host_memory") if r.verdict(op, signature, signature)]
+        return {at for r in rows for at in r.operands}, {at for r in rows for at in r.results}
+
     def departures(self, op: Op, signature: Signature) -> list[Row]:
         """The `departs` rows that match this use of an op."""
         return [row for row in self._departure_rows(op) if row.verdict(op, signature, signature)]
@@ -100,7 +143,9 @@ class Target:
         dtypes: list[DType] = [dtype for dtype in DType if dtype is not DType.OPAQUE]
         if op.kind.role is Role.CAST:
             return [text for source in dtypes for text in self._casts_from(op, source, dtypes)]
-        return list(dict.fromkeys(text for dtype in dtypes for text in self._forms(op, dtype)))
+        sides = (self.device, self.host) if self.device and self.host else (self,)
+        forms = (text for dtype in dtypes for side in sides for text in side._forms(op, dtype))
+        return list(dict.fromkeys(forms))
 
     def alternatives(self, op: Op, signature: Signature) -> str:
         """A sentence on what the target has in the place of an illegal use of `op`."""
@@ -113,7 +158,7 @@ class Target:
             accepted = self.accepted(op) or self.accepted(replace(op, allowed={}))
         if accepted:
             return f"The target accepts: {', '.join(accepted)}."
-        rows = [row for row, is_own in self._rows_for(op) if is_own and row.allows]
+        rows = [row for row, is_own in (self.host or self)._rows_for(op) if is_own and row.allows]
         if earlier := [row.until for row in rows if row.until and row.until < op.version]:
             return f"The target has it up to opset {max(earlier)}, not at opset {op.version}."
         if later := [row.since for row in rows if row.since and row.since > op.version]:
@@ -181,10 +226,15 @@ class Target:
 
     @_cached
     def _departure_rows(self, op: Op) -> list[Row]:
+        # Even an op with a kernel may run on the host, as shape arithmetic or as it is folded.
+        return self._notes(op, "departs") + (self.host._notes(op, "departs") if self.host else [])
+
+    def _notes(self, op: Op, verb: Verb) -> list[Row]:
+        """The rows with a verb that changes no verdict."""
         return [
             row
             for at in sorted(self._own_rows(op))
-            if (row := self.rows[at]).verb == "departs" and _bears_on(row, op)
+            if (row := self.rows[at]).verb == verb and _bears_on(row, op)
             if op.dialect != "onnx" or row.covers_opset(op.version)
         ]
 
@@ -198,7 +248,7 @@ class Target:
         return [
             (row, at in own)
             for at in sorted(own.union(*(self._index[name] for name in counterparts(op))))
-            if (row := self.rows[at]).verb != "departs" and _bears_on(row, op)
+            if ((row := self.rows[at]).allows or row.verb == "deny") and _bears_on(row, op)
         ]
 
     def _casts_from(self, op: Op, source: DType, dtypes: list[DType]) -> list[str]:

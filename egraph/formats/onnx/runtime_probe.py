@@ -27,18 +27,18 @@ Binding = dict[str, frozenset[str]]
 
 
 class Probe:
-    def __init__(self) -> None:
-        self._schemas: dict[str, list[Any]] = defaultdict(list)
+    def __init__(self, provider: str = "CPUExecutionProvider") -> None:
+        self.schemas: dict[str, list[Any]] = defaultdict(list)
         for schema in sorted(runtime.get_all_operator_schema(), key=lambda s: s.since_version):
-            self._schemas[qualified_name(schema.domain, schema.name)].append(schema)
+            self.schemas[qualified_name(schema.domain, schema.name)].append(schema)
         self._kernels: dict[str, list[Any]] = defaultdict(list)
         for kernel in runtime.get_all_opkernel_def():
-            if kernel.provider == "CPUExecutionProvider":
+            if kernel.provider == provider:
                 self._kernels[qualified_name(kernel.domain, kernel.op_name)].append(kernel)
         # Casts by another name have the kernels of a cast.
         self._kernels["CastLike"] = self._kernels["Cast"]
-        newest = max(history[-1].since_version for history in self._schemas.values())
-        identity = self._schemas["Identity"][0]
+        newest = max(history[-1].since_version for history in self.schemas.values())
+        identity = self.schemas["Identity"][0]
         self._newest_opset = next(
             opset
             for opset in range(newest, 0, -1)
@@ -46,7 +46,7 @@ class Probe:
         )
 
     def table(self) -> Table:
-        histories = sorted(self._schemas.items())
+        histories = sorted(self.schemas.items())
         return {
             "version": onnxruntime.__version__,
             "kernels": {name: self._rows(name) for name, _ in histories},
@@ -58,7 +58,7 @@ class Probe:
         }
 
     def _rows(self, name: str) -> list[Kernel] | None:
-        history = self._schemas[name]
+        history = self.schemas[name]
         ends = [schema.since_version for schema in history[1:]] + [self._newest_opset + 1]
         by_opset = {
             opset: signatures
@@ -81,7 +81,7 @@ class Probe:
 
         Only the runtime knows which bodies it expands, so each is tried.
         """
-        registered, signature = self._registered(name, schema), partial(_signature, schema)
+        registered, signature = self.registered(name, schema), partial(signature_of, schema)
         plain = [*map(signature, registered)]
         choices = [
             choice
@@ -90,27 +90,27 @@ class Probe:
         ]
         for opset in range(schema.since_version, end):
             expanded = [
-                _allowed(schema) | {variable: frozenset([t]) for variable, t in choice.items()}
+                allowed_types(schema) | {variable: frozenset([t]) for variable, t in choice.items()}
                 for choice in choices
                 if _loads(schema, choice, opset)
             ]
-            yield opset, [*map(signature, _merged(registered + expanded))] if expanded else plain
+            yield opset, [*map(signature, merged(registered + expanded))] if expanded else plain
 
-    def _registered(self, name: str, schema: Any) -> list[Binding]:
+    def registered(self, name: str, schema: Any) -> list[Binding]:
         # A kernel may constrain a parameter by its name, and not by its type variable.
         variables = {p.name: p.typeStr for p in (*schema.inputs, *schema.outputs)}
         bindings = []
         for kernel in self._kernels[name]:
             first, last = kernel.version_range
             if first == schema.since_version or first < schema.since_version <= last < _OPEN_ENDED:
-                binding = _allowed(schema)
+                binding = allowed_types(schema)
                 for key, types in kernel.type_constraints.items():
                     variable = key if key in binding else variables.get(key, key)
                     if variable in binding:
                         binding[variable] &= set(map(_as_in_schemas, types))
                 if all(binding.values()):
                     bindings.append(binding)
-        return _merged(bindings)
+        return merged(bindings)
 
 
 def _has_body(name: str, schema: Any) -> bool:
@@ -122,7 +122,7 @@ def _has_body(name: str, schema: Any) -> bool:
 
 def _choices(schema: Any) -> Iterator[dict[str, str]]:
     """Each type of the first operand, for every required operand that has the same range."""
-    allowed = _allowed(schema)
+    allowed = allowed_types(schema)
     required = [p.typeStr for p in schema.inputs if p.option.name != "Optional"]
     for type_ in sorted(allowed.get(required[0], ())):
         # A model loads in f16 wherever it does in f32, because the runtime inserts casts.
@@ -136,7 +136,7 @@ def _choices(schema: Any) -> Iterator[dict[str, str]]:
 
 def _loads(schema: Any, choice: dict[str, str], opset: int) -> bool:
     """Whether the runtime makes a session for this op alone."""
-    allowed = _allowed(schema)
+    allowed = allowed_types(schema)
     # Only attention has a body that depends on a rank.
     shape = [None] * 4 if schema.name == "Attention" else None
     inputs = []
@@ -146,7 +146,7 @@ def _loads(schema: Any, choice: dict[str, str], opset: int) -> bool:
         type_ = choice.get(parameter.typeStr) or max(
             allowed.get(parameter.typeStr, [parameter.typeStr])
         )
-        element = onnx.TensorProto.DataType.Value(_element(type_).upper())
+        element = onnx.TensorProto.DataType.Value(element_of(type_).upper())
         inputs.append(helper.make_tensor_value_info(parameter.name, element, shape))
     node = helper.make_node(schema.name, [i.name for i in inputs], ["result"], domain=schema.domain)
     node.attribute.extend(
@@ -171,7 +171,7 @@ def _loads(schema: Any, choice: dict[str, str], opset: int) -> bool:
     return True
 
 
-def _allowed(schema: Any) -> Binding:
+def allowed_types(schema: Any) -> Binding:
     return {c.type_param_str: frozenset(c.allowed_type_strs) for c in schema.type_constraints}
 
 
@@ -180,26 +180,26 @@ def _as_in_schemas(type_: str) -> str:
     return re.sub(r",tensor\((\w+)\)", r", \1", type_)
 
 
-def _element(type_: str) -> str:
+def element_of(type_: str) -> str:
     return type_.removeprefix("tensor(").removesuffix(")")
 
 
-def _merged(bindings: Iterable[Binding]) -> list[Binding]:
+def merged(bindings: Iterable[Binding]) -> list[Binding]:
     """The same signatures in fewer bindings: two that differ in one variable are one."""
-    merged: list[Binding] = []
+    fewer: list[Binding] = []
     for binding in sorted(bindings, key=lambda b: [sorted(types) for types in b.values()]):
-        for index, other in enumerate(merged):
+        for index, other in enumerate(fewer):
             if sum(binding[variable] != other[variable] for variable in binding) <= 1:
-                merged[index] = {v: binding[v] | other[v] for v in binding}
+                fewer[index] = {v: binding[v] | other[v] for v in binding}
                 break
         else:
-            merged.append(binding)
-    return merged
+            fewer.append(binding)
+    return fewer
 
 
 @cache
 def _dtype(type_: str) -> DType:
-    element = _element(type_)
+    element = element_of(type_)
     try:
         return DType.parse(_DTYPE_NAMES.get(element, element))
     except InputError:
@@ -217,7 +217,7 @@ def _variable(parameter: Any, binding: Binding) -> str:
     return parameter.typeStr if parameter.typeStr in binding and parameter.isHomogeneous else ""
 
 
-def _signature(schema: Any, binding: Binding) -> tuple[str, Variables]:
+def signature_of(schema: Any, binding: Binding) -> tuple[str, Variables]:
     def slot(p: Any) -> str:
         return _variable(p, binding) or _labels(binding.get(p.typeStr, frozenset([p.typeStr])), "|")
 
@@ -226,7 +226,7 @@ def _signature(schema: Any, binding: Binding) -> tuple[str, Variables]:
 
 
 def _contrib_schema(schema: Any) -> tuple[int, list[str], list[str], Variables]:
-    allowed = _allowed(schema)
+    allowed = allowed_types(schema)
     return (
         schema.since_version,
         [_variable(parameter, allowed) for parameter in schema.inputs],
