@@ -1,6 +1,8 @@
 """Where a runtime puts each node of a target with a fallback, and what it then has to copy.
 
 The rules are ONNX Runtime's. `step` is the whole of them for one node, and `place` walks a model.
+Unless the target has `shapes_on_host`, an op with a kernel always runs on the device, and `HOST`
+and `SHAPE` differ only in what is reported.
 """
 
 import math
@@ -10,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import NamedTuple
 
-from egraph.ir import DType, Graph, Node, Role, Value
+from egraph.ir import Graph, Node, Role, Value
 from egraph.ir.edit import gives_static_sizes, has_effects
 from egraph.targets.rows import Verdict
 from egraph.targets.target import Target
@@ -27,7 +29,7 @@ class Home(Enum):
     DEVICE = "device"
     #: On the host, as the result of an op that fell back.
     HOST = "host"
-    #: On the host, and made there from the sizes that a device's kernel gave.
+    #: On the host, and made there from sizes.
     SHAPE = "shape"
     #: A graph's input, which the runtime puts wherever it is read.
     INPUT = "input"
@@ -66,30 +68,25 @@ def step(target: Target, node: Node, homes: Sequence[Home | None]) -> Step:
             return _size(value) <= _SMALL
         return given[at] is Home.INPUT or (given[at] is Home.SHAPE and at not in host_operands)
 
-    # The runtime looks for shape arithmetic only downstream of sizes, and goes on through the ops
-    # that have no kernel, whatever else they read.
-    follows_sizes = Home.SHAPE in homes
+    follows_sizes = target.shapes_on_host and Home.SHAPE in homes
     if not target.has_kernel(node.op, node.signature):
-        is_shape = follows_sizes and Home.DEVICE not in homes and Home.HOST not in homes
-        runs, result = (
-            Home.SHAPE if is_shape else Home.HOST,
-            Home.SHAPE if follows_sizes else Home.HOST,
-        )
+        reads_sizes = node.op.kind.role is Role.SHAPE and Home.DEVICE not in homes
+        is_shape = reads_sizes or {*given.values()} - {Home.CONSTANT} == {Home.SHAPE}
+        runs = Home.SHAPE if is_shape else Home.HOST
     elif follows_sizes and all(suits_the_host(at, v) for at, v in enumerate(node.operands) if v):
-        runs = result = Home.SHAPE
+        runs = Home.SHAPE
     else:
-        runs = result = Home.DEVICE
-    host_reads = tuple(at for at in given if runs is not Home.DEVICE or at in host_operands)
-    return Step(
-        runs,
-        tuple(
-            Home.SHAPE if runs is Home.DEVICE and at in host_results else result
-            for at in range(len(node.results))
-        ),
-        host_reads,
-        tuple(at for at in host_reads if given[at] is Home.DEVICE),
-        tuple(at for at in given if at not in host_reads and given[at] in _ON_HOST),
-    )
+        runs = Home.DEVICE
+    if runs is Home.DEVICE:
+        results = [Home.SHAPE if at in host_results else runs for at in range(len(node.results))]
+        host_reads = tuple(at for at in given if at in host_operands)
+    else:
+        # The runtime follows sizes through an op with no kernel, whatever else that op reads.
+        results = [Home.SHAPE if follows_sizes else runs] * len(node.results)
+        host_reads = tuple(given)
+    to_host = tuple(at for at in host_reads if given[at] is Home.DEVICE)
+    to_device = tuple(at for at in given if at not in host_reads and given[at] in _ON_HOST)
+    return Step(runs, tuple(results), host_reads, to_host, to_device)
 
 
 def _is_folded(target: Target, node: Node, homes: set[Home]) -> bool:

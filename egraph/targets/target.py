@@ -62,7 +62,9 @@ class Target:
     runtime: str = ""
     #: The name or path of the target that runs what `rows` do not allow.
     fallback: str = ""
-    #: That target, loaded. It is the one field that is no key.
+    #: Whether the runtime leaves an op on the host if it reads only sizes, though it has a kernel.
+    shapes_on_host: bool = False
+    #: The fallback, loaded. It is the one field that is no key.
     host: "Target | None" = None
 
     @_cached
@@ -127,7 +129,7 @@ class Target:
 
     @_cached
     def host_memory(self, op: Op, signature: Signature) -> tuple[set[int], set[int]]:
-        """The positions of the operands and the results that the kernel has in the host's memory."""
+        """Which operands and which results the kernel has in the host's memory."""
         rows = [r for r in self._notes(op, "in_host_memory") if r.verdict(op, signature, signature)]
         return {at for r in rows for at in r.operands}, {at for r in rows for at in r.results}
 
