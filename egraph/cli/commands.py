@@ -20,7 +20,7 @@ def check(
     target: Annotated[str, typer.Option("--target", "-t", help=TARGET_HELP)],
     as_json: JsonOption = False,
 ) -> None:
-    """List what a target cannot run, grouped by op and dtype."""
+    """List what a target cannot run, or runs on its host, grouped by op and dtype."""
     legality = egraph.check(model, target)
     show(json.dumps(legality.to_json()) if as_json else str(legality))
     if not legality.ok:

@@ -17,6 +17,7 @@ LISTED = (
     "any",
     onnxruntime.NAME,
     "onnxruntime-webgpu",
+    "onnxruntime-cuda",
     "TOSA-1.0+INT",
     "TOSA-1.0+FP",
     "TOSA-1.0+INT+FP+bf16",

@@ -1,8 +1,9 @@
 """What a target cannot run of a model."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import filterfalse
 from typing import Any
 
@@ -12,6 +13,7 @@ from egraph.ir import DType, Graph, Node, Op, Program, Role, Signature, Value, w
 from egraph.ir.catalogue import QDQ_KINDS
 from egraph.ir.edit import gives_static_sizes, with_live_nodes
 from egraph.targets import Target, Verdict, load, onnxruntime
+from egraph.targets.placement import Home, Placement, place
 
 _EXAMPLES = 3
 
@@ -25,6 +27,16 @@ class OpGroup:
     count: int
     #: The names of the first few.
     examples: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Fallback(OpGroup):
+    """Nodes that make the host work on tensors, with the copies that they cause."""
+
+    to_host: int
+    to_device: int
+    #: Why, in a sentence.
+    cause: str
 
 
 @dataclass(frozen=True)
@@ -54,6 +66,13 @@ class Legality:
     unstorable: list[ValueGroup]
     #: The model is ill-typed, and these changes would mend it. The rest judges the mended model.
     repairs: Sequence[str] = ()
+    #: Where a target with a fallback runs each node. Only `check` fills this in.
+    placement: Placement = field(default_factory=Placement)
+
+    @cached_property
+    def fallbacks(self) -> list[Fallback]:
+        """These may be `widened` or `unchecked` too."""
+        return fallbacks(self.placement, self.target)
 
     @property
     def ok(self) -> bool:
@@ -82,6 +101,16 @@ class Legality:
                 }
                 for g in self.unstorable
             ],
+            "fallbacks": [
+                _op_json(g)
+                | {"to_host": g.to_host, "to_device": g.to_device, "cause": g.cause}
+                | {"accepted": (self.target.device or self.target).accepted(g.op)}
+                for g in self.fallbacks
+            ],
+            "copies": {
+                "to_host": len(self.placement.to_host),
+                "to_device": len(self.placement.to_device),
+            },
         }
 
     def __str__(self) -> str:
@@ -96,6 +125,12 @@ class Legality:
         if self.unstorable:
             lines += ["", "Of a dtype that the target cannot hold:"]
             lines += _columns([(g, g.role, g.dtype.label) for g in self.unstorable])
+        if self.fallbacks:
+            total = _copies(len(self.placement.to_host), len(self.placement.to_device))
+            lines += ["", f"On the host: {_ops(self.fallbacks)}. In all, a run makes {total}."]
+            for each, line in zip(self.fallbacks, _op_lines(self.fallbacks), strict=True):
+                copies = _copies(each.to_host, each.to_device).capitalize()
+                lines += [line, f"{'':9}{copies}. {each.cause}"]
         if self.widened:
             lines += [
                 "",
@@ -117,6 +152,8 @@ class Legality:
         name, ops = self.target.name, _plural(self.op_count)
         if not self.ok:
             return f"{name} cannot run this model of {ops}."
+        if self.fallbacks:
+            return f"{name} runs this model of {ops}, but not all of it on the device."
         if self.widened:
             return f"{name} runs this model of {ops}, but only by inserting casts."
         if self.unchecked:
@@ -127,7 +164,36 @@ class Legality:
 def check(model: object, target: PathLike | Target) -> Legality:
     """Judge every op of a model: a path, an ONNX model or an `ExportedProgram`."""
     loaded, program = load(target), formats.read(model, copy_weights=False)
-    return replace(survey(program.graphs, loaded), repairs=program.repairs)
+    placement = place(program.graphs, loaded)
+    return replace(survey(program.graphs, loaded), repairs=program.repairs, placement=placement)
+
+
+def fallbacks(placement: Placement, target: Target) -> list[Fallback]:
+    """The ops that fall back or need a copy to the host, those with the most such copies first.
+
+    A copy to the host is put down to its first reader, and one from the host to its producer.
+    """
+    to_host = Counter(copy.readers[0] for copy in placement.to_host)
+    to_device = Counter(copy.producer for copy in placement.to_device)
+    uses: dict[tuple[Op, Signature, bool], list[Node]] = defaultdict(list)
+    for node, step in placement.steps.items():
+        if to_host[node] or (step.runs is Home.HOST and target.runs(node.op, node.signature)):
+            uses[node.op, node.signature, step.runs is Home.DEVICE].append(node)
+    groups = [
+        Fallback(
+            op,
+            signature,
+            len(nodes),
+            tuple(map(_name, nodes[:_EXAMPLES])),
+            sum(to_host[node] for node in nodes),
+            sum(to_device[node] for node in nodes),
+            "Its kernel reads an operand on the host, and the device computes that operand."
+            if has_kernel
+            else (target.device or target).alternatives(op, signature, "The device"),
+        )
+        for (op, signature, has_kernel), nodes in uses.items()
+    ]
+    return sorted(groups, key=lambda group: (-group.to_host, -group.count))
 
 
 def default_target(program: Program) -> Target:
@@ -214,6 +280,10 @@ def _op_json(group: OpGroup) -> dict[str, Any]:
 
 def _plural(count: int) -> str:
     return f"{count:,} op{'' if count == 1 else 's'}"
+
+
+def _copies(to_host: int, to_device: int) -> str:
+    return f"{to_host:,} cop{'y' if to_host == 1 else 'ies'} to the host and {to_device:,} from it"
 
 
 def _ops(groups: Iterable[OpGroup]) -> str:

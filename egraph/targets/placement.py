@@ -115,11 +115,6 @@ class Placement:
     to_host: list[Copy] = field(default_factory=list)
     to_device: list[Copy] = field(default_factory=list)
 
-    @property
-    def fallbacks(self) -> list[Node]:
-        """The nodes that run on the host and are not shape arithmetic."""
-        return [node for node, each in self.steps.items() if each.runs is Home.HOST]
-
 
 def place(graphs: Sequence[Graph], target: Target) -> Placement:
     """Where a model runs. A copy in the body of a loop or a branch counts once."""

@@ -1,7 +1,7 @@
 """Prints the kernels of one of ONNX Runtime's GPU providers, as a target file.
 
-Its argument is `webgpu` or `cuda`. A plugin such as WebGPU's lists its kernels nowhere, so each op
-is loaded alone in each dtype, to see where it goes.
+Its arguments are `webgpu`, or `cuda` and the path of the published table. The WebGPU plugin lists
+its kernels nowhere, so each op is loaded alone in each dtype, to see where it goes.
 """
 
 import math
@@ -14,6 +14,7 @@ from importlib.metadata import version
 from itertools import groupby, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import onnxruntime
@@ -21,6 +22,7 @@ from onnx import TensorProto, helper
 
 from egraph.formats.onnx import session
 from egraph.formats.onnx.runtime_probe import (
+    OPEN_ENDED,
     Binding,
     Probe,
     allowed_types,
@@ -204,7 +206,7 @@ def _table(probe: Probe, kernels_of: Callable[[Any], Kernels], origin: str) -> T
                 since = start if adjacent[0] and start > _FIRST_OPSET else None
                 names[row._replace(since=since, until=ends[adjacent[-1]])].append(f"onnx.{name}")
     rows = tuple(row._replace(names=tuple(ops)) for row, ops in names.items())
-    description = f"Written by {__spec__.name} from ONNX Runtime {onnxruntime.__version__}{origin}."
+    description = f"Written by egraph.targets.provider_probe from {origin}."
     return Target("kernels", description, rows, Verdict.ILLEGAL, Verdict.ILLEGAL)
 
 
@@ -214,19 +216,36 @@ def webgpu() -> Target:
         placed = Path(folder, "placed.onnx")
         # While one session lives, the others need not open the device again.
         _held = _load(probe.schemas["Relu"][-1], {}, [0], placed)
-        origin = f" and onnxruntime-ep-webgpu {version('onnxruntime-ep-webgpu')}"
+        origin = f"{session.VERSION} and its plugin {version('onnxruntime-ep-webgpu')}"
         return _table(probe, partial(_webgpu_kernels, placed=placed), origin)
 
 
-def cuda() -> Target:
-    """This needs the package `onnxruntime-gpu` and CUDA's libraries, but no GPU."""
-    probe = Probe("CUDAExecutionProvider")
+def cuda(page: str) -> Target:
+    """`page` is the path of `OperatorKernels.md`."""
+    probe = Probe(_published(Path(page).read_text("utf-8"), "CUDAExecutionProvider"))
 
     def kernels(schema: Any) -> Kernels:
         return Kernels(probe.registered(qualified_name(schema.domain, schema.name), schema))
 
-    return _table(probe, kernels, ", whose kernel table is Microsoft's, under the MIT licence")
+    return _table(probe, kernels, "docs/OperatorKernels.md of ONNX Runtime, by Microsoft (MIT)")
+
+
+def _published(page: str, provider: str) -> Iterator[SimpleNamespace]:
+    """The kernels in a provider's table, as the runtime would list them."""
+    domain = name = ""
+    for line in page.split(f"implemented by {provider}")[1].split("\n## ")[0].splitlines():
+        if heading := re.search(r"Domain:\*\* \*([\w.]+)", line):
+            domain = heading[1]
+        elif row := re.fullmatch(r"\|(\w*)\|.*\|\[?(\d+)(\+?)(?:, (\d+)\])?\|(.*)\|", line):
+            name, last = row[1] or name, OPEN_ENDED if row[3] else int(row[4] or row[2])
+            constraints = re.findall(r"\*\*(\w+)\*\* = ([^<]*)", row[5])
+            yield SimpleNamespace(
+                domain=domain,
+                op_name=name,
+                version_range=(int(row[2]), last),
+                type_constraints={key: types.split(", ") for key, types in constraints},
+            )
 
 
 if __name__ == "__main__":
-    print(file.dumps({"webgpu": webgpu, "cuda": cuda}[sys.argv[1]]()))
+    print(file.dumps(cuda(sys.argv[2]) if sys.argv[1] == "cuda" else webgpu()))

@@ -149,23 +149,23 @@ class Target:
         forms = (text for dtype in dtypes for side in sides for text in side._forms(op, dtype))
         return list(dict.fromkeys(forms))
 
-    def alternatives(self, op: Op, signature: Signature) -> str:
+    def alternatives(self, op: Op, signature: Signature, subject: str = "The target") -> str:
         """A sentence on what the target has in the place of an illegal use of `op`."""
         if op.kind.role is Role.CAST:
             source = signature.operands[0]
             accepted = [form for form in self.accepted(op) if form.startswith(f"{source} ")]
             if not accepted:
-                return f"The target has no cast from {source}."
+                return f"{subject} has no cast from {source}."
         else:
             accepted = self.accepted(op) or self.accepted(replace(op, allowed={}))
         if accepted:
-            return f"The target accepts: {', '.join(accepted)}."
+            return f"{subject} accepts: {', '.join(accepted)}."
         rows = [row for row, is_own in (self.host or self)._rows_for(op) if is_own and row.allows]
         if earlier := [row.until for row in rows if row.until and row.until < op.version]:
-            return f"The target has it up to opset {max(earlier)}, not at opset {op.version}."
+            return f"{subject} has it up to opset {max(earlier)}, not at opset {op.version}."
         if later := [row.since for row in rows if row.since and row.since > op.version]:
-            return f"The target has it from opset {min(later)}, not at opset {op.version}."
-        return "The target has no such op."
+            return f"{subject} has it from opset {min(later)}, not at opset {op.version}."
+        return f"{subject} has no such op."
 
     def with_kernel(self, op: str | Op, dtypes: str | DType | Signature) -> Self:
         """This target with one more kernel, for a kind (`"add"`) or an op (`"onnx.Add"`).

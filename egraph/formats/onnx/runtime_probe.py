@@ -17,7 +17,7 @@ from egraph.errors import InputError
 from egraph.formats.onnx.runtime_table import Kernel, Table, Variables, qualified_name
 from egraph.ir import DType
 
-_OPEN_ENDED = 2**31 - 1
+OPEN_ENDED = 2**31 - 1
 _DTYPE_NAMES = {"float": "f32", "double": "f64", "complex64": "c64", "complex128": "c128"}
 #: The runtime does not say which of its own ops have a function body.
 _CONTRIB_FUNCTIONS = ("com.microsoft.Gelu", "com.microsoft.FastGelu", "com.microsoft.QuickGelu")
@@ -27,14 +27,17 @@ Binding = dict[str, frozenset[str]]
 
 
 class Probe:
-    def __init__(self, provider: str = "CPUExecutionProvider") -> None:
+    def __init__(self, kernels: Iterable[Any] | None = None) -> None:
+        """`kernels` are another provider's, in the place of the CPU's."""
         self.schemas: dict[str, list[Any]] = defaultdict(list)
         for schema in sorted(runtime.get_all_operator_schema(), key=lambda s: s.since_version):
             self.schemas[qualified_name(schema.domain, schema.name)].append(schema)
         self._kernels: dict[str, list[Any]] = defaultdict(list)
-        for kernel in runtime.get_all_opkernel_def():
-            if kernel.provider == provider:
-                self._kernels[qualified_name(kernel.domain, kernel.op_name)].append(kernel)
+        if kernels is None:
+            every = runtime.get_all_opkernel_def()
+            kernels = [kernel for kernel in every if kernel.provider == "CPUExecutionProvider"]
+        for kernel in kernels:
+            self._kernels[qualified_name(kernel.domain, kernel.op_name)].append(kernel)
         # Casts by another name have the kernels of a cast.
         self._kernels["CastLike"] = self._kernels["Cast"]
         newest = max(history[-1].since_version for history in self.schemas.values())
@@ -102,7 +105,7 @@ class Probe:
         bindings = []
         for kernel in self._kernels[name]:
             first, last = kernel.version_range
-            if first == schema.since_version or first < schema.since_version <= last < _OPEN_ENDED:
+            if first == schema.since_version or first < schema.since_version <= last < OPEN_ENDED:
                 binding = allowed_types(schema)
                 for key, types in kernel.type_constraints.items():
                     variable = key if key in binding else variables.get(key, key)
