@@ -27,6 +27,7 @@ from egraph.formats.onnx.runtime_probe import (
     Probe,
     allowed_types,
     element_of,
+    has_body,
     merged,
     signature_of,
 )
@@ -69,7 +70,7 @@ class Kernels(NamedTuple):
     refused: tuple[int, ...] = ()
 
 
-def _webgpu_kernels(schema: Any, placed: Path) -> Kernels:
+def _webgpu_kernels(schema: Any, opset: int, placed: Path) -> Kernels:
     required = [at for at, p in enumerate(schema.inputs) if p.option.name != "Optional"]
     optional = [at for at in range(len(schema.inputs)) if at not in required]
     allowed = allowed_types(schema)
@@ -79,7 +80,7 @@ def _webgpu_kernels(schema: Any, placed: Path) -> Kernels:
 
     def is_taken(choice: dict[str, str], positions: Sequence[int]) -> bool | None:
         try:
-            loaded = _load(schema, choice, positions, placed)
+            loaded = _load(schema, opset, choice, positions, placed)
         except Exception as error:  # The runtime's errors share no other base.
             return False if _NOT_TAKEN.search(str(error)) else None
         # A function's body may have some shape arithmetic on the host.
@@ -133,7 +134,9 @@ def _choices(schema: Any, variables: list[str]) -> Iterator[dict[str, str]]:
     return (dict(zip(types, each, strict=True)) for each in product(*types.values()))
 
 
-def _load(schema: Any, choice: dict[str, str], positions: Sequence[int], placed: Path) -> Any:
+def _load(
+    schema: Any, opset: int, choice: dict[str, str], positions: Sequence[int], placed: Path
+) -> Any:
     """A session of the op alone, whose graph is written to `placed`."""
 
     def code(variable: str) -> int:
@@ -161,9 +164,7 @@ def _load(schema: Any, choice: dict[str, str], positions: Sequence[int], placed:
         ],
         [*map(helper.make_empty_tensor_value_info, results)],
     )
-    opsets = {"": 21} if schema.domain else {}
-    opsets[schema.domain] = max(schema.since_version, 1 if schema.domain else _FIRST_OPSET)
-    imports = [helper.make_opsetid(*pair) for pair in opsets.items()]
+    imports = [helper.make_opsetid(*pair) for pair in {"": 21, schema.domain: opset}.items()]
     model = helper.make_model(graph, opset_imports=imports, ir_version=10)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -186,28 +187,37 @@ def _rows(schema: Any, kernels: Kernels) -> Iterator[Row]:
         yield Row("in_host_memory", (), operands=kernels.operands, results=kernels.results)
 
 
-def _table(probe: Probe, kernels_of: Callable[[Any], Kernels], origin: str) -> Target:
+def _table(probe: Probe, kernels_of: Callable[[Any, int], Kernels], origin: str) -> Target:
     """Each row names every op that it holds for."""
     names: dict[Row, list[str]] = defaultdict(list)
     for name, history in sorted(probe.schemas.items()):
-        starts = [schema.since_version for schema in history]
-        ends = [*(start - 1 for start in starts[1:]), None]
-        versions = defaultdict(list)
-        for at, (schema, end) in enumerate(zip(history, ends, strict=True)):
-            is_too_old = not schema.domain and end and end < _FIRST_OPSET
-            for row in (
-                () if is_too_old or _SKIPPED.match(name) else _rows(schema, kernels_of(schema))
-            ):
-                versions[row].append(at)
-        for row, ats in versions.items():
-            for _, run in groupby(enumerate(ats), lambda pair: pair[1] - pair[0]):
-                adjacent = [at for _, at in run]
-                start = starts[adjacent[0]]
-                since = start if adjacent[0] and start > _FIRST_OPSET else None
-                names[row._replace(since=since, until=ends[adjacent[-1]])].append(f"onnx.{name}")
+        by_opset = {} if _SKIPPED.match(name) else _rows_by_opset(probe, name, history, kernels_of)
+        for row in dict.fromkeys(row for rows in by_opset.values() for row in rows):
+            for holds, run in groupby(by_opset.items(), lambda pair: row in pair[1]):  # noqa: B023
+                opsets = [opset for opset, _ in run]
+                since = opsets[0] if opsets[0] > min(by_opset) else None
+                until = opsets[-1] if opsets[-1] < max(by_opset) else None
+                if holds:
+                    names[row._replace(since=since, until=until)].append(f"onnx.{name}")
     rows = tuple(row._replace(names=tuple(ops)) for row, ops in names.items())
     description = f"Written by egraph.targets.provider_probe from {origin}."
     return Target("kernels", description, rows, Verdict.ILLEGAL, Verdict.ILLEGAL)
+
+
+def _rows_by_opset(
+    probe: Probe, name: str, history: list[Any], kernels_of: Callable[[Any, int], Kernels]
+) -> dict[int, list[Row]]:
+    found: dict[int, list[Row]] = {}
+    opsets = [1] if history[0].domain else range(_FIRST_OPSET, probe.newest_opset + 1)
+    for opset in opsets:
+        if schemas := [schema for schema in history if schema.since_version <= opset]:
+            schema = schemas[-1]
+            # A kernel serves a version of an op, but a body may expand at only some opsets.
+            is_new = not found or schema.since_version == opset or has_body(name, schema)
+            found[opset] = (
+                [*_rows(schema, kernels_of(schema, opset))] if is_new else found[opset - 1]
+            )
+    return found
 
 
 def webgpu() -> Target:
@@ -215,7 +225,7 @@ def webgpu() -> Target:
     with TemporaryDirectory(prefix="castopt-") as folder:
         placed = Path(folder, "placed.onnx")
         # While one session lives, the others need not open the device again.
-        _held = _load(probe.schemas["Relu"][-1], {}, [0], placed)
+        _held = _load(probe.schemas["Relu"][-1], probe.newest_opset, {}, [0], placed)
         origin = f"{session.VERSION} and its plugin {version('onnxruntime-ep-webgpu')}"
         return _table(probe, partial(_webgpu_kernels, placed=placed), origin)
 
@@ -224,7 +234,7 @@ def cuda(page: str) -> Target:
     """`page` is the path of `OperatorKernels.md`."""
     probe = Probe(_published(Path(page).read_text("utf-8"), "CUDAExecutionProvider"))
 
-    def kernels(schema: Any) -> Kernels:
+    def kernels(schema: Any, _: int) -> Kernels:
         return Kernels(probe.registered(qualified_name(schema.domain, schema.name), schema))
 
     return _table(probe, kernels, "docs/OperatorKernels.md of ONNX Runtime, by Microsoft (MIT)")

@@ -42,7 +42,7 @@ class Probe:
         self._kernels["CastLike"] = self._kernels["Cast"]
         newest = max(history[-1].since_version for history in self.schemas.values())
         identity = self.schemas["Identity"][0]
-        self._newest_opset = next(
+        self.newest_opset = next(
             opset
             for opset in range(newest, 0, -1)
             if _loads(identity, {"T": "tensor(float)"}, opset)
@@ -62,7 +62,7 @@ class Probe:
 
     def _rows(self, name: str) -> list[Kernel] | None:
         history = self.schemas[name]
-        ends = [schema.since_version for schema in history[1:]] + [self._newest_opset + 1]
+        ends = [schema.since_version for schema in history[1:]] + [self.newest_opset + 1]
         by_opset = {
             opset: signatures
             for schema, end in zip(history, ends, strict=True)
@@ -71,7 +71,7 @@ class Probe:
         rows: list[Kernel] = []
         for signatures, same in groupby(by_opset, by_opset.__getitem__):
             opsets = list(same)
-            until = None if opsets[-1] >= self._newest_opset else opsets[-1]
+            until = None if opsets[-1] >= self.newest_opset else opsets[-1]
             rows += [(opsets[0], until, *signature) for signature in signatures]
         # A body that depends on a node's shapes may expand for a real node, if for no probe.
         standard: Any = onnx.defs.has(name) and onnx.defs.get_schema(name)
@@ -88,7 +88,7 @@ class Probe:
         plain = [*map(signature, registered)]
         choices = [
             choice
-            for choice in (_choices(schema) if _has_body(name, schema) else ())
+            for choice in (_choices(schema) if has_body(name, schema) else ())
             if not any(all(choice[v] in binding[v] for v in choice) for binding in registered)
         ]
         for opset in range(schema.since_version, end):
@@ -116,7 +116,7 @@ class Probe:
         return merged(bindings)
 
 
-def _has_body(name: str, schema: Any) -> bool:
+def has_body(name: str, schema: Any) -> bool:
     if name == "CastLike" or not onnx.defs.has(name, schema.since_version):
         return name in _CONTRIB_FUNCTIONS
     standard: Any = onnx.defs.get_schema(name, schema.since_version)
