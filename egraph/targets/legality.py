@@ -127,10 +127,11 @@ class Legality:
             lines += _columns([(g, g.role, g.dtype.label) for g in self.unstorable])
         if self.fallbacks:
             total = _copies(len(self.placement.to_host), len(self.placement.to_device))
-            lines += ["", f"On the host: {_ops(self.fallbacks)}. In all, a run makes {total}."]
+            lines += ["", f"Falling back to the host: {_ops(self.fallbacks)}."]
             for each, line in zip(self.fallbacks, _op_lines(self.fallbacks), strict=True):
                 copies = _copies(each.to_host, each.to_device).capitalize()
                 lines += [line, f"{'':9}{copies}. {each.cause}"]
+            lines += [f"With those for inputs and shape arithmetic, a run makes {total}."]
         if self.widened:
             lines += [
                 "",

@@ -134,7 +134,7 @@ def _place(graph: Graph, target: Target, homes: dict[Value, Home], placement: Pl
         return Home.CONSTANT if value.load else homes.get(value, Home.INPUT)
 
     for node, operands in _as_loaded(graph.nodes, {}, {}):
-        taken = step(target, node, [value and home(value) for value in operands])
+        taken = step(target, node, [home(value) if value else None for value in operands])
         homes.update((v, h) for v, h in zip(node.results, taken.results, strict=True) if v)
         if taken.runs is Home.CONSTANT:
             continue

@@ -141,9 +141,9 @@ def _load(
 
     def code(variable: str) -> int:
         type_ = choice.get(variable) or _types(schema, variable)[0]
-        return TensorProto.DataType.Value(element_of(type_).upper())
+        return int(TensorProto.DataType.Value(element_of(type_).upper()))
 
-    attributes = {
+    attributes: dict[str, Any] = {
         name: _ANY_VALUE[attribute.type.name]
         for name, attribute in schema.attributes.items()
         if attribute.required

@@ -8,6 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from onnxruntime import SessionOptions
+
 from egraph import formats, targets
 from egraph.errors import InputError
 from egraph.files import PathLike
@@ -52,6 +54,8 @@ class RuntimePairing(Pairing):
                 f"--target {target.name}: castopt cannot run models on it. Name "
                 f"{' or '.join(session.PROVIDERS)}, or a target file that extends it. {_OTHERWISE}"
             )
+        # A provider that is missing is no fault of either model.
+        session.PROVIDERS[runtime](SessionOptions())
         programs = [formats.read(model, copy_weights=False) for model in models]
         for model, program in zip(models, programs, strict=True):
             if model is program or not isinstance(program, OnnxProgram):

@@ -173,5 +173,5 @@ def test_a_departure_is_read_and_written(tmp_path):
         assert each.moves_transposes
         assert not egraph.optimize(model, each).changed
         assert egraph.optimize(model, each, ranges={"x": (-9, 9)}).changed
-    with pytest.raises(InputError, match="only a 'departs' row takes 'on'"):
+    with pytest.raises(InputError, match="only a row with 'departs' takes 'on'"):
         custom_target(tmp_path, 'deny = "sign"\non = "nan"')
