@@ -36,7 +36,7 @@ def expansion(
     bounded = op("minimum", op("maximum", x, constant(low, x)), constant(high, x))
     yield equality("clamp-as-extrema", clamp, bounded, lacks(clamp), is_integer)
 
-    prelu, scaled = op("prelu", x, y), op("select", op("greater", x, 0), x, x * y)
+    prelu, scaled = op("prelu", x, y), op("select", op("less", x, 0), x * y, x)
     yield equality("prelu-as-select", prelu, scaled, lacks(prelu), _broadcasts(prelu))
 
     yield equality(

@@ -167,7 +167,7 @@ def _lacking(graph: GraphBuilder) -> Iterator[Tensor]:
         yield from (fresh(dtype).op(name) for name in ("Relu", "Neg", "NonZero"))
         yield from (fresh(dtype).op(name, fresh(dtype)) for name in ("Less", "Equal"))
     yield from (fresh(dtype).op("PRelu", fresh(dtype)) for dtype in ("bf16", "u32"))
-    yield fresh("f64", [256]).cast("bool")
+    yield from (fresh("f64", [256]).cast("bool"), fresh("f64", [256]).op("NonZero"))
     yield fresh("i32").op("GreaterOrEqual", -(2**24) - 1)
     for move in _MOVES:
         yield _MOVES[0](move(fresh("i32")))

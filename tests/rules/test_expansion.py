@@ -80,3 +80,9 @@ def test_an_f16_quantize_is_divided_apart_only_where_the_target_lacks_it(tmp_pat
 def test_blocks_along_an_open_dimension_are_refused():
     with pytest.raises(NoLegalProgramError, match="QuantizeLinear on bf16"):
         egraph.optimize(quantization("<block_size=16>", "[6, m]", x="6, n"), ORT)
+
+
+def test_a_prelu_passes_a_zero_on_whatever_its_slope():
+    model = model_of("(double[3] x, double[3] s) => (double[3] y) { y = PRelu(x, s) }")
+    x, slopes = np.array([0.0, -0.0, 0.0]), np.array([-1, -1, np.inf])
+    assert_same_bits(run_on_runtime(egraph.optimize(model, ORT).model, {"x": x, "s": slopes}), [x])
