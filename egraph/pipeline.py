@@ -11,6 +11,7 @@ from egraph.costs.pricing import Pricer
 from egraph.extract import InfeasibleError, Problem, Solution, solve
 from egraph.ir import Program
 from egraph.ir.sizes import Sizes
+from egraph.passes.interface import size_bounds
 from egraph.passes.options import Options
 from egraph.passes.prepare import Prepared, prepare, with_lossy_steps
 from egraph.saturation import engine
@@ -32,7 +33,9 @@ def saturate_levels(
     Roundings are dropped before any cost is known, and keeping them can be cheaper.
     """
     with stages.timed("analyse"):
-        sizes = Sizes(program.graphs, options.dims)
+        sizes = Sizes(
+            program.graphs, options.dims, bounds=size_bounds(program.graphs[0], options.ranges)
+        )
         for value in program.graphs[0].inputs:
             sizes.of(value.shape or ())  # So that their names are the first guessed.
     seen = set()
@@ -79,8 +82,11 @@ def select(
             raise space.refusal(target, lines)
         usable, problem = space.priced(target, price)
         problem, surcharge = favouring_the_model(problem, space.terms)
+        placed = target.host and space.placed(usable, problem, target, price)
         try:
-            solution = (extractor or partial(solve, time_limit=time_limit))(problem)
+            solution = (extractor or partial(solve, time_limit=time_limit))(
+                placed.problem if placed else problem
+            )
         except InfeasibleError:
             raise space.refusal(target) from None
     # A part of the problem is given up once it has had half of the time.
@@ -89,7 +95,14 @@ def select(
     gap = solution.cost - solution.lower_bound + (0 if optimal else surcharge)
 
     with stages.timed("rebuild"):
-        graphs = space.rebuilt({c: usable[node] for c, node in solution.choice.items()}, target)
+        if placed:
+            graphs = space.rebuilt(placed.chosen_terms(solution.choice), target)
+            # The homes of pinned ops were taken as they are in the input.
+            real = price.total(space.enodes[target].copies(graphs))
+            if (unforeseen := real - placed.cost_of_copies(solution.choice)) > 0:
+                optimal, gap = False, gap + unforeseen
+        else:
+            graphs = space.rebuilt({c: usable[n] for c, n in solution.choice.items()}, target)
         total = space.legal_cost(graphs, target, price)
         if total == inf:
             # Pinned ops and the copies under outputs are not in the problem.

@@ -7,6 +7,7 @@ from .halves import halves
 from .insertion import insertion
 from .language import Family
 from .layout import layout
+from .logic import logic
 from .quantization import quantization
 from .routes import routes
 
@@ -16,6 +17,7 @@ LEGALIZING: dict[str, Family] = {
     "chains": chains,
     "routes": routes,
     "expansion": expansion,
+    "logic": logic,
     "halves": halves,
 }
 #: The others only lower the cost, and run under a budget.

@@ -33,6 +33,10 @@ def expansion(
     relu, clamp = op("relu", x), op("clamp", x, low=low, high=high)
     is_integer = has_dtype(x, "integer")
     yield equality("relu-as-maximum", relu, op("maximum", x, 0), lacks(relu), is_integer)
+    yield equality("neg-as-product", -x, x * -1, lacks(-x), is_integer)
+    yield equality(
+        "abs-as-maximum", op("abs", x), op("maximum", x, -x), lacks(op("abs", x)), is_integer
+    )
     bounded = op("minimum", op("maximum", x, constant(low, x)), constant(high, x))
     yield equality("clamp-as-extrema", clamp, bounded, lacks(clamp), is_integer)
 

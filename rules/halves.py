@@ -25,7 +25,6 @@ def halves(x: Tensor, y: Tensor, xs: Operands, f: Original) -> Iterator[Rule]:
     yield equality(
         "compare-halves", f(x, y), _compared(f, x, y), _needs_halves(CONTEXT, f, *_ORDERINGS)
     )
-    yield equality("neg-as-product", f(x), x * -1, _needs_halves(CONTEXT, f, "neg"))
 
 
 @computed

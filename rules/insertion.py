@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from egraph.ir import DType
+from egraph.numerics.float_formats import Special
 from egraph.numerics.variants import Fidelity
 
 from .expressions import computed
@@ -45,6 +46,8 @@ def _variants(
             variant = f.in_dtypes(signature, operands)
             if fidelity is Fidelity.SAME and own in f.sets:
                 variant = variant.within(f.sets[own])
+            elif own.dtype.is_integer and variant.dtype.is_float:
+                variant = variant.within(f.sets[own].including(Special.NEGATIVE_ZERO))
             yield in_dtype(variant, only or own.dtype)
 
 

@@ -141,9 +141,11 @@ class Context(Protocol):
 
     program: Program
     may_reorder_sums: bool
+    #: Whether some target runs what it lacks on a host.
+    has_fallback: bool
 
     def lacks(self, node: Node) -> bool:
-        """Whether some target has no kernel for the node."""
+        """Whether some target has no kernel for the node, or only its host has."""
 
     def has_kernels(self, kinds: Sequence[str], dtype: DType) -> bool:
         """Whether some target has all these ops of two operands in this dtype."""

@@ -20,7 +20,6 @@ from egraph.rules.language import Family
 from egraph.stages import DEFAULT_TIME_LIMIT, Stages, checked_time_limit, collector_paused
 from egraph.targets import Target
 from egraph.targets.legality import default_target
-from egraph.targets.widening import as_runtime_runs
 
 TargetSpec = PathLike | Target
 
@@ -148,5 +147,4 @@ def score(
     program = formats.read(model, copy_weights=False)
     loaded = default_target(program) if target is None else targets.load(target)
     enodes = ENodeBuilder(loaded, Sizes(program.graphs, dims))
-    run = as_runtime_runs(program, program.graphs, loaded)
-    return Pricer(cost_model(cost)).total(enodes.nodes(run))
+    return Pricer(cost_model(cost)).total(enodes.as_run(program, program.graphs))

@@ -49,6 +49,8 @@ class ENode:
     bytes_written: int
     #: Whether the target's runtime computes it once, when it loads the model.
     is_constant: bool
+    #: For a copy to the host: what the device could have moved in the time that it waits.
+    bytes_waited: int = 0
 
     @property
     def bytes(self) -> int:
@@ -87,8 +89,10 @@ CostModel = Callable[[ENode], float]
 
 
 def traffic(node: ENode) -> float:
-    """The bytes read and written at run time or held from load on, plus a constant for each op."""
-    return LOAD_TIME_COST + node.bytes_held if node.is_constant else OP_OVERHEAD + node.bytes
+    """The bytes moved or waited for at run time, or held from load on, plus a constant an op."""
+    if node.is_constant:
+        return LOAD_TIME_COST + node.bytes_held
+    return OP_OVERHEAD + node.bytes + node.bytes_waited
 
 
 def casts(node: ENode) -> float:

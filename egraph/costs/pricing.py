@@ -6,10 +6,12 @@ from numbers import Real
 
 from egraph.costs.models import CostModel, ENode, TensorView
 from egraph.errors import InputError
-from egraph.ir import DType, Graph, Node, Op, Role, Shape, Trait, Value, walk
+from egraph.ir import DType, Graph, Node, Op, Program, Role, Shape, Trait, Value, walk
 from egraph.ir.sizes import Sizes
 from egraph.passes.folding import may_fold
 from egraph.targets import Target
+from egraph.targets.placement import place
+from egraph.targets.widening import as_runtime_runs
 
 
 class ENodeBuilder:
@@ -44,6 +46,24 @@ class ENodeBuilder:
                 is_fed and self._target.folds_constants,
             )
         return view
+
+    def copy(self, tensor: TensorView, to_host: bool) -> ENode:
+        name, waited = ("CopyToHost", self._target.stall_bytes) if to_host else ("CopyToDevice", 0)
+        copy = ENode(name, "copy", (tensor,), (tensor,), tensor.bytes, tensor.bytes, False, waited)
+        return self._ops.setdefault((name, id(tensor)), copy)
+
+    def copies(self, graphs: Sequence[Graph]) -> Iterator[tuple[Node, ENode]]:
+        """Each copy between a device and its host, with its first reader. Inputs go up anyway."""
+        placement = place(graphs, self._target)
+        for copies in (placement.to_host, placement.to_device):
+            for copy in (copy for copy in copies if copy.producer):
+                tensor = self.tensor(copy.value.dtype, copy.value.likely_shape, False)
+                yield copy.readers[0], self.copy(tensor, copies is placement.to_host)
+
+    def as_run(self, program: Program, graphs: Sequence[Graph]) -> Iterator[tuple[Node, ENode]]:
+        """Each op that the runtime runs, with the casts and copies that it adds."""
+        yield from self.nodes(as_runtime_runs(program, graphs, self._target))
+        yield from self.copies(graphs)
 
     def nodes(self, graphs: Iterable[Graph]) -> Iterator[tuple[Node, ENode]]:
         """Every node, those of bodies once each."""

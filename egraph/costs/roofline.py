@@ -31,7 +31,8 @@ class Roofline:
         if node.is_constant:
             return self.overhead * LOAD_TIME_SHARE + node.bytes_held / self.bandwidth
         rate = self.rates.get(node.data_dtype) or min(self.rates.values())
-        return self.overhead + max(node.bytes / self.bandwidth, node.flops / rate)
+        waiting = node.bytes_waited / self.bandwidth
+        return self.overhead + waiting + max(node.bytes / self.bandwidth, node.flops / rate)
 
 
 #: A notional accelerator, on which halving a dtype's width doubles its rate.

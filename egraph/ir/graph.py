@@ -28,7 +28,7 @@ class Value:
     #: Without a `source` this is only a hint, which the writer makes unique.
     name: str
     dtype: DType
-    #: None if even the rank is not proven. A size that is only estimated is text, such as "64".
+    #: None if even the rank is not proven. A size that is only estimated is text, such as "~64".
     shape: Shape | None
     #: Reads the elements of a constant that no caller can override. A constant has no node.
     load: Callable[[], Array] | None = None

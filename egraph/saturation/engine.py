@@ -116,6 +116,8 @@ class Session:
         node_limit = NODES_PER_VALUE * len(self._lifted.values) + SPARE_NODES
         patterns = [pattern for family in (analysis, *families) for pattern in _patterns_of(family)]
         self.run.rules = {p.name: RuleStats() for p in patterns if p.family is not analysis}
+        context = {CONTEXT_NAME: self._lifted}
+        patterns = [p for p in patterns if all(holds(context) for holds in p.preconditions)]
         legalizing = [p for p in patterns if p.family in (analysis, *LEGALIZING.values())]
         # Ours end by themselves. Without `chains` they would not, so even they have a limit.
         while self._iterate(legalizing) and self._node_count <= _LEGALIZING_ALLOWANCE * node_limit:

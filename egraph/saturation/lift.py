@@ -41,7 +41,7 @@ class Lifted:
             prepared.options.numerics.drops_roundings,
             value_sets(prepared),
         )
-        self.numbering = Numbering()
+        self.numbering, self.has_fallback = Numbering(), self.support.has_fallback
         cast = self.program.op("cast")
         assert cast
         self._cast = cast
@@ -87,7 +87,7 @@ class Lifted:
         self, op: Op, sinking: Sequence[Permutation] = (), number: int | None = None
     ) -> Original | None:
         """None where no rule would have a use for it. `number` is the op's, if it has one."""
-        variants, is_legal = self.variants.of(op.node), not self.support.lacks(op.node)
+        variants, is_legal = self.variants.of(op.node), not self.variants.is_lacking(op.node)
         if is_legal and not (variants or sinking):
             return None
         # A rule may read the integer constants of an illegal op.
@@ -114,8 +114,9 @@ class Lifted:
         return self.made_constants[key]
 
     def lacks(self, node: Node) -> bool:
-        signature = node.signature
-        return any(t.judge(node.op, signature) is Verdict.ILLEGAL for t in self.support.targets)
+        use = node.op, node.signature
+        is_illegal = any(target.judge(*use) is Verdict.ILLEGAL for target in self.support.targets)
+        return is_illegal or self.support.falls_back(*use)
 
     def has_kernels(self, kinds: Sequence[str], dtype: DType) -> bool:
         ops, signature = list(map(self.program.op, kinds)), Signature((dtype, dtype), (dtype,))

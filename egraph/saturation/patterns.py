@@ -4,7 +4,7 @@ The function reads only ops, dtypes and shapes, never tensors. So it runs once f
 key, which all the layers of a model share.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -49,6 +49,8 @@ class Pattern:
         self.name, self.family, self.makes_originals = rule.name, family, rule.makes_originals
         self.atoms: list[str] = []
         self.slots: list[Slot] = []
+        #: The guards that read only the context.
+        self.preconditions: list[Callable[[Mapping[str, Any]], Any]] = []
         #: The sort of each variable that the query binds.
         self.sorts: dict[str, str] = {}
         self._analyses: dict[str, tuple[str, str]] = {}
@@ -97,6 +99,8 @@ class Pattern:
             reads = variables_in(guard) - variables_in(CONTEXT)
             if isinstance(guard, Expr) and guard.function is among:
                 conditions.append((guard.arguments[0].name, guard.arguments[1]))
+            elif not reads:
+                self.preconditions.append(evaluator(guard))
             elif slot := next((s for s in self.slots if reads == s.variable.variables), None):
                 slot.guards += (substitute(guard, {slot.variable: IT}),)
             else:

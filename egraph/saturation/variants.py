@@ -1,10 +1,12 @@
 """Which of an op's exact variants are worth a place in the e-graph."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from math import prod
 
 from egraph.ir import NUMERIC, DType, Node, Op, Role, Signature, Trait, Value
+from egraph.ir.geometry import MAX_RANK
 from egraph.numerics.values import ValueSet
-from egraph.numerics.variants import Fidelity, Variant, variants, widened
+from egraph.numerics.variants import Fidelity, Variant, half_floats, variants, widened
 from egraph.targets.departures import departs
 from egraph.targets.support import Support, cast_signature
 
@@ -24,8 +26,13 @@ class VariantSearch:
             for dtype in (signature.operands[0], signature.results[0])
         }
         # In another dtype these would add a cast, to a model that needs none.
-        self._moving_constants = _moving_constants(() if support.lacking else support.signatures)
-        self._keys = {node: self._key(node) for node in support.lacking}
+        needs_none = not (support.lacking or support.has_fallback)
+        self._moving_constants = _moving_constants(support.signatures if needs_none else ())
+        nodes = support.signatures if support.has_fallback else support.lacking
+        # A device may lack what its table lists, as many lack f16. So no new dtype but these.
+        written = (dtype for each in set(support.signatures.values()) for dtype in _dtypes(each))
+        self._on_device = {DType.BOOL, DType.I32, DType.F32, *written}
+        self._keys = {node: self._key(node) for node in nodes if self.is_lacking(node)}
         illegal = {key: node for node, key in self._keys.items()}
         legal_forms = {key: self._legal(node, NUMERIC) for key, node in illegal.items()}
         # f64 is never the cheaper of two floats that both serve, and would double the e-graph.
@@ -42,8 +49,16 @@ class VariantSearch:
                     if old is not new:
                         self._substitutes.setdefault(old, set()).add(new)
 
+    def is_lacking(self, node: Node) -> bool:
+        """Whether it is illegal, or has no kernel on a device and is more than a few sizes."""
+        support = self._support
+        if support.lacks(node) or not support.has_fallback:
+            return support.lacks(node)
+        is_on_sizes = all(map(_holds_sizes, filter(None, (*node.operands, *node.results))))
+        return support.falls_back(node.op, node.signature) and not is_on_sizes
+
     def of(self, node: Node) -> list[Variant]:
-        is_lacking = self._support.lacks(node)
+        is_lacking = self.is_lacking(node)
         is_idle = not (is_lacking or self._cast_ends or self._substitutes)
         if is_idle or node in self._moving_constants:
             return []
@@ -79,8 +94,15 @@ class VariantSearch:
         )
 
     def _legal(self, node: Node, dtypes: Sequence[DType]) -> list[Variant]:
-        is_lacking = self._support.lacks(node)
-        found = variants(node, self._sets, dtypes, is_lacking=is_lacking)
+        support, is_lacking = self._support, self._support.lacks(node)
+        falls_back = not is_lacking and self.is_lacking(node)
+        # A host that has a kernel for a narrow float op fixes its bits.
+        is_free = falls_back and not half_floats(node.reads())
+        if falls_back:
+            dtypes = [dtype for dtype in dtypes if dtype in self._on_device]
+        found = variants(node, self._sets, dtypes, is_lacking=is_lacking or is_free)
+        if falls_back:
+            found = (each for each in found if not support.falls_back(node.op, each.signature))
         if not is_lacking and self._departs(node, node.signature):
             return []
         # A narrow float op that a target lacks means its f32 form, whatever that gives.
@@ -121,6 +143,11 @@ def _moving_constants(nodes: Iterable[Node]) -> set[Node]:
             if all(value and (value.load or value in found) for value in data):
                 found.update(dict.fromkeys(node.results, node))
     return set(found.values())
+
+
+def _holds_sizes(value: Value) -> bool:
+    shape = value.static_shape
+    return value.dtype is DType.I64 and shape is not None and prod(shape) <= MAX_RANK
 
 
 def _sums_integers(node: Node) -> bool:

@@ -19,6 +19,7 @@ from egraph.saturation.export import as_egg
 from egraph.saturation.terms import Term, Terms
 from egraph.selection import diagnosis
 from egraph.selection.origins import Origins
+from egraph.selection.placed import Placed
 from egraph.selection.problem import price_terms
 from egraph.selection.rebuild import Rebuilder
 from egraph.selection.stored import StoredForms
@@ -27,7 +28,6 @@ from egraph.targets import Target, load
 from egraph.targets.legality import survey
 from egraph.targets.runtime_patterns import with_casts_apart
 from egraph.targets.support import Leaving
-from egraph.targets.widening import as_runtime_runs
 
 
 class Saturated:
@@ -73,6 +73,15 @@ class Saturated:
         enodes, wide = self.enodes[target], self.options.wide_weights
         return price_terms(self.terms, self.stored, target, enodes, price, wide_weights=wide)
 
+    def placed(self, usable: list[Term], problem: Problem, target: Target, price: Pricer) -> Placed:
+        terms, enodes = self.terms, self.enodes[target]
+
+        def copy_cost(eclass: int, to_host: bool) -> float:
+            tensor = enodes.tensor(terms.dtypes[eclass], terms.likely_shapes[eclass], False)
+            return price(enodes.copy(tensor, to_host))
+
+        return Placed(terms, usable, problem, target, copy_cost)
+
     def rebuilt(self, choice: dict[int, Term], target: Target) -> list[Graph]:
         choice = self.terms.constants | choice  # Settings are not in the problem.
         rebuilder = Rebuilder(self.terms, self._origins, self.stored, choice, target)
@@ -82,8 +91,7 @@ class Saturated:
         return graphs
 
     def as_run(self, graphs: Sequence[Graph], target: Target) -> Iterator[tuple[Node, ENode]]:
-        """Each op that the runtime runs, those that it adds too."""
-        return self.enodes[target].nodes(as_runtime_runs(self.program, graphs, target))
+        return self.enodes[target].as_run(self.program, graphs)
 
     def legal_cost(self, graphs: Sequence[Graph], target: Target, price: Pricer) -> float:
         """Infinite for a program that the target cannot run as it is."""
@@ -91,9 +99,9 @@ class Saturated:
         is_left = legality.ok and (not legality.widened or Leaving.WIDENED in leaving)
         if not (is_left or Leaving.ILLEGAL in leaving):
             return inf
-        enodes = self.enodes[target]
+        is_as_written = not (legality.widened or target.host)
         return price.total(
-            self.as_run(graphs, target) if legality.widened else enodes.nodes(graphs)
+            self.enodes[target].nodes(graphs) if is_as_written else self.as_run(graphs, target)
         )
 
     @property

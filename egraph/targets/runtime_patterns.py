@@ -39,12 +39,18 @@ def in_patterns(
     if any(target.moves_transposes for target in targets):
         sensitive = (n for n in graph.nodes if n not in widened and _depends_on_layout(n, targets))
         moved = _in_reach_of_transposes(graph, left)
-        left |= _in_reach_of_transposes(graph, sensitive)
+        reached = _in_reach_of_transposes(graph, sensitive)
+        # On a device these keep only their layout, or the copies that they cause would stay too.
+        has_host = any(target.host for target in targets)
+        exact = set(filter(_is_on_integers, reached | moved)) if has_host else set()
+        left |= reached - exact
+        moved |= exact
         casts = {node.result for node in moved if node.op.kind.role is Role.CAST}
         # A round trip through f32 can go, and so can the dtype of a transpose inside it.
         left.update(
             node
             for node in moved
+            if node not in exact
             if not _moves_plain_floats(node) or casts.isdisjoint([node.result, *node.operands])
         )
     # Whether the runtime drops or fuses one of these depends on what reads it.
@@ -61,6 +67,13 @@ def _adds_zero(node: Node) -> bool:
     if node.op.kind.name != "add" or not node.result.dtype.is_float:
         return False
     return any(v.load and v.shape in ((), (1,)) and not v.load().any() for v in node.reads())
+
+
+def _is_on_integers(node: Node) -> bool:
+    """Whether it gives integers or truth values, or only converts them."""
+    is_cast = node.op.kind.role is Role.CAST
+    values = (node.result, *node.reads()[:is_cast])
+    return node.op.kind.name != "transpose" and not all(value.dtype.is_float for value in values)
 
 
 def _moves_plain_floats(node: Node) -> bool:

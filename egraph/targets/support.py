@@ -31,6 +31,7 @@ class Support:
         leaving: Leaving = Leaving.NOTHING,
     ) -> None:
         self.targets, self.leaving = targets, leaving
+        self.has_fallback = any(target.host for target in targets)
         self.signatures = {node: node.signature for graph in walk(graphs) for node in graph.nodes}
         uses = {(node.op, signature) for node, signature in self.signatures.items()}
         self._written = {_use(*use) for use in uses}
@@ -77,6 +78,10 @@ class Support:
         if node in self.signatures:
             return node in self.lacking
         return not self.all_permit(node.op, node.signature)
+
+    def falls_back(self, op: Op, signature: Signature) -> bool:
+        """Whether some target would run it on its host."""
+        return any(target.host and not target.has_kernel(op, signature) for target in self.targets)
 
     def permits(self, target: Target, op: Op, signature: Signature) -> bool:
         verdict = target.judge(op, signature)

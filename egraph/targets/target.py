@@ -64,6 +64,8 @@ class Target:
     fallback: str = ""
     #: Whether the runtime leaves an op on the host if it reads only sizes, though it has a kernel.
     shapes_on_host: bool = False
+    #: What the device could have moved in the time that a copy to the host makes it wait.
+    stall_bytes: int = 100_000_000
     #: The fallback, loaded. It is the one field that is no key.
     host: "Target | None" = None
 
