@@ -7,7 +7,18 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import arm_passes, corpus, features, generated, plots, records, speed, tables, tools
+from benchmarks import (
+    arm_passes,
+    corpus,
+    features,
+    generated,
+    plots,
+    records,
+    speed,
+    tables,
+    tools,
+    webgpu,
+)
 from benchmarks.claims import broken_claims
 from benchmarks.compare import compare
 from benchmarks.folders import BUNDLED
@@ -16,6 +27,7 @@ from egraph.cli.output import show, tell
 from egraph.errors import CastoptError, InputError, did_you_mean
 
 RESULTS = Path("build/benchmarks")
+WARM_UPS = {".onnx": "resnet_bf16.onnx", ".mlir": "torchmlir_llama_bf16.mlir"}
 QUICK_TOOLS = ["ours", "onnxruntime", "mlir-opt", "wrap*", "*-extraction"]
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -57,7 +69,7 @@ def run_comparison(
     with TemporaryDirectory() as scratch:
         for model in corpus.collect(models or ["bundled"], Path(scratch)):
             tell(model.name)
-            warm_up = corpus.Model.at(_smallest_bundled(model.format)) if timed else None
+            warm_up = corpus.Model.at(BUNDLED / WARM_UPS[model.format]) if timed else None
             results = compare(model, chosen, warm_up, latency)
             faults += broken_claims(results)
             rows += results
@@ -144,14 +156,35 @@ def executorch(runs: Runs = FEWEST_ROUNDS, output: Output = RESULTS / "executorc
     show(table)
 
 
+@app.command("webgpu")
+def run_on_webgpu(
+    models: Models = None,
+    reuse_peers: Annotated[
+        bool, typer.Option(help="On a software adapter, take the peers' rows from the last run.")
+    ] = False,
+    output: Output = RESULTS / "webgpu",
+) -> None:
+    """Count each result's copies to the host on the WebGPU provider, and time it on a real GPU."""
+    timed = webgpu.is_on_a_gpu()
+    if timed and reuse_peers:
+        raise InputError("times compare only within one run. On a GPU, leave out --reuse-peers.")
+    earlier = [webgpu.Placed(**row) for row in records.load(output)] if reuse_peers else []
+    rows = []
+    with TemporaryDirectory() as scratch:
+        for model in corpus.collect(models or ["full:webgpu/*"], Path(scratch), [".onnx"]):
+            tell(model.name)
+            peers = [row for row in earlier if (row.model, row.group) == (model.name, "peers")]
+            chosen = [webgpu.OURS] if peers else [*webgpu.PEERS, webgpu.OURS]
+            before, *after = webgpu.compare(model, chosen, timed=timed)
+            rows += [before, *peers, *after]
+    records.save(output, rows, table := tables.webgpu(rows))
+    show(table)
+
+
 @app.command()
 def publish(folder: Path = RESULTS, page: Path = Path("docs/benchmarks.md")) -> None:
     """Copy the tables and plots of saved runs into the docs."""
     records.publish(folder, page)
-
-
-def _smallest_bundled(suffix: str) -> Path:
-    return min(BUNDLED.glob(f"*{suffix}"), key=lambda path: path.stat().st_size)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
 """The models of a run, from the names and paths that the user gives."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from importlib.util import find_spec
 from pathlib import Path
+
+import onnx
 
 from benchmarks import generated
 from benchmarks.folders import BUNDLED, FULL_SIZE
@@ -14,6 +17,14 @@ TARGETS = {".onnx": "onnxruntime-cpu", ".mlir": "TOSA-1.0+INT+FP+bf16", ".pt2": 
 #: The formats that have peers and oracles.
 COMPARED = (".onnx", ".mlir")
 GENERATED_OPS = 300
+#: The most tokens that a model takes, by its name.
+LONGEST = {
+    "*_sdpa.onnx": 63,
+    "smollm2.onnx": 8192,
+    **{f"{name}.onnx": 512 for name in ("minilm", "roberta", "kokoro", "piper")},
+}
+#: The dimensions that count tokens, each with its least size.
+LENGTHS = {"seq": 1, "decoder_seq": 1, "past": 0, "total": 1, "sequence_length": 1, "phonemes": 1}
 
 
 @dataclass(frozen=True)
@@ -39,14 +50,32 @@ class Model:
         """TOSA has no f64, in which torch-mlir computes LayerNorm."""
         return self.format == ".mlir"
 
+    @property
+    def inputs(self) -> Sequence[onnx.ValueInfoProto]:
+        return list(onnx.load(self.path, load_external_data=False).graph.input)
+
+    @property
+    def ranges(self) -> dict[str, tuple[int, int]]:
+        """What a user would promise of the inputs' lengths."""
+        return {
+            dim.dim_param: (LENGTHS[dim.dim_param], longest)
+            for pattern, longest in LONGEST.items()
+            if fnmatch(self.name, pattern)
+            for value in self.inputs
+            for dim in value.type.tensor_type.shape.dim
+            if dim.dim_param in LENGTHS
+        }
+
     @staticmethod
     def at(path: Path) -> "Model":
         return Model(path, path.with_suffix(".npz"))
 
 
-def collect(selections: list[str], scratch: Path) -> list[Model]:
+def collect(
+    selections: list[str], scratch: Path, formats: Collection[str] = COMPARED
+) -> list[Model]:
     """The models to compare tools on."""
-    paths = dict.fromkeys(path for text in selections for path in find(text, scratch, COMPARED))
+    paths = dict.fromkeys(path for text in selections for path in find(text, scratch, formats))
     models: dict[str, Model] = {}
     for path in paths:
         model = Model.at(path)

@@ -26,6 +26,7 @@ PACKAGES = [
     "highspy",
     "onnx",
     "onnxruntime",
+    "onnxruntime-ep-webgpu",
     "onnxscript",
     "onnxsim",
     "onnxslim",
@@ -62,6 +63,11 @@ def save(stem: Path, results: Sequence[Any], summary: str, details: str = "") ->
     for suffix, text in ((".json", json.dumps(document, indent=1)), (".md", page)):
         with replacing(f"{stem}{suffix}") as file:
             file.write(text.encode())
+
+
+def load(stem: Path) -> list[dict[str, Any]]:
+    """The results that `save` wrote."""
+    return list(json.loads(Path(f"{stem}.json").read_bytes())["results"])
 
 
 def publish(folder: Path, page: Path) -> None:

@@ -11,6 +11,7 @@ from benchmarks.compare import INPUT, Row
 from benchmarks.features import FeatureTime
 from benchmarks.speed import Growth
 from benchmarks.timing import Timing
+from benchmarks.webgpu import Placed
 
 ABSENT = "-"
 
@@ -89,6 +90,35 @@ def arm_passes(rows: Sequence[Row]) -> str:
         "Largest difference from PyTorch": reported("difference", ".2g"),
         "Casts": reported("casts", ","),
         "Time to export and lower": times(rows),
+    }
+    return "\n\n".join(f"{title}:\n\n{table}" for title, table in figures.items() if table)
+
+
+def webgpu(rows: Sequence[Placed]) -> str:
+    copies, outputs, latencies = [], [], []
+    for row in rows:
+        copies.append((row.model, row.tool, "failed" if row.failure else str(row.copies)))
+        if row.predicted is not None:
+            copies.append((row.model, f"{row.tool}, predicted", str(row.predicted)))
+        if row.ranges:
+            promises = (f"{name}={low}:{high}" for name, (low, high) in row.ranges.items())
+            copies.append((row.model, "`--range`", " ".join(promises)))
+        if row.error is not None:
+            error = "same bits" if row.same_bits else f"{row.error:.1e}"
+            outputs.append((row.model, row.tool, error))
+        if row.latency:
+            latencies.append((row.model, row.tool, _time(row.latency)))
+            peers = [peer for peer in rows if (peer.model, peer.group) == (row.model, "peers")]
+            if row.group == "ours" and (rivals := [peer.latency for peer in peers if peer.latency]):
+                ratio = min(rivals) / row.latency
+                latencies.append((row.model, "fastest peer / castopt", f"{ratio:.2f}"))
+    figures = {
+        "Copies to the host in one run": _grid(copies),
+        "Largest difference from the input's outputs, over their largest value": _grid(outputs),
+        "Latency": _grid(latencies) or "Left out: the provider ran on a software adapter.",
+        "Failures": "\n".join(
+            f"- {row.model}, {row.tool}: `` {row.failure[:200]} ``" for row in rows if row.failure
+        ),
     }
     return "\n\n".join(f"{title}:\n\n{table}" for title, table in figures.items() if table)
 
