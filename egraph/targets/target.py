@@ -22,6 +22,7 @@ _OF_THE_RUNTIME = (
     "merges_casts",
     "moves_transposes",
 )
+_DTypes = Annotated[frozenset[DType], Names(DType.parse, frozenset, may_be_empty=True)]
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
@@ -50,9 +51,9 @@ class Target:
     unlisted_casts: Verdict = Verdict.UNCHECKED
     #: The key `stores`. None for every dtype.
     storable: Annotated[frozenset[DType] | None, Names(DType.parse, frozenset)] = None
-    widens: Annotated[frozenset[DType], Names(DType.parse, frozenset, may_be_empty=True)] = (
-        frozenset()
-    )
+    widens: _DTypes = frozenset()
+    #: No op or value may have these, whatever the rows and the fallback say.
+    lacks: _DTypes = frozenset()
     folds_constants: bool = False
     copies_outputs: bool = False
     fuses_quantized: bool = False
@@ -70,6 +71,8 @@ class Target:
     @_cached
     def judge(self, op: Op, signature: Signature) -> Verdict:
         """Whether the target runs `op` in these dtypes. Slots that are None match anything."""
+        if not self.lacks.isdisjoint(signature.operands + signature.results):
+            return Verdict.ILLEGAL
         # castopt never retypes these, so they are left to the runtime's own casts.
         if op.kind.role in (Role.FIXED, Role.OPAQUE) and self.runtime_widens(op, signature):
             return Verdict.UNCHECKED
@@ -81,6 +84,8 @@ class Target:
 
     def stores(self, dtype: DType) -> bool:
         """Whether a constant, an input or an output may have this dtype."""
+        if dtype in self.lacks:
+            return False
         if self.storable is None or dtype is DType.OPAQUE or dtype in self.storable:
             return True
         return self.host is not None and self.host.stores(dtype)
@@ -92,6 +97,8 @@ class Target:
     @_cached
     def runtime_widens(self, op: Op, signature: Signature) -> bool:
         """Whether the op is illegal, but the runtime runs it in f32 between casts of its own."""
+        if not self.lacks.isdisjoint(signature.operands + signature.results):
+            return False
         if self.host:
             return not self.has_kernel(op, signature) and self.host.runtime_widens(op, signature)
         if self.widens.isdisjoint(signature.operands) or not op.admits(signature):
@@ -142,7 +149,7 @@ class Target:
 
     def accepted(self, op: Op) -> list[str]:
         """What the target runs `op` in: dtypes, or whole signatures where the dtypes are mixed."""
-        dtypes: list[DType] = [dtype for dtype in DType if dtype is not DType.OPAQUE]
+        dtypes: list[DType] = [dtype for dtype in DType if dtype not in {DType.OPAQUE, *self.lacks}]
         if op.kind.role is Role.CAST:
             return [text for source in dtypes for text in self._casts_from(op, source, dtypes)]
         sides = (self.device, self.host) if self.device and self.host else (self,)

@@ -6,6 +6,7 @@ import pickle
 import pytest
 
 from egraph.errors import InputError
+from egraph.ir import DType
 from egraph.targets import file, load
 from egraph.targets.legality import check
 from tests.targets import ops
@@ -45,6 +46,15 @@ def test_an_op_is_legal_if_either_side_runs_it(dtype, anywhere, on_device):
     target, text = load(WEBGPU), f"{dtype} {dtype} -> {dtype}"
     assert verdict(target, ops.ONNX_ADD, text) == anywhere
     assert verdict(target.device, ops.ONNX_ADD, text) == on_device
+
+
+def test_neither_side_has_a_dtype_that_the_target_lacks():
+    target = load(WEBGPU)
+    assert verdict(target.host, ops.ONNX_ADD, "i16 i16 -> i16") == "legal"
+    assert verdict(target, ops.ONNX_ADD, "i16 i16 -> i16") == "illegal"
+    assert not target.runs(ops.ONNX_CAST, signature("f16 -> u16"))
+    assert "i16" not in target.accepted(ops.ONNX_ADD)
+    assert not target.stores(DType.I16)
 
 
 def test_a_plain_target_has_no_device_and_no_copies():
