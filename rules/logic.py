@@ -35,7 +35,6 @@ def logic(x: Tensor, y: Tensor, c: Tensor, d: DType, axis: int, keeps: bool) -> 
     yield expansion(
         "equal-as-ordering", op("equal", x, y), between, has_dtype(x, "integer", "float")
     )
-    yield expansion("unequal-as-equal", op("not_equal", x, y), _not(op("equal", x, y)))
 
     yield expansion("or-as-and", op("logical_or", x, y), _not(op("logical_and", _not(x), _not(y))))
     yield expansion("xor-as-equal", op("logical_xor", x, y), _not(op("equal", x, y)))

@@ -12,6 +12,7 @@ from egraph.ir import walk
 from egraph.passes.interface import promises
 from egraph.passes.lossy import LossyStep
 from egraph.report.advice import advice
+from egraph.report.fallbacks import Fallback, fallbacks_of
 from egraph.report.formatting import format_bytes, format_cost, some
 from egraph.report.tally import Tally, tally
 from egraph.selection.saturated import Selection
@@ -46,6 +47,7 @@ class Summary:
     #: The sizes that were guessed, and the share of the bytes moved that depends on them.
     guessed_sizes: dict[str, int]
     guessed_share: float
+    fallbacks: list[Fallback]
     unchecked: list[str]
     advice: list[str]
     timings: dict[str, float]
@@ -78,6 +80,8 @@ class Summary:
             "cost": (f"cost in {self.cost_unit or 'your unit'}", format_cost),
             "illegal_ops": ("illegal ops", count),
             "widened_ops": ("ops that the runtime widens", count),
+            "copies_to_host": ("copies to the host", count),
+            "copies_to_device": ("copies from it", count),
             "casts": ("casts", count),
             "cast_bytes": ("cast bytes", format_bytes),
             "transposes": ("transposes", count),
@@ -110,6 +114,9 @@ class Summary:
         notes += [f"Assumed: {assumption}." for assumption in self.assumptions]
         for (op, change), steps in _grouped(self.lossy_steps).items():
             notes.append(f"Lossy: {op} with {change}: {', '.join(map(repr, steps))}.")
+        notes += [str(each) for each in self.fallbacks if each.to_host]
+        if quiet := dict.fromkeys(each.op for each in self.fallbacks if not each.to_host):
+            notes.append(f"On the host too, with no copy back to it: {', '.join(quiet)}.")
         if self.unchecked:
             notes.append(
                 f"Unchecked, as the target cannot judge them: {', '.join(self.unchecked)}."
@@ -155,6 +162,7 @@ def summarize(result: Selection) -> Summary:
         if not view.is_constant
     ]
     guessed = sum(size for size, is_guess in moved if is_guess)
+    on_host, range_advice = fallbacks_of(result)
     return Summary(
         outcome=_outcome(result, before, after, (old.cost, new.cost)),
         model=program.label,
@@ -175,7 +183,8 @@ def summarize(result: Selection) -> Summary:
         guessed_sizes=dict(space.sizes.guessed) if guessed else {},
         guessed_share=guessed / sum(size for size, _ in moved) if guessed else 0.0,
         unchecked=[f"{name} ({count})" for name, count in unchecked.items()],
-        advice=list(advice(result, new)),
+        fallbacks=on_host,
+        advice=[*range_advice, *advice(result, new)],
         timings=dict(result.timings),
     )
 

@@ -37,14 +37,19 @@ class Hints:
         self._inputs = [value for value in self._main.inputs if value.dtype.is_numeric]
         self._known = self._forms(lifted.sets)
 
-    def ways(self, *, was_lossy: bool) -> Iterator[str]:
+    def range(self) -> str | None:
         sizes = map(Size, dict.fromkeys(input_dims(self._main.inputs).values()))
         tight = {value: _TIGHT for value in self._inputs if _TIGHT.fits(value.dtype)}
-        if bounded := self._needed(tight | dict.fromkeys(sizes, _TIGHT)):
-            names = [
-                f"the size {v.name!r}" if isinstance(v, Size) else repr(v.name) for v in bounded
-            ]
-            yield f"bound {_some(names)} with --range, if a narrower dtype is then enough"
+        bounded = self._needed(tight | dict.fromkeys(sizes, _TIGHT))
+        names = [f"the size {v.name!r}" if isinstance(v, Size) else repr(v.name) for v in bounded]
+        return (
+            f"bound {_some(names)} with --range, if a narrower dtype is then enough"
+            if names
+            else None
+        )
+
+    def ways(self, *, was_lossy: bool) -> Iterator[str]:
+        yield from filter(None, [self.range()])
         program, support = self._lifted.program, self._lifted.support
         if not was_lossy and any(
             lossy_form(program, n, support, self._target) for n in self._nodes

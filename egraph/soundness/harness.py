@@ -17,16 +17,18 @@ from egraph.soundness.samples import sample_models
 from egraph.targets import Target, load
 
 #: Between them these lack kernels and casts of every sort, so that every rule has work to do.
-_TARGETS = ("any", "onnxruntime-cpu", "TOSA-1.0+INT+FP", "TOSA-1.0+FP")
+_TARGETS = ("any", "onnxruntime-cpu", "TOSA-1.0+INT+FP", "TOSA-1.0+FP", "onnxruntime-webgpu")
 
 
 @cache
 def _targets() -> list[Target]:
-    """Without what their kernels do wrong, which would only keep rules from firing."""
-    return [
-        replace(target, rows=tuple(row for row in target.rows if row.verb != "departs"))
-        for target in map(load, _TARGETS)
-    ]
+    return [_faultless(load(name)) for name in _TARGETS]
+
+
+def _faultless(target: Target) -> Target:
+    """Without what its kernels do wrong, which would only keep rules from firing."""
+    rows = tuple(row for row in target.rows if row.verb != "departs")
+    return replace(target, rows=rows, host=target.host and _faultless(target.host))
 
 
 @dataclass(frozen=True)

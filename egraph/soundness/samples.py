@@ -168,6 +168,8 @@ def _lacking(graph: GraphBuilder) -> Iterator[Tensor]:
         yield from (fresh(dtype).op(name, fresh(dtype)) for name in ("Less", "Equal"))
     yield from (fresh(dtype).op("PRelu", fresh(dtype)) for dtype in ("bf16", "u32"))
     yield from (fresh("f64", [256]).cast("bool"), fresh("f64", [256]).op("NonZero"))
+    few = fresh("i32").op("Mod", 3)
+    yield from (few.op("ArgMax", axis=1), few.op("ArgMin", axis=2, keepdims=0))
     yield fresh("i32").op("GreaterOrEqual", -(2**24) - 1)
     for move in _MOVES:
         yield _MOVES[0](move(fresh("i32")))

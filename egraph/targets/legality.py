@@ -37,6 +37,7 @@ class Fallback(OpGroup):
     to_device: int
     #: Why, in a sentence.
     cause: str
+    nodes: Sequence[Node] = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -191,6 +192,7 @@ def fallbacks(placement: Placement, target: Target) -> list[Fallback]:
             "Its kernel reads an operand on the host, and the device computes that operand."
             if has_kernel
             else (target.device or target).alternatives(op, signature, "The device"),
+            nodes,
         )
         for (op, signature, has_kernel), nodes in uses.items()
     ]

@@ -9,9 +9,13 @@ import pytest
 
 import egraph
 from egraph.errors import NoLegalProgramError
+from egraph.rules import FAMILIES
+from egraph.rules.language import rules_of
 from egraph.targets.legality import check
 from tests.oracle import UndefinedError, assert_same_bits, run_exactly
 from tests.random_graphs.cases import Gaps, cases, for_each
+
+EXPANDING = ("expansion", "halves", "logic")
 
 
 def optimized(case):
@@ -67,7 +71,9 @@ def run(count, seed):
     tally, graphs_by_rule = Counter(), Counter()
     for_each(cases(), count, partial(holds_its_promises, tally, graphs_by_rule), start=seed)
     print(dict(tally), dict(graphs_by_rule))
-    assert [name for name, graphs in graphs_by_rule.items() if not graphs] == []
+    # These need a target that lacks one given op, and have tests of their own.
+    expansions = {rule.name for name in EXPANDING for rule in rules_of(FAMILIES[name])}
+    assert {name for name, graphs in graphs_by_rule.items() if not graphs} <= expansions
     assert tally["rewritten"] > count / 3
 
 

@@ -14,15 +14,13 @@ from egraph.rules.language import rules_of
 #: The guards, by rule and position, that the samples give no counterexample for. Most only spare
 #: work. The others have a test of their own, with their family.
 UNWITNESSED = {
-    **{name: [0] for name in ("widen", "carry", "narrow", "merge-casts", "op-as-reshape")},
-    **{name: [0] for name in ("transpose-after-op", "transpose-after-reduction")},
-    **{name: [0] for name in ("absorb-first-transpose", "absorb-second-transpose")},
-    **{name: [0] for name in ("cast-as-select", "cast-as-f32-comparison")},
-    **{name: [1] for name in ("drop-identity-cast", "share-cast")},
-    **{name: [1] for name in ("cast-after-concat", "cast-before-layout")},
-    **{name: [0, 1] for name in ("relu-as-maximum", "clamp-as-extrema", "prelu-as-select")},
-    **{name: [0, 1] for name in ("cancel-requantization", "divide-before-quantize")},
-    "nonzero-of-truth": [1, 2],
+    0: """widen carry narrow merge-casts op-as-reshape transpose-after-op transpose-after-reduction
+        absorb-first-transpose absorb-second-transpose cancel-requantization cast-as-select
+        cast-as-f32-comparison divide-before-quantize index-as-count swap-choices count-as-select""",
+    1: """drop-identity-cast share-cast cast-after-concat cast-before-layout relu-as-maximum
+        clamp-as-extrema prelu-as-select cancel-requantization divide-before-quantize
+        abs-as-maximum neg-as-product equal-as-ordering inf-as-comparison index-as-count""",
+    2: "nonzero-of-truth count-as-select",
 }
 
 
@@ -36,8 +34,11 @@ def test_each_rule_fires_and_has_no_counterexample(family):
 def guards():
     rules = {rule.name: rule for family in FAMILIES.values() for rule in rules_of(family)[::-1]}
     for rule in rules.values():
-        for position in {*range(len(rule.guards))}.difference(UNWITNESSED.get(rule.name, ())):
-            yield pytest.param(rule, position, id=f"{rule.name}-{position}")
+        for position, guard in enumerate(rule.guards):
+            # That a target lacks an op never makes a rule true.
+            is_lacks = guard.function.__name__ == "_lacks"
+            if not is_lacks and rule.name not in UNWITNESSED.get(position, "").split():
+                yield pytest.param(rule, position, id=f"{rule.name}-{position}")
 
 
 @pytest.mark.parametrize(("rule", "position"), list(guards()))

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -17,6 +18,7 @@ from egraph.formats.onnx import session
 from egraph.targets import Verdict, load
 from egraph.targets.placement import place
 from egraph.verification.result import Outcome
+from tests.oracle import assert_same_bits
 from tests.targets.models import FEEDS, SIZES, WEBGPU, model
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "models"
@@ -171,3 +173,35 @@ def test_verify_runs_on_the_provider():
     assert same.outcome is Outcome.SAME_BITS
     assert same.runtime.reference == "runtime"
     assert egraph.verify(before, after, **settings).outcome is Outcome.DIFFERENT
+
+
+def assert_optimized_well(proto, feeds, **options):
+    """The same bits, and the predicted copies to the host, which are no more. Gives their count."""
+    result = egraph.optimize(proto, WEBGPU, **options).model
+    before, after = (session.Session(m.SerializeToString(), WEBGPU) for m in (proto, result))
+    assert_same_bits(after.run(feeds, limit=60), before.run(feeds, limit=60))
+    predicted, profiled = copies(result, feeds=feeds)
+    assert predicted[0] == profiled[0] <= copies(proto, feeds=feeds)[1][0]
+    return profiled[0]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CASTOPT_GRAPHS", 25))))
+def test_an_optimized_index_chain_keeps_its_bits(seed):
+    ranges = {"n": (1, 8), "ids": (0, 2), "x": (0, 3)} if seed % 3 else {}
+    assert_optimized_well(index_chain(seed), FEEDS, ranges=ranges)
+
+
+@pytest.mark.parametrize("name", ["distilbert_sdpa", "qwen3_cache_sdpa"])
+def test_an_optimized_transformer_copies_nothing_to_the_host(name):
+    proto, sample = onnx.load(EXAMPLES / f"{name}.onnx"), np.load(EXAMPLES / f"{name}.npz")
+    feeds = {value.name: sample[value.name].copy() for value in proto.graph.input}
+    feeds["attention_mask"][0] = 0
+    assert assert_optimized_well(proto, feeds) == 0
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "double"])
+def test_a_model_in_a_float_that_the_provider_lacks_loads(dtype):
+    proto = model("h = Mul(a, a) y = Add(h, a)", f"{dtype}[3] y", f"{dtype}[3] a")
+    a = np.array([1, 2, 3], ml_dtypes.bfloat16 if dtype == "bfloat16" else np.float64)
+    result = session.Session(egraph.optimize(proto, WEBGPU).model.SerializeToString(), WEBGPU)
+    assert result.run({"a": a}, limit=60)[0].tolist() == [2, 6, 12]

@@ -56,6 +56,5 @@ def test_the_result_gives_the_same_output(before, after):
     np.testing.assert_array_equal(after["output"], before["output"])
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="no rule rewrites IsNaN yet")
 def test_the_result_copies_nothing_to_the_host(after):
     assert after["copies"] == 0
