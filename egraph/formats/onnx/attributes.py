@@ -1,12 +1,10 @@
 """Reads a node's catalogue attributes, and the kind that its own attributes give it."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from egraph.formats.onnx.protos import CODES, dtype_of_code
 from egraph.formats.onnx.reading import Reading
-from egraph.formats.onnx.table import DTYPE_ATTRIBUTES, ROWS
+from egraph.formats.onnx.table import DTYPE_ATTRIBUTES
 from egraph.ir import DType
 from egraph.ir.catalogue import QDQ_KINDS
 from egraph.ir.dtypes import ONNX_CAST, ONNX_SATURATING_CAST
@@ -25,19 +23,89 @@ _SCATTER_KINDS = {
 }
 
 
-Reader = Callable[[Reading], None]
-READERS: dict[str, Reader] = {}
+def read_attributes(node: Reading) -> None:
+    match node.name:
+        case _ if node.kind == "cast":
+            _cast(node)
+        case _ if node.kind.startswith("reduce_"):
+            _reduce(node)
+        case _ if node.kind in QDQ_KINDS:
+            _quantization(node)
+        case name if node.kind == "random" and name in DTYPE_ATTRIBUTES:
+            node.lift("dtype")
+        case "Transpose":
+            _transpose(node)
+        case "Slice":
+            _slice(node)
+        case "Pad":
+            _pad(node)
+        case "Dropout":
+            _dropout(node)
+        case "Reshape":
+            shape = node.integers("shape", 1)
+            if shape is not None and (0 not in shape or node.get("allowzero")):
+                node.lift("allowzero", 1, shape=shape)
+        case "Concat" | "Split" | "Gather":
+            node.lift_axis(0)
+        case "Tile" if (repeats := node.integers("repeats", 1)) is not None:
+            node.lift(1, repeats=repeats)
+        case "ScatterElements" | "ScatterND":
+            reduction = node.get("reduction", b"none").decode()
+            node.kind = _SCATTER_KINDS.get(reduction, "float_kernel")
+            node.not_plain_if(reduction not in ("none", "add"))
+        case "Resize" | "Upsample" if node.get("mode", b"nearest") == b"nearest":
+            # This one extrapolates.
+            if node.get("coordinate_transformation_mode") != b"tf_crop_and_resize":
+                node.kind = "rearrange"
+        case "ArgMax" | "ArgMin":
+            node.lift_axis(0)
+            node.lift("keepdims", keepdims=bool(node.get("keepdims", 1)))
+            node.not_plain_if(node.get("select_last_index"))
+        # Before opset 13 they span every axis from `axis` on.
+        case "Softmax" | "LogSoftmax" if node.version >= 13:
+            node.lift_axis(-1)
+        case "CumSum" | "CumProd":
+            if axes := node.axes(node.integers("axis", 1)):
+                node.lift(1, axis=axes[0])
+            node.not_plain_if(node.get("exclusive") or node.get("reverse"))
+        case "Clip" if node.version < 11:
+            low, high = node.get("min", -_LARGEST_F32), node.get("max", _LARGEST_F32)
+            node.lift(low=node.rounded(low), high=node.rounded(high))
+        case "ConstantOfShape":
+            # `value` stays in the fingerprint, which tells -0 from 0.
+            tensor = node.get("value")
+            node.lift(fill=0.0 if tensor is None else node.weights.load(tensor).item())
+        case "Gemm":
+            first, second = bool(node.get("transA")), bool(node.get("transB"))
+            node.lift("transA", "transB", transpose_a=first, transpose_b=second)
+            node.not_plain_if(node.get("alpha", 1) != 1 or node.get("beta", 1) != 1)
+        case "GroupNormalization" if node.get("stash_type") == CODES[DType.BF16]:
+            node.lift("stash_type", accumulator=DType.BF16)
+        case "Max" | "Min":
+            node.not_plain_if(len(node.operands) != 2)
+        case "Sum" if len(node.operands) != 2:
+            node.kind = "float_function"
+        case "Mod":
+            node.kind = "fmod" if node.get("fmod") else "mod"
+            node.lift("fmod")
+        case "BitShift":
+            right = "arithmetic_shift_right" if node.data.dtype.is_signed else "shift_right"
+            node.kind = "shift_left" if node.get("direction") == b"LEFT" else right
+            node.lift("direction")
+            # Opset 28 defines shifts by the width and beyond, which the kinds leave undefined.
+            node.not_plain_if(node.version >= 28)
+        case "IsInf":
+            node.not_plain_if(0 in (node.get("detect_negative"), node.get("detect_positive")))
+        case "Gelu":
+            approximation = node.get("approximate", b"none")
+            node.not_plain_if(approximation != b"none")
+            node.form = "tanh_gelu" if approximation == b"tanh" else ""
+        case "Shape" if node.get("start") or node.get("end") is not None:
+            node.lift(nonstandard=True)
+            if node.rank is not None:
+                node.lift(axes=tuple(range(node.rank)[node.get("start") : node.get("end")]))
 
 
-def _reads(*names: str) -> Callable[[Reader], Reader]:
-    def register(reader: Reader) -> Reader:
-        READERS.update(dict.fromkeys(names, reader))
-        return reader
-
-    return register
-
-
-@_reads("Cast", "CastLike")
 def _cast(node: Reading) -> None:
     target = node.results[0].dtype if node.results[0] else DType.OPAQUE
     saturates = target in FP8 and node.get("saturate", 1)
@@ -52,7 +120,6 @@ def _cast(node: Reading) -> None:
         del node.operands[1:]
 
 
-@_reads("Transpose")
 def _transpose(node: Reading) -> None:
     perm = node.get("perm") or (None if node.rank is None else range(node.rank)[::-1])
     if perm is not None and sorted(perm) == list(range(node.rank or len(perm))):
@@ -61,19 +128,6 @@ def _transpose(node: Reading) -> None:
         node.kind = "rearrange"
 
 
-@_reads("Reshape")
-def _reshape(node: Reading) -> None:
-    shape = node.integers("shape", 1)
-    if shape is not None and (0 not in shape or node.get("allowzero")):
-        node.lift("allowzero", 1, shape=shape)
-
-
-@_reads("Concat", "Split", "Gather")
-def _along_axis(node: Reading) -> None:
-    node.lift_axis(0)
-
-
-@_reads("Slice")
 def _slice(node: Reading) -> None:
     starts, ends = node.integers("starts", 1), node.integers("ends", 2)
     count = None if starts is None else len(starts)
@@ -93,7 +147,6 @@ def _slice(node: Reading) -> None:
     node.lift("starts", "ends", 1, 2, 4, starts=starts, ends=ends, steps=steps)
 
 
-@_reads("Pad")
 def _pad(node: Reading) -> None:
     mode = node.get("mode", b"constant").decode()
     if mode != "constant":
@@ -112,27 +165,6 @@ def _pad(node: Reading) -> None:
         node.lift("pads", 1, 3, pads=tuple(pairs.get(axis, (0, 0)) for axis in range(rank)))
 
 
-@_reads("Tile")
-def _tile(node: Reading) -> None:
-    if (repeats := node.integers("repeats", 1)) is not None:
-        node.lift(1, repeats=repeats)
-
-
-@_reads("ScatterElements", "ScatterND")
-def _scatter(node: Reading) -> None:
-    reduction = node.get("reduction", b"none").decode()
-    node.kind = _SCATTER_KINDS.get(reduction, "float_kernel")
-    node.not_plain_if(reduction not in ("none", "add"))
-
-
-@_reads("Resize", "Upsample")
-def _resize(node: Reading) -> None:
-    extrapolates = node.get("coordinate_transformation_mode") == b"tf_crop_and_resize"
-    if node.get("mode", b"nearest") == b"nearest" and not extrapolates:
-        node.kind = "rearrange"
-
-
-@_reads("Dropout")
 def _dropout(node: Reading) -> None:
     if node.integers("training_mode", 2, [0]) != (0,):
         return
@@ -142,7 +174,6 @@ def _dropout(node: Reading) -> None:
         node.kind = "identity" if len(node.operands) == len(node.results) == 1 else "rearrange"
 
 
-@_reads(*(name for name, row in ROWS.items() if row.kind.startswith("reduce_")))
 def _reduce(node: Reading) -> None:
     if node.kind in ("reduce_max", "reduce_min") and 0 in (node.data.shape or ()):
         # The extreme of nothing is a limit of the dtype.
@@ -157,49 +188,6 @@ def _reduce(node: Reading) -> None:
         node.lift("axes", "noop_with_empty_axes", 1, axes=tuple(sorted(set(axes))))
 
 
-@_reads("ArgMax", "ArgMin")
-def _arg_extreme(node: Reading) -> None:
-    node.lift_axis(0)
-    node.lift("keepdims", keepdims=bool(node.get("keepdims", 1)))
-    node.not_plain_if(node.get("select_last_index"))
-
-
-@_reads("Softmax", "LogSoftmax")
-def _softmax(node: Reading) -> None:
-    # Before opset 13 it spans every axis from `axis` on.
-    if node.version >= 13:
-        node.lift_axis(-1)
-
-
-@_reads("CumSum", "CumProd")
-def _cumulative(node: Reading) -> None:
-    if axes := node.axes(node.integers("axis", 1)):
-        node.lift(1, axis=axes[0])
-    node.not_plain_if(node.get("exclusive") or node.get("reverse"))
-
-
-@_reads("Clip")
-def _clip(node: Reading) -> None:
-    if node.version < 11:
-        low, high = node.get("min", -_LARGEST_F32), node.get("max", _LARGEST_F32)
-        node.lift(low=node.rounded(low), high=node.rounded(high))
-
-
-@_reads("ConstantOfShape")
-def _fill(node: Reading) -> None:
-    # `value` stays in the fingerprint, which tells -0 from 0.
-    tensor = node.get("value")
-    node.lift(fill=0.0 if tensor is None else node.weights.load(tensor).item())
-
-
-@_reads("Gemm")
-def _gemm(node: Reading) -> None:
-    first, second = bool(node.get("transA")), bool(node.get("transB"))
-    node.lift("transA", "transB", transpose_a=first, transpose_b=second)
-    node.not_plain_if(node.get("alpha", 1) != 1 or node.get("beta", 1) != 1)
-
-
-@_reads(*(name for name, row in ROWS.items() if row.kind in QDQ_KINDS))
 def _quantization(node: Reading) -> None:
     scale = node.operand(1)
     shape = scale.shape if scale else None
@@ -212,62 +200,3 @@ def _quantization(node: Reading) -> None:
     node.not_plain_if(not is_plain or not node.get("saturate", 1) or precision)
     if scale and precision and precision != CODES[scale.dtype]:
         node.lift(precision=dtype_of_code(precision))
-
-
-@_reads("GroupNormalization")
-def _group_normalization(node: Reading) -> None:
-    if node.get("stash_type") == CODES[DType.BF16]:
-        node.lift("stash_type", accumulator=DType.BF16)
-
-
-@_reads("Max", "Min")
-def _extreme(node: Reading) -> None:
-    node.not_plain_if(len(node.operands) != 2)
-
-
-@_reads("Sum")
-def _sum(node: Reading) -> None:
-    if len(node.operands) != 2:
-        node.kind = "float_function"
-
-
-@_reads("Mod")
-def _mod(node: Reading) -> None:
-    node.kind = "fmod" if node.get("fmod") else "mod"
-    node.lift("fmod")
-
-
-@_reads("BitShift")
-def _shift(node: Reading) -> None:
-    right = "arithmetic_shift_right" if node.data.dtype.is_signed else "shift_right"
-    node.kind = "shift_left" if node.get("direction") == b"LEFT" else right
-    node.lift("direction")
-    # Opset 28 defines shifts by the width and beyond, which the plain kinds leave undefined.
-    node.not_plain_if(node.version >= 28)
-
-
-@_reads("IsInf")
-def _is_inf(node: Reading) -> None:
-    node.not_plain_if(not (node.get("detect_negative", 1) and node.get("detect_positive", 1)))
-
-
-@_reads("Gelu")
-def _gelu(node: Reading) -> None:
-    approximation = node.get("approximate", b"none")
-    node.not_plain_if(approximation != b"none")
-    if approximation == b"tanh":
-        node.form = "tanh_gelu"
-
-
-@_reads("Shape")
-def _shape(node: Reading) -> None:
-    start, end = node.get("start"), node.get("end")
-    if start or end is not None:
-        node.not_plain_if(True)
-        if node.rank is not None:
-            node.lift(axes=tuple(range(node.rank)[start:end]))
-
-
-@_reads(*(name for name in DTYPE_ATTRIBUTES if ROWS[name].kind == "random"))
-def _random(node: Reading) -> None:
-    node.lift("dtype")

@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto
 
-from egraph.formats.onnx.attributes import READERS
+from egraph.formats.onnx.attributes import read_attributes
 from egraph.formats.onnx.node_writer import SHAPE_POSITIONS, emit
 from egraph.formats.onnx.ops import PLAIN_FLOATS, define, op_for_use
 from egraph.formats.onnx.reading import Reading
 from egraph.formats.onnx.table import NEW_OPS
 from egraph.formats.onnx.weights import Weights
-from egraph.ir import KINDS, DType, Node, Op, Signature
+from egraph.ir import KINDS, Node, Op
 from egraph.numerics.casts import numpy_dtype
 
-_ANY_USE = Signature((), (DType.F32,))
 # In new opsets these become operands, which the reader leaves as they are.
 _ELEMENTS = ("fill", "low", "high")
 
@@ -25,7 +24,7 @@ def op_of(kind: str, opset: int) -> Op | None:
     if kind not in NEW_OPS:
         return None
     definition = define("", NEW_OPS[kind], opset)
-    return op_for_use(definition, kind, _ANY_USE) if definition.has_schema else None
+    return op_for_use(definition, kind) if definition.has_schema else None
 
 
 def op_for(node: Node, weights: Weights) -> Op | None:
@@ -35,17 +34,12 @@ def op_for(node: Node, weights: Weights) -> Op | None:
         return None
     proto = NodeProto()
     operands = emit(node, proto)
-    given = {position for position, value in enumerate(operands) if value}
-    if (
-        len(operands) > definition.most_operands
-        or not given.issuperset(definition.required)
-        or any(entry.name not in definition.defaults for entry in proto.attribute)
-    ):
+    is_known = all(entry.name in definition.defaults for entry in proto.attribute)
+    if definition.fault_in(operands) or not is_known:
         return None
     written = replace(node, operands=operands)
-    reading = Reading(written, proto.attribute, definition.row, weights)
-    if read := READERS.get(node.op.name):
-        read(reading)
+    reading = Reading(written, proto, definition.row, weights)
+    read_attributes(reading)
     op = op_for_use(definition, reading.kind, written.signature)
     names = {*node.attributes, *reading.attributes}
     is_same = all(_is_read_back(node, name, reading.attributes.get(name)) for name in names)
@@ -69,11 +63,10 @@ def _has_plain_operands(node: Node) -> bool:
         case "prelu":
             return _is_same(next(iter(shapes), None), result.shape)
         case "gemm":
-            is_matrix = [shape is not None and len(shape) == 2 for shape in shapes[:2]]
-            if is_matrix != [True, True]:
+            first, second = (*(shape or () for shape in shapes), (), ())[:2]
+            if len(first) != 2 or len(second) != 2:
                 return False
             # The bias may broadcast to the product, but not the product to the bias.
-            first, second = shapes[0] or (), shapes[1] or ()
             rows = first[bool(node.attributes.get("transpose_a"))]
             columns = second[not node.attributes.get("transpose_b")]
             return len(shapes) == 2 or _is_same((rows, columns), result.shape)

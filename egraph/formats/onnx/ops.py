@@ -10,15 +10,14 @@ from onnx import defs
 from egraph.formats.onnx.protos import dtype_of_schema_name
 from egraph.formats.onnx.runtime_table import contrib_schema
 from egraph.formats.onnx.table import ROWS, Row
-from egraph.ir import KINDS, DType, Op, Role, Signature
+from egraph.ir import KINDS, DType, Op, Role, Signature, Value
 from egraph.ir.catalogue import QDQ_KINDS
 
 # Before opset 7, broadcasting and casts were written in other ways.
 _OPSETS = range(7, defs.onnx_opset_version() + 1)
 PLAIN_FLOATS = (DType.F16, DType.BF16, DType.F32, DType.F64)
 _OPAQUE = Row("opaque")
-
-FUNCTION_CALL = "function"
+_ANY_USE = Signature((), (DType.F32,))
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -36,6 +35,12 @@ class Definition:
     fixed_results: Sequence[DType | None] = ()
     #: The default of each integer attribute, or 0.
     defaults: Mapping[str, int] = field(default_factory=dict)
+
+    def fault_in(self, operands: Sequence[Value | None]) -> str | None:
+        for position in self.required:
+            if position >= len(operands) or not operands[position]:
+                return f"lacks operand {position}"
+        return "has too many operands" if len(operands) > self.most_operands else None
 
 
 @cache
@@ -58,10 +63,8 @@ def define(domain: str, op_type: str, version: int) -> Definition:
 
 def _define_standard(op: Op, row: Row, schema: defs.OpSchema) -> Definition:
     allowed = {
-        constraint.type_param_str: frozenset(
-            map(dtype_of_schema_name, constraint.allowed_type_strs)
-        )
-        for constraint in schema.type_constraints
+        each.type_param_str: frozenset(map(dtype_of_schema_name, each.allowed_type_strs))
+        for each in schema.type_constraints
     }
     operands, results = (
         tuple(p.type_str if p.type_str in allowed and p.is_homogeneous else "" for p in side)
@@ -72,14 +75,11 @@ def _define_standard(op: Op, row: Row, schema: defs.OpSchema) -> Definition:
         for side in (schema.inputs, schema.outputs)
     )
     optional = defs.OpSchema.FormalParameterOption.Optional
+    leading = enumerate(schema.inputs[: schema.min_input])
     return Definition(
         replace(op, operand_variables=operands or ("",), result_variables=results, allowed=allowed),
         row,
-        required=[
-            position
-            for position, operand in enumerate(schema.inputs)
-            if operand.option != optional and position < schema.min_input
-        ],
+        required=[at for at, operand in leading if operand.option != optional],
         most_operands=schema.max_input,
         fixed_operands=fixed_operands,
         fixed_results=fixed_results,
@@ -89,62 +89,39 @@ def _define_standard(op: Op, row: Row, schema: defs.OpSchema) -> Definition:
 
 @cache
 def call_op(domain: str, name: str) -> Op:
-    return Op(FUNCTION_CALL, f"{domain}.{name}" if domain else name, KINDS["opaque"])
+    return Op("function", f"{domain}.{name}" if domain else name, KINDS["opaque"])
 
 
 @cache
-def op_of_kind(
-    definition: Definition, kind: str, pinned: frozenset[tuple[str, DType]] = frozenset()
+def op_for_use(
+    definition: Definition, kind: str, signature: Signature = _ANY_USE, form: str = ""
 ) -> Op:
-    op = definition.opaque
-    if kind == "opaque":
-        return op
-    allowed = {**op.allowed, **{variable: frozenset([dtype]) for variable, dtype in pinned}}
-    return replace(op, kind=KINDS[kind], allowed=allowed)
-
-
-@cache
-def in_form(op: Op, form: str) -> Op:
-    return replace(op, form=form)
-
-
-@cache
-def op_for_use(definition: Definition, kind: str, signature: Signature) -> Op:
     """The op of this kind, or of a more cautious one if these dtypes do not bear it out."""
-    op = definition.opaque
-    dtypes = [dtype for dtype in (*signature.operands, *signature.results) if dtype]
-    pairs = bindings(op, signature)
-    is_consistent = len(pairs) == len(dict(pairs))
-    if DType.OPAQUE in dtypes or not is_consistent or not any(signature.results):
+    op, role = definition.opaque, KINDS[kind].role
+    slots = [
+        *((op.operand_variable(at), dtype) for at, dtype in enumerate(signature.operands) if dtype),
+        *((op.result_variable(at), dtype) for at, dtype in enumerate(signature.results) if dtype),
+    ]
+    bound = {variable: dtype for variable, dtype in slots if variable}
+    is_typed = all(dtype is bound.get(name, dtype) is not DType.OPAQUE for name, dtype in slots)
+    if role is Role.OPAQUE or not is_typed or not any(signature.results):
         return op
-    role = KINDS[kind].role
-    if role not in (Role.LAYOUT, Role.SHAPE, Role.RANDOM, Role.OPAQUE, Role.FIXED) and not all(
-        dtype.is_numeric for dtype in dtypes
-    ):
-        return op_of_kind(definition, "fixed_kernel")
-    if op.name in ("Pad", "CenterCropPad"):
+    pinned: dict[str, DType] = {}
+    needs_numbers = role not in (Role.LAYOUT, Role.SHAPE, Role.RANDOM, Role.FIXED)
+    if needs_numbers and not all(dtype.is_numeric for _, dtype in slots):
+        kind = "fixed_kernel"
+    elif op.name in ("Pad", "CenterCropPad"):
         # Their schemas let axes and sizes be i32, but the checker and the runtime need i64.
-        return op_of_kind(
-            definition, kind, frozenset([("Tind", dict(pairs).get("Tind", DType.I64))])
-        )
-    # The other operands of these are codes, packed bits and masks, whose width is their meaning.
-    is_fused = role is Role.ARITHMETIC and op.name.startswith("com.")
-    pinned = frozenset(pair for pair in pairs if pair[1] not in PLAIN_FLOATS)
-    if kind == "quantize":
-        pinned = frozenset(pair for pair in pinned if pair[0] != op.operand_variable(0))
-    if pinned and (is_fused or kind in QDQ_KINDS):
-        return op_of_kind(definition, kind, pinned)
-    return op_of_kind(definition, kind)
+        pinned = {"Tind": bound.get("Tind", DType.I64)}
+    elif kind in QDQ_KINDS or (role is Role.ARITHMETIC and op.name.startswith("com.")):
+        # Their other operands are codes, packed bits and masks, whose width is their meaning.
+        free = op.operand_variable(0) if kind == "quantize" else ""
+        pinned = {name: d for name, d in bound.items() if d not in PLAIN_FLOATS and name != free}
+    return _op_of_kind(op, kind, frozenset(pinned.items()), form)
 
 
-def bindings(op: Op, signature: Signature) -> set[tuple[str, DType]]:
-    """Each type variable with each known dtype that it has in `signature`."""
-    return {
-        (variable(position), dtype)
-        for variable, dtypes in (
-            (op.operand_variable, signature.operands),
-            (op.result_variable, signature.results),
-        )
-        for position, dtype in enumerate(dtypes)
-        if dtype and dtype is not DType.OPAQUE and variable(position)
-    }
+@cache
+def _op_of_kind(op: Op, kind: str, pinned: frozenset[tuple[str, DType]], form: str) -> Op:
+    """Cached, as ops compare by identity."""
+    allowed = {**op.allowed, **{variable: frozenset([dtype]) for variable, dtype in pinned}}
+    return replace(op, kind=KINDS[kind], allowed=allowed, form=form)

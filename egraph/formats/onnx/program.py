@@ -1,12 +1,10 @@
 """An ONNX model as a `Program`."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from onnx import ModelProto
 
@@ -14,15 +12,13 @@ from egraph.errors import InputError
 from egraph.files import PathLike
 from egraph.formats.onnx import new_ops, storage
 from egraph.formats.onnx.protos import domain_of, tensors
-from egraph.formats.onnx.reader import read_graphs, read_opsets
+from egraph.formats.onnx.reader import Reader, read_opsets
 from egraph.formats.onnx.sources import unlink
 from egraph.formats.onnx.weights import Weights, is_held
 from egraph.formats.onnx.writer import ModelWriter
 from egraph.ir import Graph, Node, Op, Program, Value
 from egraph.ir.dtypes import ONNX_CAST
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
+from egraph.ir.graph import Array
 
 # For new nodes in a model that imports no standard op. Every runtime has it, and it has bf16.
 _FALLBACK_OPSET = 13
@@ -59,7 +55,9 @@ class OnnxProgram(Program):
         self._builds_proto = builds_proto
         self._opsets = {"": _FALLBACK_OPSET} | read_opsets(model.opset_import)
         self._opset = self._opsets[""]
-        self.graphs, self.repairs = read_graphs(model, weights, self._opset)
+        reader = Reader(model, weights, self._opset)
+        self.graphs = reader.read()
+        self.repairs = list(dict.fromkeys(reader.repairer.repairs))
         self.external_bytes = weights.file_bytes
         weakref.finalize(self, unlink, self.graphs).atexit = False
         inputs = {value.name: value for value in self.graphs[0].inputs}

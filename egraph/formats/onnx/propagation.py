@@ -6,7 +6,7 @@ from functools import cache
 from onnx import TensorProto
 
 from egraph.formats.onnx.ops import Definition
-from egraph.formats.onnx.protos import CODES, dtype_of_code
+from egraph.formats.onnx.protos import CODES, attributes_of, dtype_of_code
 from egraph.formats.onnx.table import DTYPE_ATTRIBUTES
 from egraph.ir import NUMERIC, DType, Node, Value
 from egraph.numerics.values import ValueSet
@@ -69,9 +69,8 @@ def _class_of(dtype: DType) -> tuple[bool, bool]:
 
 def settle_results(node: Node, definition: Definition, operands: DTypes) -> None:
     """Give each result the dtype that the node decides. Any other keeps the one that it has."""
-    for value, dtype in zip(
-        node.results, _implied(definition, operands, len(node.results)), strict=True
-    ):
+    implied = _implied(definition, operands, len(node.results))
+    for value, dtype in zip(node.results, implied, strict=True):
         if value and dtype:
             value.dtype = dtype
     if stated := _stated_result(node, definition):
@@ -111,7 +110,7 @@ def _stated_result(node: Node, definition: Definition) -> tuple[int, DType] | No
     attribute = DTYPE_ATTRIBUTES.get(name)
     if attribute is None and not name.startswith("Constant"):
         return None
-    entries = {entry.name: entry for entry in node.source.resolved.attribute}
+    entries = attributes_of(node.source.resolved)
     if name == "ConstantOfShape":
         code = entries["value"].t.data_type if "value" in entries else TensorProto.FLOAT
         return 0, dtype_of_code(code)

@@ -1,8 +1,8 @@
 """Small conversions between ONNX's messages and the IR's terms."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from onnx import (
     AttributeProto,
@@ -19,7 +19,7 @@ from onnx import (
 from egraph.formats.onnx import wire
 from egraph.ir import Dim, DType, Shape, Value
 
-Message = TypeVar("Message")
+Message = TypeVar("Message", ModelProto, GraphProto, FunctionProto, NodeProto, AttributeProto)
 #: A domain, a name and an overload.
 FunctionKey = tuple[str, str, str]
 
@@ -84,8 +84,8 @@ def annotation(name: str, value: Value) -> ValueInfoProto:
 
 def without(message: Message, *fields: str) -> Message:
     """A copy of `message` that lacks these fields, made without touching them."""
-    copy: Any = type(message)()
-    for key, value in message.ListFields():  # type: ignore[attr-defined]
+    copy = type(message)()
+    for key, value in message.ListFields():
         if key.name in fields:
             continue
         if isinstance(value, bytes):
@@ -93,7 +93,7 @@ def without(message: Message, *fields: str) -> Message:
             copy.MergeFromString(wire.field(key.number, value))
         else:
             copy.MergeFrom(type(message)(**{key.name: value}))
-    return cast(Message, copy)
+    return copy
 
 
 def domain_of(name: str) -> str:
@@ -106,6 +106,10 @@ def function_key(function: FunctionProto) -> FunctionKey:
 
 def call_key(node: NodeProto) -> FunctionKey:
     return node.domain, node.op_type, node.overload
+
+
+def attributes_of(node: NodeProto) -> dict[str, AttributeProto]:
+    return {entry.name: entry for entry in node.attribute[:]}
 
 
 def body_attributes(node: NodeProto) -> list[AttributeProto]:
@@ -126,32 +130,24 @@ def hollow(node: NodeProto) -> NodeProto:
 
 def tensors(model: ModelProto) -> Iterator[TensorProto]:
     """Every tensor of a model, starting with the main graph's initializers."""
-    yield from _graph_tensors(model.graph)
-    for function in model.functions:
-        yield from _attribute_tensors(function.attribute_proto)
-        yield from _node_tensors(function.node)
-    for training in model.training_info:
-        yield from _graph_tensors(training.initialization)
-        yield from _graph_tensors(training.algorithm)
+    training = [graph for t in model.training_info for graph in (t.initialization, t.algorithm)]
+    for part in (model.graph, *model.functions, *training):
+        yield from _tensors_in(part)
 
 
-def _graph_tensors(graph: GraphProto) -> Iterator[TensorProto]:
-    yield from graph.initializer
-    for sparse in graph.sparse_initializer:
-        yield from (sparse.values, sparse.indices)
-    yield from _node_tensors(graph.node)
-
-
-def _node_tensors(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
-    return _attribute_tensors([entry for node in nodes for entry in node.attribute[:]])
-
-
-def _attribute_tensors(entries: Iterable[AttributeProto]) -> Iterator[TensorProto]:
+def _tensors_in(part: GraphProto | FunctionProto) -> Iterator[TensorProto]:
+    entries = [entry for node in part.node for entry in node.attribute[:]]
+    if isinstance(part, GraphProto):
+        yield from part.initializer
+        for sparse in part.sparse_initializer:
+            yield from (sparse.values, sparse.indices)
+    else:
+        entries[:0] = part.attribute_proto
     for entry in entries:
         if entry.HasField("t"):
             yield entry.t
         elif entry.HasField("g"):
-            yield from _graph_tensors(entry.g)
+            yield from _tensors_in(entry.g)
         elif entry.type == AttributeProto.TENSORS:
             yield from entry.tensors
         elif entry.type == AttributeProto.SPARSE_TENSOR:

@@ -3,11 +3,11 @@
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 
-from onnx import FunctionProto, ModelProto, NodeProto, OperatorSetIdProto
+from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, OperatorSetIdProto
 
-from egraph.formats.onnx.attributes import READERS
+from egraph.formats.onnx.attributes import read_attributes
 from egraph.formats.onnx.inference import infer_shapes
-from egraph.formats.onnx.ops import Definition, call_op, define, in_form, op_for_use
+from egraph.formats.onnx.ops import Definition, call_op, define, op_for_use
 from egraph.formats.onnx.propagation import (
     common_dtype,
     pass_dtypes,
@@ -17,6 +17,7 @@ from egraph.formats.onnx.propagation import (
 )
 from egraph.formats.onnx.protos import (
     FunctionKey,
+    attributes_of,
     body_attributes,
     call_key,
     domain_of,
@@ -26,94 +27,78 @@ from egraph.formats.onnx.protos import (
 from egraph.formats.onnx.reading import Reading
 from egraph.formats.onnx.repairs import Repairer
 from egraph.formats.onnx.sources import NodeSource
-from egraph.formats.onnx.structure import Context, describe, read_function, read_graph
+from egraph.formats.onnx.structure import Context, Scope, describe
 from egraph.formats.onnx.table import Row
 from egraph.formats.onnx.weights import Weights
-from egraph.ir import DType, Graph, Node, Role, Value
+from egraph.ir import DType, Graph, Node, Value
 
 MAX_CALL_DEPTH = 64
 #: Counted as if every call were inlined, which is what runtimes and shape inference do.
 MAX_INLINED_NODES = 2_000_000
-
-
 # The first that lets an initializer go without being an input.
 _OUTLINE_IR_VERSION = 4
+
+Functions = dict[FunctionKey, FunctionProto]
 
 
 def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {domain_of(entry.domain): entry.version for entry in imports}
 
 
-def read_graphs(model: ModelProto, weights: Weights, opset: int) -> tuple[list[Graph], list[str]]:
-    """The main graph, then each function once for every distinct way in which it is called.
-
-    Also names the repairs that made them well-typed, whose casts are of this opset.
-    """
-    reader = _Reader(model, weights, Repairer(opset))
-    graph = read_graph(model.graph, reader.context)
-    if model.functions:
-        reader.count_inlined(model.graph.node, 0)
-    reader.complete(graph, reader.opsets)
-    declared = [read_type(info)[0] for info in model.graph.output]
-    reader.repairer.cast_outputs(graph, declared, "as the output is declared")
-    reader.repairer.note_annotations(graph, of_interface=False)
-    return [graph, *reader.instances.values()], list(dict.fromkeys(reader.repairer.repairs))
-
-
-class _Reader:
-    def __init__(self, model: ModelProto, weights: Weights, repairer: Repairer) -> None:
-        self.model, self.repairer = model, repairer
+class Reader:
+    def __init__(self, model: ModelProto, weights: Weights, opset: int) -> None:
+        self.model, self.repairer = model, Repairer(opset)
         self.context = Context(weights, model.ir_version)
         self.opsets = read_opsets(model.opset_import)
         self.functions = {function_key(each): each for each in model.functions}
         #: The values whose dtype only an annotation gives: what unknown ops compute, and onwards.
         self.annotated: set[Value | None] = set()
         self.instances: dict[Hashable, Graph] = {}
-        self.inlined_sizes: dict[FunctionKey, tuple[int, int]] = {}
+        #: What `measure` gave for each function.
+        self.measured: dict[FunctionKey, tuple[int, int, Functions]] = {}
 
-    def count_inlined(self, nodes: Iterable[NodeProto], depth: int) -> tuple[int, int]:
-        """How many nodes these stand for, and how deep their calls and bodies go."""
-        total = height = 0
+    def read(self) -> list[Graph]:
+        """The main graph, then each function once for every distinct way in which it is called."""
+        proto = self.model.graph
+        graph = Scope(proto, self.context).graph(proto)
+        self.complete(graph, self.opsets)
+        declared = [read_type(info)[0] for info in proto.output]
+        self.repairer.cast_outputs(graph, declared, "as the output is declared")
+        self.repairer.note_annotations(graph, of_interface=False)
+        return [graph, *self.instances.values()]
+
+    def measure(self, nodes: Iterable[NodeProto], depth: int) -> tuple[int, int, Functions]:
+        """How many nodes these stand for, how deep their calls and bodies go, and all they call."""
+        total, height, called = 0, 0, Functions()
         for node in nodes if depth <= MAX_CALL_DEPTH else ():
-            inner = [self.count_inlined(entry.g.node, depth + 1) for entry in body_attributes(node)]
-            key = call_key(node)
-            if key in self.functions:
-                if key not in self.inlined_sizes:
-                    self.inlined_sizes[key] = self.count_inlined(
-                        self.functions[key].node, depth + 1
-                    )
-                inner.append(self.inlined_sizes[key])
-            total += 1 + sum(size for size, _ in inner)
-            height = max([height, *(1 + below for _, below in inner)])
+            total += 1
+            inner = [self.measure(entry.g.node, depth + 1) for entry in body_attributes(node)]
+            if (key := call_key(node)) in self.functions:
+                called[key] = self.functions[key]
+                if key not in self.measured:
+                    self.measured[key] = self.measure(called[key].node, depth + 1)
+                inner.append(self.measured[key])
+            for size, below, functions in inner:
+                total, height = total + size, max(height, 1 + below)
+                called |= functions
         if depth + height > MAX_CALL_DEPTH:
             raise self.context.refuse(
                 f"its functions call themselves, or each other more than {MAX_CALL_DEPTH} deep"
             )
         if total > MAX_INLINED_NODES:
             raise self.context.refuse(f"its functions expand to over {MAX_INLINED_NODES:,} nodes")
-        return total, height
+        return total, height, called
 
     def complete(self, graph: Graph, opsets: Mapping[str, int]) -> None:
         header = ModelProto(ir_version=max(self.model.ir_version, _OUTLINE_IR_VERSION))
         for domain, version in opsets.items():
             self.context.require_text(domain)
             header.opset_import.add(domain=domain, version=version)
-        header.functions.extend(self.called_functions(graph.source.proto.node).values())
+        if self.functions:
+            *_, called = self.measure(graph.source.proto.node, 0)
+            header.functions.extend(called.values())
         infer_shapes(graph, header, self.context.weights)
         self.interpret_graph(graph, opsets)
-
-    def called_functions(self, nodes: Iterable[NodeProto]) -> dict[FunctionKey, FunctionProto]:
-        found: dict[FunctionKey, FunctionProto] = {}
-        pending = list(nodes) if self.functions else []
-        while pending:
-            node = pending.pop()
-            key = call_key(node)
-            if key in self.functions and key not in found:
-                found[key] = self.functions[key]
-                pending += found[key].node
-            for entry in body_attributes(node):
-                pending += entry.g.node
-        return found
 
     def interpret_graph(self, graph: Graph, opsets: Mapping[str, int]) -> None:
         nodes: list[Node] = []
@@ -122,11 +107,8 @@ class _Reader:
             domain = domain_of(proto.domain)
             definition = define(domain, proto.op_type, opsets.get(domain, 1))
             node.op = definition.opaque
-            for position in definition.required:
-                if position >= len(node.operands) or not node.operands[position]:
-                    raise self.context.refuse(f"{describe(node)} lacks operand {position}")
-            if len(node.operands) > definition.most_operands:
-                raise self.context.refuse(f"{describe(node)} has too many operands")
+            if fault := definition.fault_in(node.operands):
+                raise self.context.refuse(f"{describe(node)} {fault}")
             if node.bodies:
                 nodes += self.interpret_bodies(node, definition, opsets)
             elif definition.has_schema:
@@ -151,31 +133,25 @@ class _Reader:
         return casts
 
     def interpret(self, node: Node, definition: Definition) -> None:
-        source: NodeSource = node.source
-        signature = node.signature
-        reading = Reading(node, source.resolved.attribute[:], definition.row, self.context.weights)
-        read = READERS.get(node.op.name)
-        if read and op_for_use(definition, reading.kind, signature).kind.role is not Role.OPAQUE:
-            try:
-                read(reading)
-            except (ValueError, TypeError, AttributeError, IndexError) as error:
-                raise self.context.refuse(
-                    f"{describe(node)} has attributes or operands that its op does not allow"
-                ) from error
-        if reading.kind == "cast" and node.operands[0] in self.annotated:
-            reading = Reading(node, source.resolved.attribute, Row("fixed_kernel"), reading.weights)
+        proto, row, signature = node.source.resolved, definition.row, node.signature
+        if row.kind == "cast" and node.operands[0] in self.annotated:
+            row = Row("fixed_kernel")
+        reading = Reading(node, proto, row, self.context.weights)
+        try:
+            if op_for_use(definition, row.kind, signature) is not definition.opaque:
+                read_attributes(reading)
+        except (ValueError, TypeError, AttributeError, IndexError) as error:
+            raise self.context.refuse(
+                f"{describe(node)} has attributes or operands that its op does not allow"
+            ) from error
         if reading.kind == "cast" and len(reading.operands) < len(node.operands):
             definition = define("", "Cast", node.op.version)
             signature = signature._replace(operands=signature.operands[:1])
-        node.op = op_for_use(definition, reading.kind, signature)
-        if reading.form:
-            node.op = in_form(node.op, reading.form)
-        if node.op.kind.name != reading.kind:
-            reading = Reading(node, source.resolved.attribute, definition.row, reading.weights)
-            reading.attributes.clear()
-        if reading.operands != node.operands:
-            node.operands = reading.operands
-        node.attributes, node.fingerprint = reading.attributes, reading.fingerprint()
+        node.op = op_for_use(definition, reading.kind, signature, reading.form)
+        is_lifted = node.op.kind.name == reading.kind
+        if is_lifted:
+            node.operands, node.attributes = reading.operands, reading.attributes
+        node.fingerprint = _fingerprint(reading.entries if is_lifted else attributes_of(proto))
 
     def interpret_bodies(
         self, node: Node, definition: Definition, opsets: Mapping[str, int]
@@ -193,15 +169,13 @@ class _Reader:
             results = zip(*(body.outputs for body in node.bodies), strict=False)
             dtypes = [{value.dtype for value in values} for values in results]
             wanted = [common_dtype(each) if len(each) > 1 else None for each in dtypes]
+            reason = f"to match the other branch of {describe(node)}"
             for body in node.bodies:
-                self.repairer.cast_outputs(
-                    body, wanted, f"to match the other branch of {describe(node)}"
-                )
+                self.repairer.cast_outputs(body, wanted, reason)
         elif name == "Loop":
             carried = [DType.BOOL, *(value.dtype for value in first.inputs[2:])]
-            self.repairer.cast_outputs(
-                first, carried, f"for the next iteration of {describe(node)}"
-            )
+            reason = f"for the next iteration of {describe(node)}"
+            self.repairer.cast_outputs(first, carried, reason)
         if name in ("If", "Loop", "Scan"):
             pass_dtypes(first.outputs[name == "Loop" :], node.results)
         for body in node.bodies:
@@ -214,17 +188,16 @@ class _Reader:
         given = (*function.attribute_proto, *source.resolved.attribute)
         arguments = {entry.name: entry for entry in given}
         node.op = call_op(function.domain, function.name)
-        node.fingerprint = (
-            function.overload,
-            *(arguments[name].SerializeToString() for name in sorted(arguments, key=str)),
-        )
-        types = tuple(
-            [value and (value.dtype, value.shape, value.estimate) for value in node.operands]
-        )
+        node.fingerprint = (function.overload, _fingerprint(arguments))
+        types = tuple([v and (v.dtype, v.shape, v.estimate) for v in node.operands])
         key = (node.op, node.fingerprint, types)
         if key not in self.instances:
-            context = replace(self.context, arguments=arguments)
-            self.instances[key] = graph = read_function(function, node.operands, context)
+            scope = Scope(function, replace(self.context, arguments=arguments))
+            self.instances[key] = graph = scope.function(function, node.operands)
             self.complete(graph, read_opsets(function.opset_import) | self.opsets)
         source.callee = self.instances[key]
         pass_dtypes(source.callee.outputs, node.results)
+
+
+def _fingerprint(entries: Mapping[str, AttributeProto]) -> Hashable:
+    return tuple([entries[name].SerializeToString() for name in sorted(entries, key=str)]) or None

@@ -1,11 +1,12 @@
-"""What the readers in `attributes.py` can learn of a node, and record about it."""
+"""What `attributes.py` can learn of a node, and record about it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, helper
+from onnx import NodeProto, helper
 
+from egraph.formats.onnx.protos import attributes_of
 from egraph.formats.onnx.table import Row
 from egraph.formats.onnx.weights import Weights
 from egraph.ir import Node, Value
@@ -20,17 +21,14 @@ class Reading:
 
     form = ""
 
-    def __init__(
-        self, node: Node, entries: Sequence[AttributeProto], row: Row, weights: Weights
-    ) -> None:
-        self.kind = row.kind
+    def __init__(self, node: Node, proto: NodeProto, row: Row, weights: Weights) -> None:
+        self.name, self.version, self.kind = node.op.name, node.op.version, row.kind
         self.attributes: dict[str, Any] = {} if row.is_plain else {"nonstandard": True}
         self.operands = list(node.operands)
         self.results = node.results
-        self.version = node.op.version
         self.weights = weights
         #: The ONNX attributes that the catalogue's do not account for.
-        self.entries = {entry.name: entry for entry in entries}
+        self.entries = attributes_of(proto)
 
     @property
     def data(self) -> Value:
@@ -41,12 +39,6 @@ class Reading:
     @property
     def rank(self) -> int | None:
         return None if self.data.shape is None else len(self.data.shape)
-
-    def fingerprint(self) -> Hashable:
-        entries = self.entries
-        return (
-            tuple([entries[name].SerializeToString() for name in sorted(entries, key=str)]) or None
-        )
 
     def get(self, name: str, default: Any = None) -> Any:
         entry = self.entries.get(name)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from onnx import TypeProto, ValueInfoProto
 
-from egraph.formats.onnx.ops import define, op_of_kind
+from egraph.formats.onnx.ops import define, op_for_use
 from egraph.formats.onnx.protos import CODES, read_type
 from egraph.formats.onnx.structure import describe
 from egraph.ir import DType, Graph, Node, Value
@@ -17,7 +17,7 @@ from egraph.numerics.values import ValueSet
 
 class Repairer:
     def __init__(self, opset: int) -> None:
-        self._opset = opset
+        self._cast_op = op_for_use(define("", "Cast", opset), "cast")
         #: A sentence for each repair.
         self.repairs: list[str] = []
 
@@ -57,15 +57,9 @@ class Repairer:
         infos = [*proto.value_info, *((*proto.input, *proto.output) if of_interface else ())]
         for info in infos:
             value = given.get(info.name) or values.get(info.name)
-            declared = read_type(info)[0]
-            if (
-                value
-                and declared is not value.dtype
-                and DType.OPAQUE not in (declared, value.dtype)
-            ):
-                self.repairs.append(
-                    f"{info.name!r} is {value.dtype}, and was annotated as {declared}"
-                )
+            stated, dtype = read_type(info)[0], value.dtype if value else DType.OPAQUE
+            if stated is not dtype and DType.OPAQUE not in (stated, dtype):
+                self.repairs.append(f"{info.name!r} is {dtype}, and was annotated as {stated}")
 
     def retype_maps(self, node: Node) -> None:
         """A ZipMap gives f32, whatever is declared, and no op can cast the values of a map."""
@@ -82,8 +76,7 @@ class Repairer:
             f"{operand.name!r} is cast from {operand.dtype} to {result.dtype} {reason}"
             + ("" if is_exact else ", which can change its values")
         )
-        op = op_of_kind(define("", "Cast", self._opset), "cast")
-        return Node(op, [operand], [result], {"mode": ONNX_CAST})
+        return Node(self._cast_op, [operand], [result], {"mode": ONNX_CAST})
 
 
 def _map_values(info: ValueInfoProto) -> TypeProto.Tensor:

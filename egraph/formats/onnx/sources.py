@@ -15,8 +15,6 @@ class GraphSource:
     proto: GraphProto | FunctionProto
     #: Every value that the graph defines, by name.
     values: dict[str, Value] = field(default_factory=dict)
-    #: The graph's own constants.
-    constants: list[Value] = field(default_factory=list)
     #: The constants that nothing read to begin with. They are not ours to drop.
     unread: list[Value] = field(default_factory=list)
 

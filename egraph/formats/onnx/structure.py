@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, repeat
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, helper
 
@@ -46,32 +47,11 @@ class Context:
                 raise self.refuse(f"the name {name!r} is not UTF-8")
 
 
-def read_graph(proto: GraphProto, context: Context) -> Graph:
-    return _Scope(proto, context, None).graph(proto)
+class Scope:
+    """Reads one graph or function."""
 
-
-def read_function(
-    proto: FunctionProto, operands: Sequence[Value | None], context: Context
-) -> Graph:
-    """The function's body, with inputs that are typed like the operands of one call."""
-    context.require_text(*proto.attribute)
-    scope = _Scope(proto, context, None)
-    inputs = [scope.define(name) for name in proto.input]
-    for position, value in enumerate(inputs):
-        if operand := operands[position] if position < len(operands) else None:
-            value.dtype, value.shape, value.estimate = (
-                operand.dtype,
-                operand.shape,
-                operand.estimate,
-            )
-        else:
-            scope.visible[value.name] = None
-    return scope.finish(inputs, [], proto.output)
-
-
-class _Scope:
     def __init__(
-        self, proto: GraphProto | FunctionProto, context: Context, outer: _Scope | None
+        self, proto: GraphProto | FunctionProto, context: Context, outer: Scope | None = None
     ) -> None:
         self.source = GraphSource(proto)
         self.context = context
@@ -101,6 +81,17 @@ class _Scope:
         ]
         return self.finish(inputs, sparse, [info.name for info in proto.output])
 
+    def function(self, proto: FunctionProto, operands: Sequence[Value | None]) -> Graph:
+        """Its inputs are typed like the operands of one call."""
+        self.context.require_text(*proto.attribute)
+        inputs = [self.define(name) for name in proto.input]
+        for value, given in zip(inputs, chain(operands, repeat(None)), strict=False):
+            if given:
+                value.dtype, value.shape, value.estimate = given.dtype, given.shape, given.estimate
+            else:
+                self.visible[value.name] = None
+        return self.finish(inputs, [], proto.output)
+
     def finish(
         self, inputs: list[Value], sparse: list[NodeProto], output_names: Sequence[str]
     ) -> Graph:
@@ -109,13 +100,13 @@ class _Scope:
         nodes = [node for index, entry in numbered if (node := self.define_results(entry, index))]
         if isinstance(proto, GraphProto):
             self.annotate(proto, inputs)
-        in_order = [self.connect(node) for node in nodes]
+        for node in nodes:
+            self.connect(node)
         outputs = [self.find(name, None) or self.missing(name, None) for name in output_names]
-        if self.source.constants:
-            read = {value for node in nodes for value in (*node.operands, *node.captures)}
-            read.update(outputs)
-            self.source.unread = [value for value in self.source.constants if value not in read]
-        nodes = nodes if all(in_order) else self.sort(nodes)
+        reads = {node: node.reads() for node in nodes}
+        read = {*outputs, *chain.from_iterable(reads.values())}
+        self.source.unread = [v for v in self.source.values.values() if v.load and v not in read]
+        nodes = self.sort(reads)
         return Graph(inputs, nodes, outputs, [*self.captured], name=proto.name, source=self.source)
 
     def define(self, name: str, index: int = -1) -> Value:
@@ -130,12 +121,9 @@ class _Scope:
         value = self.define(name, index)
         value.dtype, value.shape = dtype_of_code(tensor.data_type), tuple(tensor.dims[:])
         if value.dtype is DType.OPAQUE or min(tensor.dims, default=0) < 0:
-            raise self.context.refuse(
-                f"the tensor {name!r} has an unknown dtype or a negative size"
-            )
+            raise self.context.refuse(f"tensor {name!r} has an unknown dtype or a negative size")
         value.load = partial(self.context.weights.load, tensor)
         value.source.tensor = tensor
-        self.source.constants.append(value)
         return value
 
     def define_results(self, proto: NodeProto, index: int) -> Node | None:
@@ -166,24 +154,13 @@ class _Scope:
                     if value.source.annotation is None or info.HasField("type"):
                         value.source.annotation = info
 
-    def connect(self, node: Node) -> bool:
-        """Find what the node reads. Returns whether all of that is defined before it."""
+    def connect(self, node: Node) -> None:
+        """Find what the node and its bodies read."""
         source: NodeSource = node.source
-        visible = self.visible
-        node.operands = source.operands = [
-            visible[name] if name in visible else self.find(name, node)
-            for name in source.proto.input[:]
-        ]
-        if entries := body_attributes(source.resolved):
-            self.read_bodies(node, entries)
-        for value in node.reads():
-            origin = value.source
-            if origin.index >= source.index and origin.graph is self.source and not value.load:
-                return False
-        return True
-
-    def read_bodies(self, node: Node, entries: Sequence[AttributeProto]) -> None:
-        scopes = [_Scope(entry.g, self.context, self) for entry in entries]
+        node.operands = source.operands = [self.find(name, node) for name in source.proto.input[:]]
+        if not (entries := body_attributes(source.resolved)):
+            return
+        scopes = [Scope(entry.g, self.context, self) for entry in entries]
         node.bodies = [scope.graph(entry.g) for scope, entry in zip(scopes, entries, strict=True)]
         node.captures = [*dict.fromkeys(v for scope in scopes for v in scope.captured.values())]
         for scope, body in zip(scopes, node.bodies, strict=True):
@@ -202,23 +179,20 @@ class _Scope:
         role = f"which {describe(reader)} reads" if reader else "an output"
         raise self.context.refuse(f"the value {name!r}, {role}, is never defined")
 
-    def sort(self, nodes: Sequence[Node]) -> list[Node]:
+    def sort(self, reads: Mapping[Node, Sequence[Value]]) -> list[Node]:
         """Producers first, and otherwise in the file's order."""
-        producers = {value: node for node in nodes for value in node.results if value}
+        producers = {value: node for node in reads for value in node.results if value}
         done: dict[Node, None] = {}
-        for root in nodes:
-            path: dict[Node, Iterator[Value]] = {} if root in done else {root: iter(root.reads())}
-            while path:
-                node, reads = path.popitem()
-                pending = (producers[value] for value in reads if value in producers)
-                producer = next((each for each in pending if each not in done), None)
-                if producer is None:
-                    done[node] = None
-                    continue
-                path[node] = reads
-                if producer in path:
-                    raise self.context.refuse(f"the graph has a cycle through {describe(node)}")
-                path[producer] = iter(producer.reads())
+        pending, entered = [*reads][::-1], set()
+        while pending:
+            node = pending[-1]
+            needed = [p for p in map(producers.get, reads[node]) if p and p not in done]
+            if not needed:
+                done[pending.pop()] = None
+            elif node in entered:
+                raise self.context.refuse(f"the graph has a cycle through {describe(node)}")
+            entered.add(node)
+            pending += reversed(needed)
         return [*done]
 
 
@@ -243,8 +217,7 @@ def _constant_tensor(proto: NodeProto) -> TensorProto | None:
     """The elements of a Constant node, unless they are sparse."""
     for entry in proto.attribute:
         if entry.name == "value":
-            tensor: TensorProto = entry.t
-            return tensor
+            return entry.t
         if entry.name in _LITERALS:
             field, code = _LITERALS[entry.name]
             given = getattr(entry, field)
