@@ -16,8 +16,6 @@ from egraph.formats.onnx.protos import CODES, read_type
 from egraph.ir import Dim, DType, Shape
 from egraph.numerics.casts import numpy_dtype
 
-_OPSET = 23
-
 
 class GraphBuilder:
     """Builds an `onnx.ModelProto`, and checks each op's dtypes and shapes as it is added.
@@ -30,8 +28,9 @@ class GraphBuilder:
     >>> model = graph.build(y=y)
     """
 
-    def __init__(self, opset: int = _OPSET) -> None:
+    def __init__(self, opset: int = 23) -> None:
         self._opset = opset
+        self._imports = [helper.make_opsetid("", opset)]
         self._inputs: list[onnx.ValueInfoProto] = []
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, onnx.TensorProto] = {}
@@ -74,7 +73,7 @@ class GraphBuilder:
                 node,
                 {read: self._types[read] for read in inputs if read},
                 {read: self._constants[read] for read in inputs if read in self._constants},
-                opset_imports=[helper.make_opsetid("", self._opset)],
+                opset_imports=self._imports,
             )
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             raise InputError(f"{name} cannot take {list(operands)}: {error}") from error
@@ -108,9 +107,7 @@ class GraphBuilder:
         for node in graph.node:
             node.input[:] = [names.get(name, name) for name in node.input]
             node.output[:] = [names.get(name, name) for name in node.output]
-        return helper.make_model_gen_version(
-            graph, opset_imports=[helper.make_opsetid("", self._opset)]
-        )
+        return helper.make_model_gen_version(graph, opset_imports=self._imports)
 
     def _fresh(self, stem: str) -> str:
         return f"{stem}#{len(self._types)}"

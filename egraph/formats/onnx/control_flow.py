@@ -17,28 +17,22 @@ MAX_ITERATIONS = 100_000
 Run = Callable[[Graph, Sequence[Any]], list[Any]]
 
 
-def has_known_bodies(node: Node) -> bool:
-    if node.source and node.source.callee:
-        return True
-    # Scan had a batch axis until opset 9.
-    return (
-        bool(node.bodies)
-        and node.op.name in _RUNNERS
-        and (node.op.name, node.op.version) != ("Scan", 8)
-    )
-
-
-def evaluate_bodies(node: Node, operands: Sequence[Any], program: Program) -> list[Any]:
+def evaluate_bodies(node: Node, operands: Sequence[Any], program: Program) -> list[Any] | None:
+    """The results, or None if the node is no call and has no bodies of a known meaning."""
     given, captures = operands[: len(node.operands)], operands[len(node.operands) :]
-    if callee := node.source.callee:
+    if callee := node.source and node.source.callee:
         left_out: list[Any] = [None] * (len(callee.inputs) - len(given))
         return evaluate_graph(callee, [*given, *left_out], (), program)
+    # Scan had a batch axis until opset 9.
+    runner = None if (node.op.name, node.op.version) == ("Scan", 8) else _RUNNERS.get(node.op.name)
+    if not runner or not node.bodies:
+        return None
 
     def run(body: Graph, inputs: Sequence[Any]) -> list[Any]:
         return evaluate_graph(body, inputs, captures, program)
 
     try:
-        return _RUNNERS[node.op.name](node, given, run)
+        return runner(node, given, run)
     except (ValueError, IndexError) as error:
         raise NotEvaluableError(f"{node.op} is undefined on its operands: {error}") from error
 
@@ -77,10 +71,9 @@ def _scan(node: Node, operands: Sequence[Any], run: Run) -> list[Any]:
     count = given["num_scan_inputs"]
     carried = list(operands[:-count])
     inputs = zip(operands[-count:], layouts("input", count), strict=True)
+    sequences = [np.moveaxis(x, axis, 0)[::step] for x, (axis, step) in inputs]
     iterations = []
-    for elements in zip(
-        *(np.moveaxis(x, axis, 0)[::step] for x, (axis, step) in inputs), strict=True
-    ):
+    for elements in zip(*sequences, strict=True):
         results = run(body, [*carried, *map(np.asarray, elements)])
         carried, scanned = results[: len(carried)], results[len(carried) :]
         iterations.append(scanned)

@@ -1,6 +1,6 @@
 """Runs one node on ONNX Runtime, or on ONNX's reference where the runtime has no kernel."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -8,15 +8,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import (
-    ModelProto,
-    SparseTensorProto,
-    TensorProto,
-    TypeProto,
-    ValueInfoProto,
-    helper,
-    numpy_helper,
-)
+from onnx import ModelProto, SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 
 from egraph.formats.onnx.node_writer import emit
 from egraph.formats.onnx.protos import CODES, tensors
@@ -28,6 +20,7 @@ from egraph.numerics.variants import half_quotient
 
 _IR_VERSION = 10
 _NARROW = (DType.F16, DType.BF16)
+_AS_GIVEN = (Role.FIXED, Role.OPAQUE, Role.CAST)
 _NO_LOGS = 4
 # The dtypes that NumPy has itself. The runtime can be fed no others, and returns no others.
 _NATIVE = {DType.OPAQUE, *(dtype for dtype in CODES if numpy_dtype(dtype).isbuiltin == 1)}
@@ -47,7 +40,9 @@ def evaluate_alone(
         on_places = version_of(node, [data, *node.operands[1:]], [result])
         places = np.arange(x.size).reshape(x.shape)
         return [x.take(*evaluate_alone(on_places, [places, *operands[1:]], opsets, weights))]
-    wide = _widened(node)
+    wide = _copied(node, widened=_NARROW)
+    if node.op.kind.role in _AS_GIVEN or not node.op.admits(wide.signature):
+        wide = _copied(node, widened=())
     if precision := half_quotient(node):
         # The runtime divides in f32, whatever the specification says.
         x, scale, *zero = operands
@@ -92,23 +87,13 @@ def _quotient(node: Node, x: Any, scale: Any, precision: DType) -> Any:
         raise NotEvaluableError(f"{node.op} is undefined on its operands: {error}") from error
 
 
-def _widened(node: Node) -> Node:
-    """A copy with values of its own, in which narrow floats are f32 if the op allows it."""
-
-    def copied(widen: bool) -> Node:
-        operands, results = (
-            [
-                replace(v, dtype=DType.F32 if widen and v.dtype in _NARROW else v.dtype)
-                if v
-                else None
-                for v in side
-            ]
-            for side in (node.operands, node.results)
-        )
-        return replace(node, operands=operands, results=results)
-
-    wide = copied(node.op.kind.role not in (Role.FIXED, Role.OPAQUE, Role.CAST))
-    return wide if node.op.admits(wide.signature) else copied(False)
+def _copied(node: Node, widened: Container[DType]) -> Node:
+    """A copy with values of its own, in which these dtypes are f32."""
+    operands, results = (
+        [v and replace(v, dtype=DType.F32 if v.dtype in widened else v.dtype) for v in side]
+        for side in (node.operands, node.results)
+    )
+    return replace(node, operands=operands, results=results)
 
 
 def _as(x: Any, value: Value) -> Any:
@@ -136,7 +121,7 @@ def _model_of(
     names = {value: f"#operand{i}" for i, value in enumerate(operands) if value}
     proto.input[:] = [names[value] if value else "" for value in operands]
     proto.output[:] = [f"#result{i}" if value else "" for i, value in enumerate(node.results)]
-    graph.output.extend(ValueInfoProto(name=name) for name in proto.output if name)
+    graph.output.extend(map(helper.make_empty_tensor_value_info, filter(None, proto.output)))
     if node.bodies:
         names |= {v: w.name for v, w in zip(node.captures, node.bodies[0].captures, strict=True)}
     feeds = {}

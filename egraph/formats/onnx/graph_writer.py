@@ -1,173 +1,217 @@
-"""Writes one graph: the main one, a body, or a function."""
+"""Writes graphs as a model. What did not change is copied from the model that was read."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from bisect import bisect
+from collections.abc import Hashable, Mapping, Sequence
+from copy import deepcopy
+from typing import Any
 
-from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from onnx.helper import make_node
 
-from egraph.formats.onnx.naming import FreshNames, ValueNames
-from egraph.formats.onnx.node_writer import all_operands, emit, is_as_source
-from egraph.formats.onnx.protos import CODES, annotation, body_attributes, hollow, without
+from egraph.formats.onnx.node_writer import emit
+from egraph.formats.onnx.protos import (
+    CODES,
+    FunctionKey,
+    annotation,
+    body_attributes,
+    domain_of,
+    function_key,
+    hollow,
+    without,
+)
 from egraph.formats.onnx.sources import GraphSource, NodeSource, ValueSource
 from egraph.formats.onnx.weights import Weights
-from egraph.ir import DType, Graph, Node, Value
+from egraph.ir import DType, Graph, Node, Value, walk
 
 # An inserted cast takes the scope of the op that it serves, but not its stack trace.
 _LONGEST_INHERITED_TEXT = 256
 
 
-class WriteContext(NamedTuple):
-    weights: Weights
-    ir_version: int
-    opset: int
-    fresh: FreshNames
-    callee_name: Callable[[GraphSource], str]
-    #: The opset of each domain that a new node is of.
-    imports: dict[str, int]
-    in_function: bool = False
+class _FreshNames:
+    def __init__(self, taken: set[str]) -> None:
+        self._taken = taken
+        self._counts: dict[str, int] = {}
+
+    def like(self, hint: str) -> str:
+        name = hint
+        while name in self._taken:
+            self._counts[hint] = self._counts.get(hint, 0) + 1
+            name = f"{hint}_{self._counts[hint]}"
+        self._taken.add(name)
+        return name
 
 
-class _Written(NamedTuple):
-    #: Keeps each Constant node where it was, unless a reader now comes before that.
-    order: tuple[int, bool]
-    proto: NodeProto
-    name: str
-    inputs: list[str]
-    outputs: list[str]
-    serves: NodeSource | None = None
+class ModelWriter:
+    """Writes one model. Its large new constants are left in `weights.held`."""
+
+    def __init__(
+        self, model: ModelProto, graphs: Sequence[Graph], opset: int, weights: Weights
+    ) -> None:
+        self.original, self.opset, self.weights = model, opset, weights
+        self.graphs = {graph.source: graph for graph in graphs}
+        self.main = graphs[0]
+        self.function_names = _FreshNames({function.name for function in model.functions})
+        self.function_imports: dict[str, int] = {}
+        self.callees: dict[GraphSource, str] = {}
+        #: For each function, the distinct bodies that its calls ended up with, by their bytes.
+        self.versions: dict[FunctionKey, dict[bytes, FunctionProto]] = {}
+
+    def write(self) -> ModelProto:
+        model = without(self.original, "graph", "functions")
+        writer = _GraphWriter(self, self.main, model.graph)
+        writer.write()
+        for function in self.original.functions:
+            versions = self.versions.get(function_key(function))
+            model.functions.extend(versions.values() if versions else [function])
+        _import_opsets(model, self.function_imports | writer.imports)
+        return model
+
+    def callee(self, source: GraphSource) -> str:
+        """Write the function that a call needs, and give its name."""
+        if source not in self.callees:
+            function = FunctionProto()
+            writer = _GraphWriter(self, self.graphs[source], function)
+            writer.write()
+            _import_opsets(function, writer.imports)
+            self.function_imports |= writer.imports
+            versions = self.versions.setdefault(function_key(function), {})
+            version = versions.setdefault(function.SerializeToString(), function)
+            if version is function and len(versions) > 1:
+                function.name = self.function_names.like(function.name)
+            self.callees[source] = version.name
+        return self.callees[source]
 
 
-class GraphWriter:
+class _GraphWriter:
+    """Writes the main graph, a function, or a body into the empty `proto`."""
+
     def __init__(
         self,
+        model: ModelWriter,
         graph: Graph,
-        context: WriteContext,
-        outer: GraphWriter | None = None,
+        proto: GraphProto | FunctionProto,
+        outer: _GraphWriter | None = None,
         captures: Sequence[Value] = (),
     ) -> None:
-        self.graph = graph
+        self.model, self.graph, self.proto, self.outer = model, graph, proto, outer
         self.source: GraphSource = graph.source
-        self.context = context
-        self.outer = outer
         self.captured = dict(zip(graph.captures, captures, strict=True))
-        is_main = outer is None and not context.in_function
-        self.names: ValueNames = ValueNames(
-            graph, context.fresh, outer.names if outer else None, is_main=is_main
-        )
-        self.nodes: list[_Written] = []
+        self.in_function: bool = outer.in_function if outer else graph is not model.main
+        # A function has names of its own, so that two calls that are rewritten alike are equal.
+        near = walk([graph] if self.in_function else model.graphs.values())
+        taken = (name for each in near for name in each.source.values)
+        self.fresh: _FreshNames = outer.fresh if outer else _FreshNames(set(taken))
+        #: The opset of each domain that a new node is of.
+        self.imports: dict[str, int] = outer.imports if outer else {}
+        #: Where two values have one name, the one that callers see keeps it.
+        self.owners = {value.name: value for value in (*graph.kept, *graph.outputs, *graph.inputs)}
+        #: The values that this graph has defined so far, by the names that they got.
+        self.defined: dict[str, Value] = {}
+        #: The name of each value that it has defined or read so far.
+        self.names: dict[Value, str] = {}
         #: How far into the original's nodes the writing has come.
         self.position = 0
+        #: For each node of `proto`, its position and whether it is other than a Constant.
+        self.order: list[tuple[int, bool]] = []
         self.new_initializers: dict[Value, TensorProto] = {}
         self.new_constant_names: dict[bytes, str] = {}
-        #: New results, each with the annotated one whose place it takes.
-        self.successors: list[tuple[Value, ValueSource]] = []
-        #: The results of declared kernels, whose types no other tool may be able to infer.
-        self.custom_results: list[Value] = []
+        self.new_annotations: dict[str, ValueInfoProto] = {}
         #: New nodes that are written without constants. Most are the same few casts, so
         #: reusing them saves a third of the writing.
         self.templates: dict[Hashable, NodeProto] = {}
 
-    def write_graph(self, proto: GraphProto) -> None:
-        original, names = self.source.proto, self.names
-        assert isinstance(original, GraphProto)
+    def write(self) -> None:
+        graph, proto = self.graph, self.proto
+        original: Any = self.source.proto
         proto.MergeFrom(without(original, "node", "initializer", "input", "output", "value_info"))
-        outputs = self.write_nodes(proto)
-        self.write_initializers(proto, original)
-        inputs = iter(self.graph.inputs)
-        for info in original.input:
-            value = self.source.values[info.name]
-            value = value if value.load else next(inputs)
-            if value in names.of:
-                _copy_annotation(info, proto.input.add(), names.of[value], value)
-        if self.context.ir_version < 4:
-            proto.input.extend(annotation(names.of[v], v) for v in self.new_initializers)
-        for info, name, value in zip(original.output, outputs, self.graph.outputs, strict=True):
-            _copy_annotation(info, proto.output.add(), name, value)
-        self.write_annotations(proto)
-        self.annotate_successors(proto)
-
-    def write_function(self, proto: FunctionProto) -> None:
-        proto.output.extend(self.write_nodes(proto))
-        proto.input.extend(self.names.of[value] for value in self.graph.inputs)
-        self.write_annotations(proto)
-
-    def write_nodes(self, proto: GraphProto | FunctionProto) -> list[str]:
-        """Returns the names of the outputs."""
-        for value in self.graph.inputs:
-            self.names.define(value)
-        for node in self.graph.nodes:
+        inputs = [self.define(value) for value in graph.inputs]
+        for node in graph.nodes:
             self.add_node(node)
-        self.position = len(self.source.proto.node)
-        outputs = [self.name(value) for value in self.graph.outputs]
-        for value in (*self.graph.kept, *self.source.unread):
+        self.position = len(original.node)
+        outputs = [self.name(value) for value in graph.outputs]
+        for value in (*graph.kept, *self.source.unread):
             self.name(value)
-        _emit(sorted(self.nodes, key=lambda node: node.order), proto)
-        return outputs
+        _make_names_unique(proto.node[:])
+        if isinstance(proto, FunctionProto):
+            proto.input[:], proto.output[:] = inputs, outputs
+        else:
+            self.write_initializers(proto, original)
+            self.write_interface(proto, original, outputs)
+        for info in original.value_info:
+            if info.name in self.defined:
+                self.new_annotations.pop(info.name, None)
+                _copy_annotation(info, proto.value_info.add(), info.name, self.defined[info.name])
+        proto.value_info.extend(self.new_annotations.values())
 
     def add_node(self, node: Node) -> None:
         source: NodeSource | None = node.source
         if source and source.index < 0:
             # Sparse initializers are copied with the rest of the graph.
-            self.names.of[node.result] = source.proto.output[0]
-            self.names.defined[source.proto.output[0]] = source.node.result
+            self.names[node.result] = source.proto.output[0]
+            self.defined[source.proto.output[0]] = source.node.result
             return
-        if source and source.index > self.position:
-            self.position = source.index
-        proto, operands = self.proto_of(node)
+        self.position = max(self.position, source.index if source else 0)
+        self.order.append((self.position, True))
+        proto = self.proto.node.add()
+        operands = self.copy_node(node, source, proto) if source else self.new_node(node, proto)
         inputs = [self.name(value) if value else "" for value in operands]
-        if source and self.context.in_function:
+        if source and self.in_function:
             # An input that this call leaves out may be given by another.
             for position, value in enumerate(source.operands[: len(inputs)]):
                 inputs[position] = inputs[position] or ("" if value else proto.input[position])
-        outputs = [self.names.define(value) if value else "" for value in node.results]
-        order, serves = (self.position, True), None if source else node.serves
-        self.nodes.append(_Written(order, proto, node.name, inputs, outputs, serves))
+        proto.input[:] = inputs
+        proto.output[:] = [self.define(value) if value else "" for value in node.results]
+        if proto.name != node.name:
+            proto.name = node.name
         if source and node is not source.node:
             for value, before in zip(node.results, source.node.results, strict=False):
-                if value and not value.source and before and before.source.annotation is not None:
-                    self.successors.append((value, before.source))
+                if value and before and not value.source:
+                    self.annotate_like(value, before)
+        elif not source and proto.domain and node.result not in self.graph.outputs:
+            # No other tool may be able to infer the type that a declared kernel gives.
+            self.new_annotations[proto.output[0]] = annotation(proto.output[0], node.result)
 
-    def proto_of(self, node: Node) -> tuple[NodeProto, Sequence[Value | None]]:
-        source: NodeSource | None = node.source
-        if source is None:
-            return self.new_proto(node)
-        if not node.bodies and not source.callee and is_as_source(node):
-            if source.proto.op_type != "CastLike" or node.op.name == "CastLike":
-                return source.proto, all_operands(node)
-            # A CastLike that was read as a cast can stay one while its second operand is there.
-            if source.operands[1] in self.names.of:
-                return source.proto, source.operands
+    def copy_node(self, node: Node, source: NodeSource, proto: NodeProto) -> Sequence[Value | None]:
+        proto.CopyFrom(hollow(source.resolved) if node.bodies else source.proto)
         if node.bodies:
-            proto = hollow(source.resolved)
             for entry, body in zip(body_attributes(proto), node.bodies, strict=True):
-                writer = GraphWriter(body, self.context, self, node.captures)
-                writer.write_graph(entry.g)
-        else:
-            proto = NodeProto()
-            proto.CopyFrom(source.proto)
+                _GraphWriter(self.model, body, entry.g, self, node.captures).write()
         if source.callee:
-            proto.op_type = self.context.callee_name(source.callee.source)
-        return proto, emit(node, proto)
+            proto.op_type = self.model.callee(source.callee.source)
+        # A CastLike that was read as a cast can stay one while its second operand is there.
+        has_all = all(value in self.names for value in source.operands[len(node.operands) :])
+        return source.operands if node is source.node and has_all else emit(node, proto)
 
-    def new_proto(self, node: Node) -> tuple[NodeProto, Sequence[Value | None]]:
-        domain = node.op.name.rpartition(".")[0]
-        self.context.imports[domain] = node.op.version
-        if domain:
-            self.custom_results.append(node.result)
-        key = (node.op, node.signature, *node.attributes.items())
-        if proto := self.templates.get(key):
-            return proto, node.operands
-        proto = NodeProto()
-        operands = emit(node, proto)
-        if operands == list(node.operands):
-            self.templates[key] = proto
-        return proto, operands
+    def new_node(self, node: Node, proto: NodeProto) -> Sequence[Value | None]:
+        self.imports[node.op.name.rpartition(".")[0]] = node.op.version
+        operands, key = node.operands, (node.op, node.signature, *node.attributes.items())
+        if key in self.templates:
+            proto.CopyFrom(self.templates[key])
+        elif (operands := emit(node, proto)) == list(node.operands):
+            self.templates[key] = deepcopy(proto)
+        if node.serves:
+            _inherit(node.serves.proto, proto)
+        return operands
+
+    def define(self, value: Value) -> str:
+        name, owner = value.name, self.owners.get(value.name)
+        if value.source:
+            is_own = owner is None or owner is value
+        else:
+            is_own = owner is value and self.graph is self.model.main
+        if not is_own or self.sees(name):
+            name = self.fresh.like(name or "value")
+        self.names[value], self.defined[name] = name, value
+        return name
+
+    def sees(self, name: str) -> bool:
+        return name in self.defined or bool(self.outer and self.outer.sees(name))
 
     def name(self, value: Value) -> str:
         """What to call a value that is read. A constant is written when it first is."""
-        if name := self.names.of.get(value):
+        if name := self.names.get(value):
             return name
         source: ValueSource | None = value.source
         if self.outer and value in self.captured:
@@ -181,31 +225,36 @@ class GraphWriter:
         elif value is not source.value:
             name = self.name(source.value)
         else:
-            name = self.names.define(value)
+            name = self.define(value)
             if source.constant is not None:
                 self.add_constant_node(source.constant, name, source.index)
-        self.names.of[value] = name
+        self.names[value] = name
         return name
 
     def add_constant(self, value: Value) -> str:
-        context = self.context
         # Functions are told apart by their bytes, so theirs cannot wait.
-        tensor = context.weights.tensor_of(value, may_hold=not context.in_function)
+        tensor = self.model.weights.tensor_of(value, may_hold=not self.in_function)
         key = tensor.SerializeToString()
-        if key in self.new_constant_names and not self.names.is_interface(value):
+        if key in self.new_constant_names and self.owners.get(value.name) is not value:
             return self.new_constant_names[key]
-        name = self.new_constant_names[key] = self.names.define(value)
-        if context.in_function or (self.outer and context.ir_version < 4):
-            context.imports[""] = context.opset
-            proto = helper.make_node("Constant", [], [name], value=tensor)
+        name = self.new_constant_names[key] = self.define(value)
+        if self.in_function or (self.outer and self.model.original.ir_version < 4):
+            self.imports[""] = self.model.opset
+            proto = make_node("Constant", [], [name], value=tensor)
             self.add_constant_node(proto, name, self.position)
         else:
             self.new_initializers[value] = tensor
         return name
 
     def add_constant_node(self, proto: NodeProto, name: str, index: int) -> None:
+        """It stays where it was, unless a reader now comes before that."""
         order = (min(index, self.position), False)
-        self.nodes.append(_Written(order, proto, proto.name, [], [name]))
+        place = bisect(self.order, order)
+        self.order.insert(place, order)
+        self.proto.node.insert(place, NodeProto())
+        written = self.proto.node[place]
+        written.CopyFrom(proto)
+        written.input[:], written.output[:] = [], [name]
 
     def write_initializers(self, proto: GraphProto, original: GraphProto) -> None:
         inputs = {value.name: value for value in self.graph.inputs}
@@ -214,56 +263,52 @@ class GraphWriter:
             before = self.source.values[tensor.name]
             value = before if before.load else inputs[tensor.name]
             if value.dtype is not before.dtype:
-                elements = self.context.weights.load(tensor)
+                elements = self.model.weights.load(tensor)
                 retyped = Value(value.name, value.dtype, elements.shape, elements.view)
-                kept[value] = self.context.weights.tensor_of(retyped, may_hold=False)
-            elif value in self.names.of:
+                kept[value] = self.model.weights.tensor_of(retyped, may_hold=False)
+            elif value in self.names:
                 kept[value] = tensor
         for value, tensor in (kept | self.new_initializers).items():
             written = proto.initializer.add()
             written.CopyFrom(tensor)
-            written.name = self.names.of[value]
+            written.name = self.names[value]
 
-    def write_annotations(self, proto: GraphProto | FunctionProto) -> None:
-        for info in self.source.proto.value_info:
-            if value := self.names.defined.get(info.name):
-                _copy_annotation(info, proto.value_info.add(), info.name, value)
-        annotated = {info.name for info in proto.value_info} if self.custom_results else ()
-        for value in self.custom_results:
-            if self.names.of[value] not in annotated and value not in self.graph.outputs:
-                proto.value_info.append(annotation(self.names.of[value], value))
+    def write_interface(self, proto: GraphProto, original: GraphProto, outputs: list[str]) -> None:
+        inputs = iter(self.graph.inputs)
+        for info in original.input:
+            value = self.source.values[info.name]
+            value = value if value.load else next(inputs)
+            if value in self.names:
+                _copy_annotation(info, proto.input.add(), self.names[value], value)
+        if self.model.original.ir_version < 4:
+            proto.input.extend(annotation(self.names[v], v) for v in self.new_initializers)
+        for info, name, value in zip(original.output, outputs, self.graph.outputs, strict=True):
+            _copy_annotation(info, proto.output.add(), name, value)
 
-    def annotate_successors(self, proto: GraphProto) -> None:
+    def annotate_like(self, value: Value, before: Value) -> None:
         """The runtime's fusions need shapes that it cannot infer. Those of casts it can."""
-        for value, before in self.successors:
-            if self.names.is_interface(value) or value.dtype is DType.OPAQUE:
-                continue
-            assert before.annotation is not None
-            name = self.names.of[value]
-            if value.shape == before.value.shape:
-                info = proto.value_info.add(name=name)
-                info.type.CopyFrom(before.annotation.type)
-                info.type.tensor_type.elem_type = CODES[value.dtype]
-            else:
-                proto.value_info.append(annotation(name, value))
+        name, declared = self.names[value], before.source.annotation
+        if declared is None or value.dtype is DType.OPAQUE or self.owners.get(value.name) is value:
+            return
+        if value.shape == before.shape:
+            info = self.new_annotations[name] = ValueInfoProto(name=name, type=declared.type)
+            info.type.tensor_type.elem_type = CODES[value.dtype]
+        else:
+            self.new_annotations[name] = annotation(name, value)
 
 
-def _emit(nodes: Sequence[_Written], proto: GraphProto | FunctionProto) -> None:
-    fresh = FreshNames({node.name for node in nodes})
-    used: set[str] = set()
+def _import_opsets(proto: ModelProto | FunctionProto, opsets: Mapping[str, int]) -> None:
+    entries = {domain_of(entry.domain): entry for entry in proto.opset_import}
+    for domain, version in opsets.items():
+        (entries.get(domain) or proto.opset_import.add(domain=domain)).version = version
+
+
+def _make_names_unique(nodes: Sequence[NodeProto]) -> None:
+    firsts = {node.name: node for node in reversed(nodes)}
+    fresh = _FreshNames(set(firsts))
     for node in nodes:
-        written = proto.node.add()
-        written.CopyFrom(node.proto)
-        if node.serves:
-            _inherit(node.serves.proto, written)
-        name = fresh.like(node.name) if node.name and node.name in used else node.name
-        used.add(name)
-        if written.name != name:
-            written.name = name
-        if written.input[:] != node.inputs:
-            written.input[:] = node.inputs
-        if written.output[:] != node.outputs:
-            written.output[:] = node.outputs
+        if node.name and firsts[node.name] is not node:
+            node.name = fresh.like(node.name)
 
 
 def _copy_annotation(

@@ -9,8 +9,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from egraph.formats.onnx.attributes import FP8
 from egraph.formats.onnx.ops import define
-from egraph.formats.onnx.protos import CODES
-from egraph.formats.onnx.sources import NodeSource
+from egraph.formats.onnx.protos import CODES, attributes_of
 from egraph.formats.onnx.table import DTYPE_ATTRIBUTES
 from egraph.ir import DType, Node, Value
 from egraph.numerics.casts import numpy_dtype
@@ -29,30 +28,6 @@ _RENAMED = {"transpose_a": "transA", "transpose_b": "transB", "accumulator": "st
 _FOLLOW_DTYPES = ("fill", "low", "high", "mode")
 
 
-def all_operands(node: Node) -> list[Value | None]:
-    """The node's operands, with the constants that were moved into its attributes back in place."""
-    source: NodeSource | None = node.source
-    operands = list(node.operands)
-    if source and source.operands is not source.node.operands:
-        for position, kept in enumerate(source.node.operands[: len(operands)]):
-            if kept is None and operands[position] is None:
-                operands[position] = source.operands[position]
-    return operands
-
-
-def is_as_source(node: Node) -> bool:
-    """Whether `emit` would leave the source of this node as it is, but for names."""
-    before: Node = node.source.node
-    if node is before:
-        return True
-    names_dtypes = node.op.name in DTYPE_ATTRIBUTES or node.op.kind.name == "slice"
-    return (
-        not names_dtypes
-        and node.attributes == before.attributes
-        and node.attributes.keys().isdisjoint(_FOLLOW_DTYPES)
-    )
-
-
 def emit(node: Node, proto: NodeProto) -> list[Value | None]:
     """Make `proto`, a copy of the node's source or an empty node, say what `node` does.
 
@@ -60,9 +35,10 @@ def emit(node: Node, proto: NodeProto) -> list[Value | None]:
     """
     emitter = _Emitter(node, proto)
     before: Node | None = node.source.node if node.source else None
+    if proto.op_type == "CastLike" != node.op.name:
+        before = None
     is_retyped = before is None or before.signature != node.signature
-    if before is None or proto.op_type == "CastLike" != node.op.name:
-        before, is_retyped = None, True
+    if before is None:
         emitter.start()
     for name, value in node.attributes.items():
         is_same = before is not None and before.attributes.get(name) == value
@@ -80,7 +56,12 @@ class _Emitter:
     def __init__(self, node: Node, proto: NodeProto) -> None:
         self.node = node
         self.proto = proto
-        self.operands = all_operands(node)
+        self.operands = list(node.operands)
+        if source := node.source:
+            # The constants that were moved into attributes go back in their places.
+            for position, kept in enumerate(source.node.operands[: len(self.operands)]):
+                if kept is None and self.operands[position] is None:
+                    self.operands[position] = source.operands[position]
 
     def start(self) -> None:
         """Write what follows from a new node's op and result alone."""
@@ -92,7 +73,7 @@ class _Emitter:
             self.set_attribute(name, value)
         if kind in SHAPE_POSITIONS and len(self.operands) == SHAPE_POSITIONS[kind]:
             assert node.result.static_shape is not None
-            self.integers("shape", SHAPE_POSITIONS[kind], node.result.static_shape)
+            self.put("shape", SHAPE_POSITIONS[kind], node.result.static_shape)
         if kind == "clamp" and node.result.dtype.is_float:
             # A bound that is left out would be the largest finite number.
             for position, (name, bound) in enumerate((("low", -inf), ("high", inf)), 1):
@@ -109,26 +90,22 @@ class _Emitter:
             entry = entries.add() if place is None else entries[place]
             entry.CopyFrom(helper.make_attribute(name, value))
 
-    def set_operand(self, position: int, value: Value | None) -> None:
-        self.operands += [None] * (position + 1 - len(self.operands))
-        self.operands[position] = value
-
     def has_attribute(self, name: str) -> bool:
         """Whether the op has this attribute at the model's opset."""
         op = self.node.op
         return name in define("", op.name, op.version).defaults
 
-    def integers(self, name: str, position: int, values: Sequence[int]) -> None:
+    def put(
+        self, name: str, position: int, given: float | Sequence[int], dtype: DType = DType.I64
+    ) -> None:
+        """Write what is an attribute in old opsets and an operand in new ones."""
         if self.has_attribute(name):
-            self.set_attribute(name, tuple(values))
-        else:
-            self.set_operand(position, _constant(name, DType.I64, tuple(values)))
-
-    def element(self, name: str, position: int, value: float) -> None:
-        if self.has_attribute(name):
-            self.set_attribute(name, float(value))
-        else:
-            self.set_operand(position, _constant(name, self.node.result.dtype, value))
+            self.set_attribute(name, tuple(given) if isinstance(given, Sequence) else float(given))
+            return
+        with np.errstate(over="ignore"):
+            array = np.array(given, numpy_dtype(dtype))
+        self.operands += [None] * (position + 1 - len(self.operands))
+        self.operands[position] = Value(name, dtype, array.shape, load=lambda: array)
 
     def write(self, name: str, value: Any) -> None:
         """Write one catalogue attribute."""
@@ -142,26 +119,24 @@ class _Emitter:
                 self.proto.op_type, self.operands = "Constant", []
                 self.set_attribute("value", TensorProto(data_type=CODES[dtype], dims=value))
             case "reshape", "shape":
-                self.integers(name, 1, value)
+                self.put(name, 1, value)
                 self.set_attribute("allowzero", 1 if 0 in value else None)
-            case "cumsum", "axis":
-                self.set_operand(1, _constant(name, DType.I64, value))
             case "slice", _ if name in _SLICE_POSITIONS:
                 self.slice()
-            case _, "axes" | "repeats":
-                self.integers(name, 1, value)
+            case (_, "axes" | "repeats") | ("cumsum", "axis"):
+                self.put(name, 1, value)
             case "pad", "pads":
-                self.integers(name, 1, [pair[side] for side in (0, 1) for pair in value])
+                self.put(name, 1, [pair[side] for side in (0, 1) for pair in value])
                 del self.operands[3:]
             case "pad", "fill":
-                self.element("value", 2, value)
+                self.put("value", 2, value, dtype)
             case "fill", "fill":
                 element = np.array([value]).astype(numpy_dtype(dtype))
                 self.set_attribute("value", numpy_helper.from_array(element))
             case "clamp", "low":
-                self.element("min", 1, value)
+                self.put("min", 1, value, dtype)
             case "clamp", "high":
-                self.element("max", 2, value)
+                self.put("max", 2, value, dtype)
             case _, "settings":
                 for setting in value:
                     self.set_attribute(*setting)
@@ -172,27 +147,23 @@ class _Emitter:
     def slice(self) -> None:
         """All of a slice's indices share a dtype, so they are written together."""
         node = self.node
-        dynamic = next((value for value in node.operands[1:] if value), None)
+        dtype = next((value.dtype for value in node.operands[1:] if value), DType.I64)
         for name, position in _SLICE_POSITIONS.items():
-            if name not in node.attributes or (name == "steps" and node.op.version < 10):
-                continue
-            if dynamic:
-                self.set_operand(position, _constant(name, dynamic.dtype, node.attributes[name]))
-            else:
-                self.integers(name, position, node.attributes[name])
+            if name in node.attributes and (name != "steps" or node.op.version >= 10):
+                self.put(name, position, node.attributes[name], dtype)
 
     def follow_dtypes(self, before: Node | None) -> None:
-        node, signature = self.node, self.node.signature
-        present = {entry.name: entry for entry in self.proto.attribute}
+        node = self.node
         if node.op.kind.name == "slice" and any(node.operands[1:]):
             self.slice()
+        attribute = DTYPE_ATTRIBUTES.get(node.op.name)
+        if attribute is None or not any(node.results[attribute.result :]):
+            return
+        signature, present = node.signature, attributes_of(self.proto)
         if "precision" in present and before:
             old, new = before.signature.operands[1], signature.operands[1]
             if old and new and present["precision"].i == CODES[old]:
                 self.set_attribute("precision", CODES[new])
-        attribute = DTYPE_ATTRIBUTES.get(node.op.name)
-        if attribute is None or not any(signature.results[attribute.result :]):
-            return
         dtype = next(dtype for dtype in signature.results[attribute.result :] if dtype)
         position = attribute.default_operand
         if position is not None and attribute.name not in present:
@@ -200,9 +171,3 @@ class _Emitter:
             if implied in (dtype, None):
                 return
         self.set_attribute(attribute.name, CODES[dtype])
-
-
-def _constant(name: str, dtype: DType, elements: float | tuple[int, ...]) -> Value:
-    with np.errstate(over="ignore"):
-        array = np.array(elements, numpy_dtype(dtype))
-    return Value(name, dtype, array.shape, load=lambda: array)

@@ -103,8 +103,8 @@ def op_for_use(
         *((op.result_variable(at), dtype) for at, dtype in enumerate(signature.results) if dtype),
     ]
     bound = {variable: dtype for variable, dtype in slots if variable}
-    is_typed = all(dtype is bound.get(name, dtype) is not DType.OPAQUE for name, dtype in slots)
-    if role is Role.OPAQUE or not is_typed or not any(signature.results):
+    is_untyped = any(d is DType.OPAQUE or d is not bound.get(name, d) for name, d in slots)
+    if role is Role.OPAQUE or is_untyped or not any(signature.results):
         return op
     pinned: dict[str, DType] = {}
     needs_numbers = role not in (Role.LAYOUT, Role.SHAPE, Role.RANDOM, Role.FIXED)

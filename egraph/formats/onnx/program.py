@@ -1,5 +1,7 @@
 """An ONNX model as a `Program`."""
 
+from __future__ import annotations
+
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -11,11 +13,11 @@ from onnx import ModelProto
 from egraph.errors import InputError
 from egraph.files import PathLike
 from egraph.formats.onnx import new_ops, storage
+from egraph.formats.onnx.graph_writer import ModelWriter
 from egraph.formats.onnx.protos import domain_of, tensors
 from egraph.formats.onnx.reader import Reader, read_opsets
 from egraph.formats.onnx.sources import unlink
 from egraph.formats.onnx.weights import Weights, is_held
-from egraph.formats.onnx.writer import ModelWriter
 from egraph.ir import Graph, Node, Op, Program, Value
 from egraph.ir.dtypes import ONNX_CAST
 from egraph.ir.graph import Array
@@ -58,7 +60,7 @@ class OnnxProgram(Program):
         reader = Reader(model, weights, self._opset)
         self.graphs = reader.read()
         self.repairs = list(dict.fromkeys(reader.repairer.repairs))
-        self.external_bytes = weights.file_bytes
+        self.external_bytes = sum(weights.files.values())
         weakref.finalize(self, unlink, self.graphs).atexit = False
         inputs = {value.name: value for value in self.graphs[0].inputs}
         self.defaults = {
@@ -98,11 +100,11 @@ class OnnxProgram(Program):
         return storage.save(*self._write(graphs), path)
 
     def evaluate(self, node: Node, operands: Sequence[Array | None]) -> Sequence[Array | None]:
-        from egraph.formats.onnx.control_flow import evaluate_bodies, has_known_bodies
+        from egraph.formats.onnx.control_flow import evaluate_bodies
         from egraph.formats.onnx.evaluation import evaluate_alone
 
-        if has_known_bodies(node):
-            return evaluate_bodies(node, operands, self)
+        if (results := evaluate_bodies(node, operands, self)) is not None:
+            return results
         return evaluate_alone(node, operands, self._opsets, self._weights)
 
     def _write(self, graphs: Sequence[Graph]) -> tuple[ModelProto, Weights]:

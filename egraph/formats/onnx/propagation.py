@@ -3,8 +3,6 @@
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 
-from onnx import TensorProto
-
 from egraph.formats.onnx.ops import Definition
 from egraph.formats.onnx.protos import CODES, attributes_of, dtype_of_code
 from egraph.formats.onnx.table import DTYPE_ATTRIBUTES
@@ -112,13 +110,12 @@ def _stated_result(node: Node, definition: Definition) -> tuple[int, DType] | No
         return None
     entries = attributes_of(node.source.resolved)
     if name == "ConstantOfShape":
-        code = entries["value"].t.data_type if "value" in entries else TensorProto.FLOAT
-        return 0, dtype_of_code(code)
+        return 0, dtype_of_code(entries["value"].t.data_type) if "value" in entries else DType.F32
     if name == "Constant" and "sparse_value" in entries:
         return 0, dtype_of_code(entries["sparse_value"].sparse_tensor.values.data_type)
     if attribute is None:
         return None
-    defaults = definition.defaults or {"stash_type": TensorProto.FLOAT}
+    defaults = definition.defaults or {"stash_type": CODES[DType.F32]}
     code = entries[attribute.name].i if attribute.name in entries else defaults.get(attribute.name)
     if code:
         return attribute.result, dtype_of_code(code)

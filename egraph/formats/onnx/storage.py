@@ -1,6 +1,5 @@
 """Loads and saves model files, without passing their weights through protobuf."""
 
-from collections.abc import Callable
 from functools import partial
 from mmap import ACCESS_COPY, mmap
 from pathlib import Path
@@ -20,7 +19,6 @@ from egraph.formats.onnx.weights import (
     Span,
     Weights,
     byte_count,
-    held_length,
     is_external,
     is_held,
     set_raw_data,
@@ -45,12 +43,8 @@ def load(path: Path) -> tuple[ModelProto, Weights]:
         with path.open("rb") as file:
             content = memoryview(mmap(file.fileno(), 0, access=ACCESS_COPY))
             whole = Span(path.resolve(), 0, len(content), stamp_of(file))
-
-        def span_of(part: memoryview) -> Span:
-            return whole._replace(offset=_address(part) - _address(content), length=len(part))
-
-        light = wire.edit_initializers(content, partial(_set_aside, weights, span_of))
-        model = ModelProto.FromString(b"".join(light.chunks()))
+        light = wire.edit_initializers(content, partial(_set_aside, weights, whole, content))
+        model = ModelProto.FromString(b"".join(light.chunks))
     except (DecodeError, ValueError) as error:
         raise InputError(
             f"{path}: this is not an ONNX model, or it is cut short or nested too deep. "
@@ -61,12 +55,8 @@ def load(path: Path) -> tuple[ModelProto, Weights]:
     return model, weights
 
 
-def _address(view: memoryview) -> int:
-    return np.frombuffer(view, np.uint8).ctypes.data
-
-
 def _set_aside(
-    weights: Weights, span_of: Callable[[memoryview], Span], serialized: memoryview
+    weights: Weights, whole: Span, content: memoryview, serialized: memoryview
 ) -> Stream | None:
     """A large tensor without its bytes, whose place in the file `weights` then holds."""
     if len(serialized) < BULK_BYTES:
@@ -77,19 +67,21 @@ def _set_aside(
         found.append(raw_data)
         return Stream.of(b"")
 
-    tensor = TensorProto.FromString(b"".join(wire.edit_raw_data(serialized, take).chunks()))
+    tensor = TensorProto.FromString(b"".join(wire.edit_raw_data(serialized, take).chunks))
     if not found or is_external(tensor):
         return None
-    weights.hold(tensor, span_of(found[-1]), len(found[-1]))
+    start, place = (np.frombuffer(view, np.uint8).ctypes.data for view in (content, found[-1]))
+    length = len(found[-1])
+    weights.hold(tensor, whole._replace(offset=place - start, length=length), length)
     return Stream.of(tensor.SerializeToString())
 
 
 def _put_back(weights: Weights, serialized: memoryview) -> Stream | None:
-    if _HELD_MARK not in (data := bytes(serialized)):
+    data = bytes(serialized)
+    if _HELD_MARK not in data or not is_held(tensor := TensorProto.FromString(data)):
         return None
-    if not is_held(tensor := TensorProto.FromString(data)):
-        return None
-    raw_data = Stream(held_length(tensor), [weights.chunks(weights.find(tensor))])
+    length = int(tensor.external_data[2].value)
+    raw_data = Stream(length, weights.chunks(weights.find(tensor)))
     set_raw_data(tensor, b"")
     return wire.edit_raw_data(tensor.SerializeToString(), lambda _: raw_data)
 
@@ -100,13 +92,14 @@ def save(model: ModelProto, weights: Weights, path: PathLike) -> list[Path]:
     The weights file is named after its content. So it is complete before the model that names it
     appears, and never takes the place of one that an older model, or another model, still needs.
     """
-    if weights.is_kept_in(Path(path)):
+    if Path(path).resolve() in weights.files:
         raise InputError(f"{path}: this file holds the model's weights. Choose another name.")
     everything = list(tensors(model))
     moved = [tensor for tensor in everything if is_external(tensor)]
     if sum(map(byte_count, everything)) > MAX_EMBEDDED_BYTES:
-        moved = [t for t in everything if is_external(t) or _is_large(t)]
-    elif not weights.has_files and all(map(is_held, moved)):
+        numeric = (t for t in everything if t.data_type != TensorProto.STRING)
+        moved = [t for t in numeric if is_external(t) or byte_count(t) >= LARGE_BYTES]
+    elif not weights.files and all(map(is_held, moved)):
         moved = []
         for tensor in filter(is_held, everything[len(model.graph.initializer) :]):
             weights.embed(tensor)
@@ -122,13 +115,9 @@ def save(model: ModelProto, weights: Weights, path: PathLike) -> list[Path]:
             whole = Stream.of(light := model.SerializeToString())
             if _HELD_MARK in light:
                 whole = wire.edit_initializers(light, partial(_put_back, weights))
-            write_chunks(file, whole.chunks())
+            write_chunks(file, whole.chunks)
     except InputError:
         for weights_file in filter(files.get, files):
             weights_file.unlink()
         raise
     return [*files]
-
-
-def _is_large(tensor: TensorProto) -> bool:
-    return byte_count(tensor) >= LARGE_BYTES and tensor.data_type != TensorProto.STRING

@@ -217,7 +217,8 @@ def _constant_tensor(proto: NodeProto) -> TensorProto | None:
     """The elements of a Constant node, unless they are sparse."""
     for entry in proto.attribute:
         if entry.name == "value":
-            return entry.t
+            tensor: TensorProto = entry.t
+            return tensor
         if entry.name in _LITERALS:
             field, code = _LITERALS[entry.name]
             given = getattr(entry, field)

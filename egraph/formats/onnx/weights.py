@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import os
+import stat
 from collections.abc import Iterator, Sequence
-from copy import copy
-from dataclasses import dataclass
+from copy import copy, deepcopy
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Protocol
+from typing import BinaryIO, NamedTuple, Protocol
 
 import numpy as np
 from onnx import TensorProto, numpy_helper
@@ -17,10 +17,8 @@ from egraph.errors import InputError
 from egraph.formats.onnx.protos import CODES, dtype_of_code
 from egraph.formats.onnx.wire import Buffer
 from egraph.ir import DType, Value
+from egraph.ir.graph import Array
 from egraph.numerics.casts import numpy_dtype
-
-if TYPE_CHECKING:
-    from egraph.ir.graph import Array
 
 #: The location of a tensor whose bytes are in `Weights.held`, at the index that its offset gives.
 HELD = "#held"
@@ -62,10 +60,6 @@ def is_held(tensor: TensorProto) -> bool:
     return len(entries) == 3 and entries[0].value == HELD
 
 
-def held_length(tensor: TensorProto) -> int:
-    return int(tensor.external_data[2].value)
-
-
 def point_at(tensor: TensorProto, location: str, offset: int, length: int) -> None:
     tensor.ClearField("raw_data")
     tensor.ClearField("external_data")
@@ -80,20 +74,18 @@ def set_raw_data(tensor: TensorProto, raw_data: Buffer) -> None:
         tensor.ClearField("data_location")
 
 
-@dataclass(frozen=True, slots=True)
-class _Deferred:
+def _elements(constant: Value) -> Array:
+    assert constant.load
+    elements = np.asarray(constant.load(), numpy_dtype(constant.dtype))
+    return elements.reshape(constant.static_shape or elements.shape)
+
+
+class _Deferred(NamedTuple):
     constant: Value
 
-    def array(self) -> Array:
-        constant = self.constant
-        assert constant.load
-        elements = np.asarray(constant.load(), numpy_dtype(constant.dtype))
-        return elements.reshape(constant.static_shape or elements.shape)
-
     def tobytes(self) -> bytes:
-        if self.constant.dtype.bits % 8:
-            return numpy_helper.from_array(self.array()).raw_data
-        return self.array().tobytes()
+        elements, is_packed = _elements(self.constant), self.constant.dtype.bits % 8
+        return numpy_helper.from_array(elements).raw_data if is_packed else elements.tobytes()
 
 
 class Weights:
@@ -104,18 +96,9 @@ class Weights:
         #: Where links may also lead: the folder of the file that the model's own path links to.
         self._linked_folder = linked_folder or self.folder
         self.held: list[Span | Held] = []
-        self._files: dict[str, tuple[Path, int]] = {}
-
-    @property
-    def has_files(self) -> bool:
-        return bool(self._files)
-
-    @property
-    def file_bytes(self) -> int:
-        return sum(dict(self._files.values()).values())
-
-    def is_kept_in(self, path: Path) -> bool:
-        return path.resolve() in (file for file, _ in self._files.values())
+        #: The size of each weights file that a tensor has been found in.
+        self.files: dict[Path, int] = {}
+        self._paths: dict[str, Path] = {}
 
     def fork(self) -> Weights:
         """The same weights, to which one writer can add its own."""
@@ -136,7 +119,7 @@ class Weights:
         tensor = TensorProto(data_type=CODES[constant.dtype], dims=constant.static_shape)
         length = byte_count(tensor)
         if length < LARGE_BYTES or not may_hold or constant.dtype is DType.STRING:
-            return numpy_helper.from_array(_Deferred(constant).array())
+            return numpy_helper.from_array(_elements(constant))
         self.hold(tensor, _Deferred(constant), length)
         return tensor
 
@@ -152,16 +135,16 @@ class Weights:
             raise self._damaged(tensor, f"has {length} bytes, and its shape needs {needed}")
         if location == HELD and offset < len(self.held):
             return self.held[offset]
-        if location not in self._files:
-            self._files[location] = self._open(location)
-        path, size = self._files[location]
-        if offset + length > size:
+        if location not in self._paths:
+            self._paths[location] = self._open(location)
+        path = self._paths[location]
+        if offset + length > self.files[path]:
             raise self._cut_short(path)
         return Span(path, offset, length)
 
     def chunks(self, place: Span | Held) -> Iterator[Buffer]:
         if not isinstance(place, Span):
-            whole = memoryview(self._bytes(place))
+            whole = memoryview(self._read(place))
             yield from (whole[at : at + _CHUNK_BYTES] for at in range(0, len(whole), _CHUNK_BYTES))
             return
         for start in range(0, place.length, _CHUNK_BYTES):
@@ -171,14 +154,11 @@ class Weights:
     def load(self, tensor: TensorProto) -> Array:
         dtype = dtype_of_code(tensor.data_type)
         try:
-            if not is_external(tensor) and not tensor.HasField("raw_data"):
+            if is_external(tensor) and dtype.bits % 8:
+                self.embed(tensor := deepcopy(tensor))
+            if dtype.bits % 8 or not (is_external(tensor) or tensor.HasField("raw_data")):
                 return numpy_helper.to_array(tensor)
-            raw = self._bytes(self.find(tensor)) if is_external(tensor) else tensor.raw_data
-            if dtype.bits % 8:
-                packed = TensorProto(
-                    data_type=tensor.data_type, dims=tensor.dims, raw_data=bytes(raw)
-                )
-                return numpy_helper.to_array(packed)
+            raw = self._read(self.find(tensor)) if is_external(tensor) else tensor.raw_data
             elements = np.frombuffer(raw, numpy_dtype(dtype)).reshape(tensor.dims[:])
             return elements if elements.flags.aligned else elements.copy()
         except InputError:
@@ -188,27 +168,24 @@ class Weights:
 
     def embed(self, tensor: TensorProto) -> None:
         """Move an external tensor's bytes into it."""
-        set_raw_data(tensor, self._bytes(self.find(tensor)))
+        set_raw_data(tensor, self._read(self.find(tensor)))
 
-    def _bytes(self, place: Span | Held) -> Buffer:
-        if isinstance(place, Span):
-            return self._read(place)
-        return place if isinstance(place, memoryview) else place.tobytes()
-
-    def _read(self, span: Span) -> bytes:
+    def _read(self, place: Span | Held) -> Buffer:
+        if not isinstance(place, Span):
+            return place if isinstance(place, memoryview) else place.tobytes()
         try:
-            with span.path.open("rb") as file:
-                file.seek(span.offset)
-                data = file.read(span.length)
-                if span.stamp and span.stamp != stamp_of(file):
+            with place.path.open("rb") as file:
+                file.seek(place.offset)
+                data = file.read(place.length)
+                if place.stamp and place.stamp != stamp_of(file):
                     raise InputError(f"{self.label}: it has changed since it was read. Try again.")
         except OSError as error:
-            raise self._unreadable(span.path, error) from error
-        if len(data) < span.length:
-            raise self._cut_short(span.path)
+            raise self._unreadable(place.path, error) from error
+        if len(data) < place.length:
+            raise self._cut_short(place.path)
         return data
 
-    def _open(self, location: str) -> tuple[Path, int]:
+    def _open(self, location: str) -> Path:
         named = self.folder / location.replace("\0", "")
         path = Path(os.path.realpath(named))
         homes = (self.folder, self._linked_folder)
@@ -219,12 +196,12 @@ class Weights:
                 "Copy them into it, and save the model with a relative location."
             )
         try:
-            size = path.stat().st_size
+            if not stat.S_ISREG((status := path.stat()).st_mode):
+                raise OSError(0, "Not a regular file")
         except OSError as error:
             raise self._unreadable(named, error) from error
-        if not path.is_file():
-            raise self._unreadable(named, OSError(0, "Not a regular file"))
-        return path, size
+        self.files[path] = status.st_size
+        return path
 
     def _unreadable(self, path: Path, error: OSError) -> InputError:
         return InputError(

@@ -1,11 +1,9 @@
 """Writes the file of a model's external weights, which is named after its content."""
 
 import hashlib
-from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import BinaryIO
 
 from onnx import TensorProto, numpy_helper
 
@@ -25,10 +23,11 @@ def save_weights(
     """Writes the same file to each folder, and notes in `files` whether it is new there."""
     for folder in folders:
         extents: list[tuple[int, int]] = []
+        digest = hashlib.sha256()
         with draft_in(folder) as draft:
             with synced(draft) as file:
-                digest = _write_hashed(file, _laid_out(moved, weights, extents))
-            final = folder / f"weights-{digest[:16]}.data"
+                write_chunks(file, _hashed(_laid_out(moved, weights, extents), digest.update))
+            final = folder / f"weights-{digest.hexdigest()[:16]}.data"
             is_new = not final.exists()
             draft.replace(final)
             files[final] = is_new
@@ -65,17 +64,12 @@ def _raw_data(tensor: TensorProto, weights: Weights) -> bytes:
     return tensor.raw_data
 
 
-def _write_hashed(file: BinaryIO, chunks: Iterator[Buffer]) -> str:
-    """Returns a digest. Hashing takes as long as reading and writing, so a thread does it."""
-    digest = hashlib.sha256()
-    waiting: deque[Future[None]] = deque()
-
-    def hashed(chunk: Buffer) -> Buffer:
-        waiting.append(hasher.submit(digest.update, chunk))
-        if len(waiting) > _CHUNKS_AHEAD:
-            waiting.popleft().result()
-        return chunk
-
+def _hashed(chunks: Iterator[Buffer], update: Callable[[Buffer], None]) -> Iterator[Buffer]:
+    """Hashing takes as long as reading and writing, so a thread does it meanwhile."""
     with ThreadPoolExecutor(1) as hasher:
-        write_chunks(file, map(hashed, chunks))
-    return digest.hexdigest()
+        waiting = []
+        for chunk in chunks:
+            waiting.append(hasher.submit(update, chunk))
+            yield chunk
+            if len(waiting) > _CHUNKS_AHEAD:
+                waiting.pop(0).result()

@@ -4,7 +4,8 @@ Protobuf copies a model's weights several times over to parse or serialize it, w
 times the time and the memory. docs/onnx.md has the figures.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import NamedTuple
 
 Buffer = bytes | memoryview
@@ -18,14 +19,11 @@ class Stream(NamedTuple):
     """Bytes that are counted now and produced later."""
 
     length: int
-    parts: Sequence[Iterable[Buffer]]
+    chunks: Iterable[Buffer]
 
     @staticmethod
     def of(data: Buffer) -> "Stream":
-        return Stream(len(data), [[data]])
-
-    def chunks(self) -> Iterator[Buffer]:
-        return (chunk for part in self.parts for chunk in part)
+        return Stream(len(data), [data])
 
 
 #: Gives what takes the place of a field's content, or None to leave it.
@@ -34,9 +32,7 @@ Edit = Callable[[memoryview], Stream | None]
 
 def edit_initializers(model: Buffer, edit: Edit) -> Stream:
     """Raises `ValueError` if `model` is not protobuf."""
-    return _edit_fields(
-        memoryview(model), _GRAPH, lambda graph: _edit_fields(graph, _INITIALIZER, edit)
-    )
+    return _edit_fields(memoryview(model), _GRAPH, lambda g: _edit_fields(g, _INITIALIZER, edit))
 
 
 def edit_raw_data(tensor: Buffer, edit: Edit) -> Stream:
@@ -68,7 +64,7 @@ def _edit_fields(message: memoryview, number: int, edit: Edit) -> Stream:
         if not tag or position > len(message):
             raise ValueError("a field has no number, or is cut short")
     pieces.append(Stream.of(message[copied:]))
-    return Stream(sum(p.length for p in pieces), [part for p in pieces for part in p.parts])
+    return Stream(sum(p.length for p in pieces), chain(*(p.chunks for p in pieces)))
 
 
 def _read_varint(data: memoryview, position: int) -> tuple[int, int]:
