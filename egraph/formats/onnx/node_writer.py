@@ -37,7 +37,9 @@ def emit(node: Node, proto: NodeProto) -> list[Value | None]:
     before: Node | None = node.source.node if node.source else None
     if proto.op_type == "CastLike" != node.op.name:
         before = None
-    is_retyped = before is None or before.signature != node.signature
+    # Most nodes name no dtype, and are spared the comparing of signatures.
+    may_name_dtypes = node.op.name in DTYPE_ATTRIBUTES or bool(node.attributes)
+    is_retyped = before is None or (may_name_dtypes and before.signature != node.signature)
     if before is None:
         emitter.start()
     for name, value in node.attributes.items():
