@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from math import fsum
-from typing import NamedTuple, Unpack
+from typing import NamedTuple, Unpack, cast
 
-from egraph.api import SaturateOptions, TargetSpec, saturate
+from egraph.api import SaturateOptions, TargetSpec
 from egraph.costs.lookup import CostSpec, cost_model
 from egraph.costs.models import CostModel
 from egraph.errors import InputError, NoLegalProgramError
@@ -15,16 +15,12 @@ from egraph.experiments.subjects import Subject, subjects
 from egraph.experiments.table import Row, Table
 from egraph.ir import DType, Op, Role, Signature, walk
 from egraph.passes.levels import Numerics
-from egraph.stages import DEFAULT_TIME_LIMIT, checked_time_limit
+from egraph.stages import DEFAULT_TIME_LIMIT
 from egraph.targets import Target, Verdict, load
 from egraph.targets.rows import data_dtypes
 
-
-class _Kernel(NamedTuple):
-    """The arguments of `Target.with_kernel`."""
-
-    op: str
-    dtypes: str
+#: The `op` and `dtypes` of `Target.with_kernel`.
+_Kernel = tuple[str, str]
 
 
 class _Best(NamedTuple):
@@ -51,16 +47,14 @@ def missing_kernels(
     `sweep`, with one target, level and cost model.
     """
     base, level, price = load(target), str(Numerics.parse(numerics)), cost_model(cost)
-    chosen, time_limit = subjects(models, options, per_model), checked_time_limit(time_limit)
-    searches = [partial(_candidates, subject, base, level, time_limit) for subject in chosen]
-    wanted = _required(chosen, run_all(searches, executor))
+    chosen = subjects(models, time_limit, options, per_model)
+    wanted = _run([partial(_candidates, subject, base, level) for subject in chosen], executor)
     trials = [
         (subject, kernel)
         for subject, kernels in zip(chosen, wanted, strict=True)
         for kernel in (None, *kernels)
     ]
-    jobs = [partial(_best, *trial, base, level, price, time_limit) for trial in trials]
-    outcomes = _required([subject for subject, _ in trials], run_all(jobs, executor))
+    outcomes = _run([partial(_best, *trial, base, level, price) for trial in trials], executor)
     found: dict[_Kernel | None, dict[str, _Best]] = {}
     for (subject, kernel), best in zip(trials, outcomes, strict=True):
         found.setdefault(kernel, {})[subject.name] = best
@@ -69,21 +63,18 @@ def missing_kernels(
     return Table(rows)
 
 
-def _required(chosen: Sequence[Subject], outcomes: Sequence[Outcome | Failure]) -> list[Outcome]:
-    """A ranking that left out a model would mislead."""
-    kept = []
-    for subject, outcome in zip(chosen, outcomes, strict=True):
+def _run(jobs: Sequence[partial[Outcome]], executor: Executor | None) -> list[Outcome]:
+    """Each job's first argument is its model. A ranking that left one out would mislead."""
+    outcomes = run_all(jobs, executor)
+    for job, outcome in zip(jobs, outcomes, strict=True):
         if isinstance(outcome, Failure):
-            raise InputError(f"cannot rank kernels on {subject.name!r}: {outcome.reason}")
-        kept.append(outcome)
-    return kept
+            raise InputError(f"cannot rank kernels on {job.args[0].name!r}: {outcome.reason}")
+    return cast(list[Outcome], outcomes)
 
 
-def _candidates(subject: Subject, target: Target, level: str, time_limit: float) -> list[_Kernel]:
+def _candidates(subject: Subject, target: Target, level: str) -> list[_Kernel]:
     """What the target rules out of the model, and of the programs that the rules reach from it."""
-    space = saturate(
-        subject.model, [target, "any"], level, time_limit=time_limit, **subject.options
-    )
+    space = subject.saturate([target, "any"], level)
     terms = space.terms
     written = [
         (node.op, node.signature)
@@ -115,28 +106,22 @@ def _dtypes(signature: Signature) -> set[DType]:
 
 def _kernel(op: Op, signature: Signature) -> _Kernel:
     if op.kind.role is Role.CAST:
-        return _Kernel("cast", f"{signature.operands[0]} -> {signature.results[0]}")
+        return "cast", f"{signature.operands[0]} -> {signature.results[0]}"
     name, data = f"{op.dialect}.{op.name}", set(data_dtypes(op, signature))
     if len(data) == 1:
-        return _Kernel(name, data.pop().label)
+        return name, data.pop().label
     sides = (" ".join(str(dtype or "_") for dtype in side) for side in signature[:2])
-    return _Kernel(name, " -> ".join(sides))
+    return name, " -> ".join(sides)
 
 
 def _best(
-    subject: Subject,
-    kernel: _Kernel | None,
-    base: Target,
-    level: str,
-    cost: CostModel,
-    time_limit: float,
+    subject: Subject, kernel: _Kernel | None, base: Target, level: str, cost: CostModel
 ) -> _Best:
     # A kernel changes what is folded and which roundings go, so it needs a space of its own.
-    target = base.with_kernel(*kernel) if kernel else base
-    space = saturate(subject.model, target, level, time_limit=time_limit, **subject.options)
+    space = subject.saturate(base.with_kernel(*kernel) if kernel else base, level)
     is_saturated = space.stop_reason == "saturated"
     try:
-        result = space.extract(cost, time_limit=time_limit)
+        result = space.extract(cost, time_limit=subject.time_limit)
     except NoLegalProgramError:
         return _Best(None, is_saturated)
     return _Best(result.cost, is_saturated and result.optimal)
@@ -151,7 +136,8 @@ def _row(kernel: _Kernel, before: Mapping[str, _Best], changed: Mapping[str, _Be
     }
     total, saving = fsum(old or 0 for old, _ in costs.values()), fsum(savings.values())
     return {
-        **kernel._asdict(),
+        "op": kernel[0],
+        "dtypes": kernel[1],
         "made_legal": len(made_legal),
         "still_illegal": sum(new is None for _, new in costs.values()),
         "saving": saving,

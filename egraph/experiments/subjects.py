@@ -1,72 +1,78 @@
 """The models of an experiment, each with its name and its options."""
 
 import os
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from types import FunctionType
+from typing import Any, NamedTuple, get_type_hints
 
-from egraph.api import SaturateOptions
+from egraph.api import SaturateOptions, TargetSpec, saturate
+from egraph.api.space import Space
 from egraph.errors import InputError, did_you_mean
-from egraph.experiments.jobs import with_evaluated_annotations
+from egraph.stages import checked_time_limit
 
 
-@dataclass(frozen=True)
-class Subject:
+class Subject(NamedTuple):
     name: str
     model: object
-    #: Keywords for `saturate`.
+    #: Seconds for each saturation, and for each extraction.
+    time_limit: float
     options: Mapping[str, Any]
+
+    def saturate(self, target: TargetSpec | Sequence[TargetSpec], level: str) -> Space:
+        return saturate(self.model, target, level, time_limit=self.time_limit, **self.options)
 
 
 def subjects(
-    models: object, shared: SaturateOptions, per_model: Mapping[str, SaturateOptions] | None
+    models: object,
+    time_limit: float,
+    shared: SaturateOptions,
+    per_model: Mapping[str, SaturateOptions] | None,
 ) -> list[Subject]:
-    by_name, own = named("model", models, _model_name), per_model or {}
-    for name in own:
-        if name not in by_name:
-            raise InputError(f"per_model names no model {name!r}.{did_you_mean(name, by_name)}")
-    return [
+    by_name, own = named("model", models), per_model or {}
+    _refuse_unknown("per_model names no model", own, by_name)
+    found = []
+    for name, model in by_name.items():
+        options: dict[str, Any] = {**shared, **own.get(name, {})}
+        _refuse_unknown("unknown option", options, SaturateOptions.__annotations__)
+        options["rules"] = list(map(_with_evaluated_annotations, _listed(options.get("rules", ()))))
         # A worker may have started in another folder.
-        Subject(
-            name,
-            Path(model).absolute() if isinstance(model, str | os.PathLike) else model,
-            _checked({**shared, **own.get(name, {})}),
-        )
-        for name, model in by_name.items()
-    ]
-
-
-def named(noun: str, given: Any, name_of: Callable[[Any], str]) -> dict[str, Any]:
-    """One item, several, or a mapping from names to items. Namesakes are numbered."""
-    if isinstance(given, Mapping):
-        found = {str(name): item for name, item in given.items()}
-    else:
-        items = _listed(given)
-        names = list(map(name_of, items))
-        counts = Counter(names)
-        found = {
-            name if counts[name] == 1 else f"{name} #{number}": item
-            for number, (name, item) in enumerate(zip(names, items, strict=True), 1)
-        }
-    if not found:
-        raise InputError(f"no {noun} was given. Give at least one.")
+        located = Path(model).absolute() if isinstance(model, str | os.PathLike) else model
+        found.append(Subject(name, located, checked_time_limit(time_limit), options))
     return found
+
+
+def _name_of(item: object) -> str:
+    if isinstance(item, str | os.PathLike):
+        return Path(item).name
+    return getattr(item, "__name__", type(item).__name__)
+
+
+def named(noun: str, given: Any, name_of: Callable[[Any], str] = _name_of) -> dict[str, Any]:
+    """One item, several, or a mapping from names to items. Namesakes are numbered."""
+    if not (items := list(given.values()) if isinstance(given, Mapping) else _listed(given)):
+        raise InputError(f"no {noun} was given. Give at least one.")
+    names = list(map(str, given) if isinstance(given, Mapping) else map(name_of, items))
+    return {
+        name if names.count(name) == 1 else f"{name} #{number}": item
+        for number, (name, item) in enumerate(zip(names, items, strict=True), 1)
+    }
 
 
 def _listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
-def _model_name(model: object) -> str:
-    return Path(model).name if isinstance(model, str | os.PathLike) else type(model).__name__
+def _refuse_unknown(fault: str, names: Iterable[str], known: Mapping[str, object]) -> None:
+    for name in names:
+        if name not in known:
+            raise InputError(f"{fault} {name!r}.{did_you_mean(name, known)}")
 
 
-def _checked(options: dict[str, Any]) -> dict[str, Any]:
-    valid = SaturateOptions.__annotations__
-    for key in options:
-        if key not in valid:
-            raise InputError(f"unknown option {key!r}.{did_you_mean(key, valid)}")
-    rules = _listed(options.get("rules", ()))
-    return options | {"rules": list(map(with_evaluated_annotations, rules))}
+def _with_evaluated_annotations(rule: object) -> object:
+    """A rule's sorts are its annotations, but cloudpickle leaves out the names that they use."""
+    if not isinstance(rule, FunctionType) or str not in map(type, rule.__annotations__.values()):
+        return rule
+    copy = FunctionType(rule.__code__, rule.__globals__, None, rule.__defaults__, rule.__closure__)
+    copy.__annotations__ = get_type_hints(rule)
+    return copy

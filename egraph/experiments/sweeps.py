@@ -1,27 +1,25 @@
 """Every combination of models, targets, numerics and cost models."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import Unpack
 
-from egraph.api import SaturateOptions, TargetSpec, saturate
-from egraph.api.result import Result
+from egraph.api import SaturateOptions, TargetSpec
+from egraph.api.space import Space
 from egraph.costs.lookup import CostSpec, cost_model
 from egraph.costs.models import CostModel
-from egraph.experiments.jobs import Failure, run_all
+from egraph.experiments.jobs import Failure, attempt, run_all
 from egraph.experiments.subjects import Subject, named, subjects
 from egraph.experiments.table import Row, Table
 from egraph.passes.levels import Numerics
-from egraph.stages import DEFAULT_TIME_LIMIT, checked_time_limit
+from egraph.stages import DEFAULT_TIME_LIMIT
 from egraph.targets import Target, load
 
 _TALLIED = ("cost", "ops", "casts", "cast_bytes", "transposes", "transpose_bytes")
-_FIGURES = (
-    *_TALLIED,
+_COLUMNS = (
+    *("status", "reason", *_TALLIED),
     *(f"{name}_before" for name in (*_TALLIED, "illegal_ops")),
     *("traffic", "lower_bound", "optimal", "unchecked_ops", "lossy_steps"),
     *("e_nodes", "stop_reason", "saturate_seconds", "extract_seconds"),
@@ -50,60 +48,46 @@ def sweep(
         per_model: Options for single models, by label. They replace the shared ones.
         options: Those of `saturate`.
     """
-    checked_time_limit(time_limit)
     by_label = named("target", targets, lambda target: load(target).name)
     loaded = {label: load(target) for label, target in by_label.items()}
-    levels = [str(Numerics.parse(level)) for level in named("level", numerics, str).values()]
-    priced = {name: cost_model(cost) for name, cost in named("cost", costs, _cost_name).items()}
-    spaces = list(product(subjects(models, options, per_model), loaded, levels))
+    levels = [str(Numerics.parse(level)) for level in named("level", numerics).values()]
+    priced = {name: cost_model(cost) for name, cost in named("cost", costs).items()}
+    spaces = list(product(subjects(models, time_limit, options, per_model), loaded, levels))
     jobs = [
-        partial(_explore, subject, loaded[target], level, list(priced.values()), time_limit)
+        partial(_explore, subject, loaded[target], level, list(priced.values()))
         for subject, target, level in spaces
     ]
     table = Table()
     for (subject, target, level), outcome in zip(spaces, run_all(jobs, executor), strict=True):
         cells = [outcome] * len(priced) if isinstance(outcome, Failure) else outcome
         for cost, cell in zip(priced, cells, strict=True):
+            known = cell._asdict() if isinstance(cell, Failure) else cell
             row = {"model": subject.name, "target": target, "numerics": level, "cost_model": cost}
-            if isinstance(cell, Failure):
-                table.append(row | vars(cell) | dict.fromkeys(_FIGURES))
-            else:
-                table.append(row | {"status": "ok", "reason": ""} | {k: cell[k] for k in _FIGURES})
+            table.append(row | {column: known.get(column) for column in _COLUMNS})
     return table
 
 
 def _explore(
-    subject: Subject, target: Target, level: str, costs: Sequence[CostModel], time_limit: float
+    subject: Subject, target: Target, level: str, costs: Sequence[CostModel]
 ) -> list[Row | Failure]:
     """Saturate once, and give the figures under each cost model."""
-    space = saturate(subject.model, target, level, time_limit=time_limit, **subject.options)
-    cells: list[Row | Failure] = []
-    for cost in costs:
-        try:
-            cells.append(_figures(space.extract(cost, time_limit=time_limit)))
-        except Exception as error:  # A cost model is the user's code.
-            cells.append(Failure.of(error))
-    return cells
+    space = subject.saturate(target, level)
+    return [attempt(partial(_figures, space, cost, subject.time_limit)) for cost in costs]
 
 
-def _figures(result: Result) -> Row:
+def _figures(space: Space, cost: CostModel, time_limit: float) -> Row:
+    result = space.extract(cost, time_limit=time_limit)
     summary = result.summary()
     extracting = result.timings["extract"] + result.timings["rebuild"]
     return {
+        **vars(summary),
         **vars(summary.after),
         **{f"{name}_before": figure for name, figure in vars(summary.before).items()},
+        "status": "ok",
+        "reason": "",
         "traffic": result.score("traffic"),
-        "lower_bound": result.lower_bound,
-        "optimal": result.optimal,
         "lossy_steps": len(summary.lossy_steps),
         "e_nodes": result.space.node_count,
-        "stop_reason": summary.stop_reason,
         "saturate_seconds": sum(result.timings.values()) - extracting,
         "extract_seconds": extracting,
     }
-
-
-def _cost_name(cost: CostSpec) -> str:
-    if isinstance(cost, str | os.PathLike):
-        return Path(cost).name
-    return getattr(cost, "__name__", type(cost).__name__)

@@ -14,8 +14,8 @@ from distributed import Client, LocalCluster
 import egraph
 from benchmarks.folders import BUNDLED
 from egraph import InputError
-from egraph.experiments import sweeps
-from egraph.lang import Tensor, apply, equality, i64, is_kind, operands
+from egraph.experiments import subjects
+from egraph.lang import Tensor, equality, op
 from egraph.targets import load
 
 RESNET, BERT = BUNDLED / "resnet_bf16.onnx", BUNDLED / "bert_bf16.onnx"
@@ -34,9 +34,8 @@ def negated_twice():
 
 
 def ops_left_with_a_custom_rule(executor):
-    def double_negation(x: Tensor, op: i64, d: i64):
-        twice = apply(op, d, operands(apply(op, d, operands(x))))
-        yield equality("double-negation", twice, x, is_kind(op, "neg"))
+    def double_negation(x: Tensor):
+        yield equality("double-negation", op("neg", op("neg", x)), x)
 
     table = egraph.sweep(
         {"with": negated_twice(), "without": negated_twice()},
@@ -51,7 +50,7 @@ def ops_left_with_a_custom_rule(executor):
 def test_each_cell_is_what_optimize_gives_from_one_saturation_a_space(threads, monkeypatch):
     saturated = []
     monkeypatch.setattr(
-        sweeps, "saturate", lambda *a, **k: saturated.append(a) or egraph.saturate(*a, **k)
+        subjects, "saturate", lambda *a, **k: saturated.append(a) or egraph.saturate(*a, **k)
     )
     axes = [RESNET], ["any", "onnxruntime-cpu"], ["exact", "relaxed"], ["traffic", "roofline"]
     frame = pd.DataFrame(egraph.sweep(*axes, executor=threads))
@@ -60,6 +59,7 @@ def test_each_cell_is_what_optimize_gives_from_one_saturation_a_space(threads, m
     labels = frame[["model", "target", "numerics", "cost_model"]].itertuples(index=False, name=None)
     assert list(labels) == list(product([RESNET.name], *axes[1:]))
     assert frame.optimal.all()
+    assert frame.notna().all(axis=None)
 
 
 def test_a_failed_cell_is_a_row_with_its_reason(threads):
@@ -135,9 +135,9 @@ def test_a_pool_that_forks_after_egglog_has_run_does_not_hang():
 SCRIPT = f"""
 from __future__ import annotations
 import egraph
-from egraph.lang import Tensor, equality, i64
+from egraph.lang import Conversion, Tensor, equality
 
-def own(x: Tensor, d: i64):
+def own(x: Tensor, d: Conversion):
     yield equality("cast-once", x.cast(d).cast(d), x.cast(d))
 
 print("started")
