@@ -2,16 +2,15 @@
 
 import platform
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from math import inf
 from statistics import median
 
+import numpy as np
 import onnxruntime
 
 from egraph import formats, targets
 from egraph.costs import file as cost_file
 from egraph.costs.calibration.fit import fit_prices, rounded
-from egraph.costs.calibration.probes import Probe, Use, probes
+from egraph.costs.calibration.probes import Probe, probes
 from egraph.costs.calibration.timing import fastest_run, model_of
 from egraph.costs.models import ENode
 from egraph.costs.pricing import ENodeBuilder
@@ -34,36 +33,24 @@ _WORK_A_RUN = 1 << 18
 _MAX_COPIES = 24
 
 
-@dataclass
-class _Timing:
-    use: Use
-    node: ENode
-    seconds: float = inf
-
-    @property
-    def copies(self) -> int:
-        work = self.node.bytes + self.node.flops + 1
-        return max(1, min(_WORK_A_RUN // work, _MAX_COPIES))
-
-
-@dataclass
 class _Kernel:
-    probe: Probe
-    dtype: DType
-    timings: list[_Timing]
+    """One op in one dtype, and the fastest run so far of each of its uses."""
+
+    def __init__(self, probe: Probe, dtype: DType, nodes: list[ENode]) -> None:
+        self.probe, self.dtype, self.nodes = probe, dtype, nodes
+        work = np.array([node.bytes + node.flops + 1 for node in nodes])
+        self._copies = np.clip(_WORK_A_RUN // work, 1, _MAX_COPIES)
+        self._seconds = np.full(len(nodes), np.inf)
 
     def measure(self, threads: int) -> None:
-        for timing in self.timings:
-            model, feeds = model_of(self.probe, timing.use, self.dtype, timing.copies)
+        for at, use in enumerate(self.probe.uses):
+            model, feeds = model_of(self.probe, use, self.dtype, self._copies[at])
             seconds = fastest_run(model, feeds, threads, optimized=self.probe.needs_optimizer)
-            timing.seconds = min(timing.seconds, seconds)
+            self._seconds[at] = min(self._seconds[at], seconds)
 
     def prices(self, idle_seconds: float) -> dict[str, float]:
-        times = [
-            max(_MICROSECONDS * (timing.seconds - idle_seconds) / timing.copies, _SHORTEST)
-            for timing in self.timings
-        ]
-        return fit_prices([timing.node for timing in self.timings], times, self.probe.prices)
+        times = _MICROSECONDS * (self._seconds - idle_seconds) / self._copies
+        return fit_prices(self.nodes, times.clip(_SHORTEST).tolist(), self.probe.prices)
 
 
 def calibrate(
@@ -95,7 +82,7 @@ def measure(
     target = targets.load("onnxruntime-cpu")
     kernels = [kernel for probe in chosen for kernel in _kernels(probe, target)]
     first = kernels[0]
-    idle, idle_seconds = model_of(first.probe, first.timings[0].use, first.dtype, copies=0), inf
+    idle, idle_seconds = model_of(first.probe, first.probe.uses[0], first.dtype, copies=0), np.inf
     for number in range(1, PASSES + 1):
         idle_seconds = min(idle_seconds, fastest_run(*idle, threads, optimized=False))
         for kernel in kernels:
@@ -111,7 +98,7 @@ def measure(
 
 def _kernels(probe: Probe, target: Target) -> Iterator[_Kernel]:
     for dtype in probe.dtypes:
-        timings = []
+        nodes = []
         for use in probe.uses:
             program = formats.read(model_of(probe, use, dtype, copies=1)[0])
             graphs = program.graphs
@@ -119,9 +106,9 @@ def _kernels(probe: Probe, target: Target) -> Iterator[_Kernel]:
             is_legal = target.judge(node.op, node.signature) is Verdict.LEGAL
             if program.repairs or not (is_legal and node.op.admits(node.signature)):
                 break
-            timings.append(_Timing(use, view))
+            nodes.append(view)
         else:
-            yield _Kernel(probe, dtype, timings)
+            yield _Kernel(probe, dtype, nodes)
 
 
 def _table(priced: list[tuple[_Kernel, dict[str, float]]], description: str) -> CostTable:
@@ -129,7 +116,7 @@ def _table(priced: list[tuple[_Kernel, dict[str, float]]], description: str) -> 
     per_byte, rows, seen = [], [], set()
     for kernel, prices in priced:
         probe = kernel.probe
-        largest = max((timing.node for timing in kernel.timings), key=lambda node: node.bytes)
+        largest = max(kernel.nodes, key=lambda node: node.bytes)
         per_byte.append(CostTable(prices)(largest) / max(largest.bytes, 1))
         dtypes = (kernel.dtype.label,) if probe.to or probe.op in seen else ()
         seen.add(probe.op)

@@ -14,9 +14,7 @@ from egraph.ir import DType
 from egraph.ir.graph import Array
 from egraph.numerics.casts import numpy_dtype
 
-OPSET = 21
-
-_IR_VERSION = 10
+_OPSET = helper.make_opsetid("", 21)
 _NO_LOGS = 4
 #: The runtime plans its memory in the first run, and allocates it in the second.
 _FEWEST_RUNS = 3
@@ -30,31 +28,23 @@ def model_of(
 
     Nothing reads the results, so the runtime reuses their memory as it does within a real model.
     """
-    model = ModelProto(ir_version=_IR_VERSION, opset_import=[helper.make_opsetid("", OPSET)])
-    graph, feeds = model.graph, {"idle": np.zeros(1, np.float32)}
-    graph.name = probe.op
     names = [f"operand{position}" for position in range(len(use.operands))]
-    for position, (name, operand) in enumerate(zip(names, use.operands, strict=True)):
+    feeds, constants = {"idle": np.zeros(1, np.float32)}, []
+    for seed, (name, operand) in enumerate(zip(names, use.operands, strict=True)):
         if not isinstance(operand, Operand):
-            graph.initializer.append(numpy_helper.from_array(operand, name))
+            constants.append(numpy_helper.from_array(operand, name))
             continue
-        array = _elements(operand.shape, operand.dtype or dtype, position)
+        array = _elements(operand.shape, operand.dtype or dtype, seed)
         if operand.is_constant:
-            graph.initializer.append(numpy_helper.from_array(array, name))
+            constants.append(numpy_helper.from_array(array, name))
         else:
             feeds[name] = array
-    graph.input.extend(
-        helper.make_tensor_value_info(name, _code(array), array.shape)
-        for name, array in feeds.items()
-    )
-    node = helper.make_node(probe.op, names, [""])
-    node.attribute.extend(helper.make_attribute(*pair) for pair in use.attributes.items())
-    for copy in range(copies):
-        node.output[0] = f"result{copy}"
-        graph.node.append(node)
-    graph.node.append(helper.make_node("Neg", ["idle"], ["output"]))
-    graph.output.append(helper.make_tensor_value_info("output", TensorProto.FLOAT, [1]))
-    return model, feeds
+    nodes = [helper.make_node(probe.op, names, [f"y{n}"], **use.attributes) for n in range(copies)]
+    nodes.append(helper.make_node("Neg", ["idle"], ["output"]))
+    inputs = [helper.make_tensor_value_info(name, _code(x), x.shape) for name, x in feeds.items()]
+    output = helper.make_tensor_value_info("output", TensorProto.FLOAT, [1])
+    graph = helper.make_graph(nodes, probe.op, inputs, [output], constants)
+    return helper.make_model_gen_version(graph, opset_imports=[_OPSET]), feeds
 
 
 def session_of(model: ModelProto, threads: int, *, optimized: bool) -> onnxruntime.InferenceSession:
