@@ -1,20 +1,20 @@
 """Why each cast of a result stays."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from egraph.costs.pricing import Pricer
-from egraph.ir import DType, Node, Role, Shape, Value, walk
-from egraph.numerics.analysis import analyse
+from egraph.ir import DType, Node, Role, Shape, Value
 from egraph.numerics.chains import chain_is_direct, changed_value, keeps
-from egraph.passes.folding import is_small
 from egraph.passes.levels import Numerics
-from egraph.report.demands import Demand, Demands, Rank, moved_by, strongest
-from egraph.report.reasons import Cause, Reason, Witness, changed_member, format_number
+from egraph.report.demands import Demands
+from egraph.report.formatting import format_number
+from egraph.report.reasons import Cause, Rank, Reason, Witness, changed_member, strongest
 from egraph.report.roundings import dropping_levels
 from egraph.selection.saturated import Selection
 from egraph.targets.support import cast_signature
 
-_NO_NEED = Reason(Cause.COST, "No op beside it needs it, but no cheaper program was found.")
+_NO_NEED = "No op beside it needs it, but no cheaper program was found."
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,72 +69,63 @@ def explain(result: Selection) -> list[Explanation]:
     return sorted(explanations, key=lambda each: (-each.cost, -each.bytes))
 
 
-class _Reasoner:
+class _Reasoner(Demands):
+    """Weighs what the ops demand against what a cast does, alone and with the next."""
+
     def __init__(self, result: Selection) -> None:
-        space, lifted = result.space, result.space.terms.lifted
-        constants = {value: values for value, values in lifted.sets.items() if value.load}
-        self._sets = analyse(result.graphs, constants | space.prepared.ranges, is_small)
-        self._target, self._support = result.target, lifted.support
-        self._demands = Demands(result, self._sets)
-        self._retyped = set(space.prepared.retyped.values())
-        self._in_chains: dict[Node, Demand | None] = {}
+        super().__init__(result)
+        self._of_inputs = {
+            v: Reason(Rank.INTERFACE, Cause.INTERFACE, f"--io-dtype made {v.name!r} {v.dtype}.")
+            for v in result.space.prepared.retyped.values()
+        }
+        self._in_chains: dict[Node, list[Reason]] = defaultdict(list)
         last_casts: dict[Value, Node] = {}
-        for node in (node for graph in walk(result.graphs) for node in graph.nodes):
+        for node in self._nodes:
             if node.op.kind.role is Role.CAST:
                 last_casts[node.result] = node
                 if first := last_casts.get(node.reads()[0]):
                     self._add_chain(first, node)
-            elif len(moved := moved_by(node)) == 1 and moved[0] in last_casts:
+            elif len(moved := self._moved.get(node, [])) == 1 and moved[0] in last_casts:
                 last_casts.update((value, last_casts[moved[0]]) for value in node.results if value)
 
     def reason(self, cast: Node) -> Reason:
-        before, change = self._demands.before(cast), self._change(cast)
-        demand = strongest(
+        operand, result = cast.reads()[0], cast.result
+        before = self._on_writes(operand.dtype, result.dtype).get(operand)
+        change = self._change(cast)
+        reason = strongest(
             [
-                self._demands.lossy(cast),
-                self._in_chains.get(cast),
-                self._of_input(cast),
-                self._demands.after(cast),
+                self._lossy(cast),
+                *self._in_chains[cast],
+                self._of_inputs.get(operand),
+                self._on_reads(operand.dtype, result.dtype).get(result),
                 # After an op that ran wide, what matters is the rounding.
                 None if change and before and before.rank is not Rank.LOSSY else before,
                 change,
             ]
-        )
-        if demand is None:
-            return _NO_NEED
-        reason = demand.reason
-        if demand.rank is Rank.LOSSY and change:
-            text = f"{reason} {change.reason}"
-            return replace(reason, text=text, witness=change.reason.witness)
-        if demand.rank in (Rank.INTERFACE, Rank.VALUE) and before:
-            wide = before.reason
-            return replace(reason, text=f"{wide} {reason}", node=wide.node, missing=wide.missing)
+        ) or Reason(Rank.COST, Cause.COST, _NO_NEED)
+        if reason.rank is Rank.LOSSY and change:
+            return replace(reason, text=f"{reason} {change}", witness=change.witness)
+        if reason.rank in (Rank.INTERFACE, Rank.VALUE) and before:
+            text = f"{before} {reason}"
+            return replace(reason, text=text, node=before.node, missing=before.missing)
         return reason
 
-    def _of_input(self, cast: Node) -> Demand | None:
-        operand = cast.reads()[0]
-        if operand not in self._retyped:
-            return None
-        text = f"--io-dtype made {operand.name!r} {operand.dtype}."
-        return Demand(Rank.INTERFACE, Reason(Cause.INTERFACE, text))
-
-    def _change(self, cast: Node) -> Demand | None:
+    def _change(self, cast: Node) -> Reason | None:
         """What the cast does to values, if it does anything."""
         operand, target = cast.reads()[0], cast.result.dtype
         if not (operand.dtype.is_numeric and target.is_numeric):
             text = f"castopt does not reason about casts from {operand.dtype} to {target}."
-            return Demand(Rank.VALUE, Reason(Cause.FIXED, text))
+            return Reason(Rank.VALUE, Cause.FIXED, text)
         conversion = self._sets[operand], operand.dtype, target, cast.attributes["mode"]
         if keeps(*conversion):
             return None
         step = f"The {'rounding' if target.is_float else 'conversion'} to {target}"
         if not (found := changed_member(*conversion)):
             text = f"{step} is not proven to keep every value."
-            return Demand(Rank.VALUE, Reason(Cause.VALUE, text))
+            return Reason(Rank.VALUE, Cause.VALUE, text)
         member, changed = found
         text = f"{step} changes values: {format_number(member)} becomes {format_number(changed)}."
-        witness = Witness(member, changed, member)
-        return Demand(Rank.VALUE, Reason(Cause.VALUE, text, witness=witness))
+        return Reason(Rank.VALUE, Cause.VALUE, text, witness=Witness(member, changed, member))
 
     def _add_chain(self, first: Node, second: Node) -> None:
         """Note why two casts in a row are not one."""
@@ -145,11 +136,11 @@ class _Reasoner:
         values, modes = self._sets[operand], (first.attributes["mode"], second.attributes["mode"])
         direct = cast_signature(source, target)
         if chain_is_direct(values, *path, *modes):
-            if self._support.permits(self._target, second.op, direct):
-                return
-            text = f"The target lists no cast from {source} to {target}, so it goes by {middle}."
-            casts = [first, second]
-            demand = Demand(Rank.ROUTE, Reason(Cause.ROUTE, text, second, direct))
+            if not self._support.permits(self._target, second.op, direct):
+                text = f"The target lists no cast from {source} to {target}, so it goes by"
+                reason = Reason(Rank.ROUTE, Cause.ROUTE, f"{text} {middle}.", second, direct)
+                self._in_chains[first].append(reason)
+                self._in_chains[second].append(reason)
         elif keeps(values, source, middle, modes[0]):
             text = f"One cast from {source} to {target} is not proven to give what these two do."
             witness = None
@@ -160,9 +151,5 @@ class _Reasoner:
                     f"One cast from {source} to {target} would make {format_number(member)} "
                     f"{format_number(at_once)}, where these two give {format_number(by_two)}."
                 )
-            casts = [first]
-            demand = Demand(Rank.AS_WRITTEN, Reason(Cause.VALUE, text, second, witness=witness))
-        else:
-            return
-        for cast in casts:
-            self._in_chains[cast] = strongest([self._in_chains.get(cast), demand])
+            reason = Reason(Rank.AS_WRITTEN, Cause.VALUE, text, second, witness=witness)
+            self._in_chains[first].append(reason)

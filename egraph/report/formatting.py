@@ -5,11 +5,9 @@ from collections.abc import Callable, Sequence
 _NAMES_SHOWN = 4
 
 
-def some(names: Sequence[str], format_number: Callable[[str], str] = repr) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(map(format_number, names[:_NAMES_SHOWN])) + (
-        f" and {more} more" if more > 0 else ""
-    )
+def some(names: Sequence[str], show: Callable[[str], str] = repr) -> str:
+    shown, more = ", ".join(map(show, names[:_NAMES_SHOWN])), len(names) - _NAMES_SHOWN
+    return f"{shown} and {more} more" if more > 0 else shown
 
 
 def format_bytes(count: float) -> str:
@@ -21,3 +19,8 @@ def format_bytes(count: float) -> str:
 
 def format_cost(cost: float) -> str:
     return f"{cost:,.0f}" if cost >= 1000 else f"{cost:.4g}"
+
+
+def format_number(number: float) -> str:
+    """Every digit that tells the number from its neighbours, and no `.0`."""
+    return str(number).lower().removesuffix(".0")

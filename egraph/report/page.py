@@ -1,57 +1,26 @@
 """A result as HTML: a page that needs no other file, or a part of one for a notebook."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 import jinja2
 
-from egraph.costs.pricing import ENodeBuilder
 from egraph.errors import InputError
 from egraph.files import PathLike, check_writable, replacing
-from egraph.ir import DType, Graph, Shape
+from egraph.ir import DType, Shape
+from egraph.report.demands import joined
 from egraph.report.explanations import Explanation, explain
 from egraph.report.formatting import format_bytes
-from egraph.report.picture import BOX_HEIGHT, BOX_WIDTH, Neighbours
+from egraph.report.picture import Neighbours
 from egraph.report.summary import summarize
 from egraph.selection.saturated import Selection
 
 _ENTRIES_ON_PAGE, _ENTRIES_IN_NOTEBOOK = 24, 3
 _OPS_SHOWN = 10
 
-
-@dataclass(frozen=True)
-class _Group:
-    """Some casts, the costliest first."""
-
-    casts: Sequence[Explanation]
-
-    @property
-    def first(self) -> Explanation:
-        return self.casts[0]
-
-    @property
-    def bytes(self) -> int:
-        return sum(cast.bytes for cast in self.casts)
-
-    @property
-    def cost(self) -> float:
-        return sum(cast.cost for cast in self.casts)
-
-
-class _Traffic(NamedTuple):
-    """The bytes that one op moves at run time, by the dtype that it writes."""
-
-    op: str
-    before: Counter[str]
-    after: Counter[str]
-
-    @property
-    def most(self) -> int:
-        return max(self.before.total(), self.after.total())
+#: The bytes that an op moves at run time: `before` and `after`, each by the dtype that it writes.
+_Traffic = dict[str, Counter[str]]
 
 
 def check_page_path(path: PathLike) -> None:
@@ -73,7 +42,7 @@ def notebook_html(result: Selection) -> str:
 
 
 def _render(template: str, result: Selection, entry_count: int) -> str:
-    casts, neighbours = explain(result), Neighbours(result.graphs)
+    casts, neighbours = explain(result), Neighbours(joined(result.graphs))
 
     def likeness(cast: Explanation) -> Hashable:
         """Equal for the same cast in each layer of a model."""
@@ -88,59 +57,48 @@ def _render(template: str, result: Selection, entry_count: int) -> str:
     entries, summary = _grouped(casts, likeness), summarize(result)
     running = [cast for cast in casts if not cast.at_load]
     traffic = _traffic(result)
-    moved = {dtype for row in traffic for dtype in (*row.before, *row.after)}
-    context = {
-        "summary": summary,
-        "title": Path(summary.model).name,
-        "traffic": traffic,
-        "dtypes": [dtype.label for dtype in DType if dtype.label in moved],
-        "causes": _grouped(running, lambda cast: cast.reason.cause),
-        "droppable": _grouped([c for c in running if c.dropped_at], lambda cast: cast.dropped_at),
-        "at_load": _Group([cast for cast in casts if cast.at_load]),
-        "entries": [
-            (entry, neighbours.picture(entry.first.node, entry.first.reason.node))
-            for entry in entries[:entry_count]
-        ],
-        "rest": _Group([cast for entry in entries[entry_count:] for cast in entry.casts]),
-    }
-    return _environment().get_template(template).render(context)
-
-
-def _grouped(casts: Iterable[Explanation], key: Callable[[Explanation], Hashable]) -> list[_Group]:
-    groups: dict[Hashable, list[Explanation]] = {}
-    for cast in casts:
-        groups.setdefault(key(cast), []).append(cast)
-    return sorted(
-        map(_Group, groups.values()),
-        key=lambda group: (group.first.at_load, -group.cost, -group.bytes),
+    sides = [side for _, both in traffic for side in both.values()]
+    return _TEMPLATES.get_template(template).render(
+        summary=summary,
+        title=Path(summary.model).name,
+        traffic=traffic,
+        most=max((side.total() for side in sides), default=0),
+        dtypes=[dtype.label for dtype in DType if any(dtype.label in side for side in sides)],
+        causes=_grouped(running, lambda cast: cast.reason.cause),
+        droppable=_grouped([c for c in running if c.dropped_at], lambda cast: cast.dropped_at),
+        at_load=[cast for cast in casts if cast.at_load],
+        entries=entries[:entry_count],
+        rest=[cast for entry in entries[entry_count:] for cast in entry],
+        picture=neighbours.picture,
     )
 
 
-def _traffic(result: Selection) -> list[_Traffic]:
+def _grouped(
+    casts: Iterable[Explanation], key: Callable[[Explanation], Hashable]
+) -> list[list[Explanation]]:
+    """The costliest group first, and those that run at load last."""
+    groups = defaultdict(list)
+    for cast in casts:
+        groups[key(cast)].append(cast)
+    return sorted(
+        groups.values(),
+        key=lambda g: (g[0].at_load, -sum(c.cost for c in g), -sum(c.bytes for c in g)),
+    )
+
+
+def _traffic(result: Selection) -> list[tuple[str, _Traffic]]:
     """The busiest ops, then all others as one."""
-    enodes = result.space.enodes[result.target]
-    before, after = (_bytes_by_op(g, enodes) for g in (result.space.program.graphs, result.graphs))
-    rows = [
-        _Traffic(op, before.get(op, Counter()), after.get(op, Counter())) for op in before | after
-    ]
-    rows.sort(key=lambda row: -row.most)
+    sides = {"before": result.space.program.graphs, "after": result.graphs}
+    by_op: dict[str, _Traffic] = defaultdict(lambda: {side: Counter() for side in sides})
+    for side, graphs in sides.items():
+        for _, view in result.space.enodes[result.target].nodes(graphs):
+            if view.bytes and not view.is_constant:
+                by_op[view.op][side][view.dtype or DType.OPAQUE.label] += view.bytes
+    rows = sorted(by_op.items(), key=lambda row: -max(map(Counter.total, row[1].values())))
     if len(rest := rows[_OPS_SHOWN:]) > 1:
-        rows[_OPS_SHOWN:] = [
-            _Traffic(
-                f"{len(rest)} other ops",
-                sum((row.before for row in rest), Counter()),
-                sum((row.after for row in rest), Counter()),
-            )
-        ]
+        others = {side: sum((both[side] for _, both in rest), Counter()) for side in sides}
+        rows[_OPS_SHOWN:] = [(f"{len(rest)} other ops", others)]
     return rows
-
-
-def _bytes_by_op(graphs: Sequence[Graph], enodes: ENodeBuilder) -> dict[str, Counter[str]]:
-    moved: dict[str, Counter[str]] = {}
-    for _, view in enodes.nodes(graphs):
-        if view.bytes and not view.is_constant:
-            moved.setdefault(view.op, Counter())[view.dtype or DType.OPAQUE.label] += view.bytes
-    return moved
 
 
 def _format_shape(shape: Shape | None) -> str:
@@ -149,15 +107,11 @@ def _format_shape(shape: Shape | None) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
-@cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(bytes=format_bytes, shape=_format_shape, number="{:,}".format)
-    environment.globals.update(BOX_WIDTH=BOX_WIDTH, BOX_HEIGHT=BOX_HEIGHT)
-    return environment
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(bytes=format_bytes, shape=_format_shape, number="{:,}".format)

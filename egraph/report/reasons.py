@@ -1,8 +1,9 @@
 """The reasons for which a cast can stay, and the numbers that bear them out."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import IntEnum, StrEnum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -34,6 +35,22 @@ class Cause(StrEnum):
     COST = "cost"
 
 
+class Rank(IntEnum):
+    """Of the reasons that are true of a cast, the first in this order says the most."""
+
+    LOSSY = auto()
+    #: An op left the model's dtype, as the target lacks it.
+    RETYPED = auto()
+    ROUTE = auto()
+    INTERFACE = auto()
+    VALUE = auto()
+    #: An op needs the dtype that the model gave it.
+    AS_WRITTEN = auto()
+    #: No proof was found that it could go.
+    UNPROVEN = auto()
+    COST = auto()
+
+
 class Witness(NamedTuple):
     """A number that the analysis cannot rule out, and what becomes of it."""
 
@@ -44,6 +61,7 @@ class Witness(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Reason:
+    rank: Rank = field(repr=False)
     cause: Cause
     text: str
     #: The node of the result that the text speaks of.
@@ -54,6 +72,10 @@ class Reason:
 
     def __str__(self) -> str:
         return self.text
+
+
+def strongest(reasons: Iterable[Reason | None]) -> Reason | None:
+    return min(filter(None, reasons), key=lambda reason: reason.rank, default=None)
 
 
 @lru_cache(MEMO_SIZE)
@@ -70,8 +92,3 @@ def changed_member(
         if result != member and not (math.isnan(result) and math.isnan(member)):
             return member, result
     return None
-
-
-def format_number(number: Number) -> str:
-    """Every digit that tells the number from its neighbours, and no `.0`."""
-    return str(number).lower().removesuffix(".0")
