@@ -1,7 +1,8 @@
 """Tells a body which of the values that it captures have become constants."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from egraph.ir import Graph, Node, Value
 
@@ -29,18 +30,9 @@ def _informed(node: Node, copied: Mapping[Value, Value]) -> Node:
 
 
 def _renamed(body: Graph, new: Mapping[Value, Value]) -> Graph:
-    nodes = [
-        node
-        if new.keys().isdisjoint(node.reads())
-        else replace(
-            node,
-            operands=[value and new.get(value, value) for value in node.operands],
-            captures=[new.get(value, value) for value in node.captures],
-        )
-        for node in body.nodes
-    ]
-    outputs, captures, kept = (
-        [new.get(value, value) for value in values]
-        for values in (body.outputs, body.captures, body.kept)
-    )
+    def each(values: Sequence[Any]) -> list[Any]:
+        return [new.get(value, value) for value in values]
+
+    nodes = [replace(n, operands=each(n.operands), captures=each(n.captures)) for n in body.nodes]
+    outputs, captures, kept = map(each, (body.outputs, body.captures, body.kept))
     return replace(body, nodes=nodes, outputs=outputs, captures=captures, kept=kept)

@@ -1,6 +1,6 @@
 """Constant folding, before lifting. A large constant is computed only when it is written."""
 
-from collections.abc import Sequence
+from collections import ChainMap
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -46,9 +46,8 @@ def with_static_sizes(program: Program, graph: Graph, support: Support) -> Graph
 
     def folded(node: Node) -> Node:
         operand = node.reads()[0]
-        elements = np.broadcast_to(
-            np.zeros((), numpy_dtype(operand.dtype)), operand.static_shape or ()
-        )
+        zero = np.zeros((), numpy_dtype(operand.dtype))
+        elements = np.broadcast_to(zero, operand.static_shape or ())
         (sizes,) = evaluate_node(node, [elements], program)
         assert sizes is not None
         constant = Value(node.result.name, node.result.dtype, sizes.shape, sizes.view)
@@ -83,8 +82,10 @@ class ConstantFolder:
         readers = readers_of(self._graph)
         for node in fed:
             if node in self._support.lacking and not self._is_left_to_runtime(node):
-                if node.op.kind.name not in MOVES or is_small(node.result):
-                    self._fold_illegal(node)
+                if node.op.kind.name in MOVES and not is_small(node.result):
+                    continue
+                if not self._fold_now(node, settled=True) and self._fold_now(node, settled=False):
+                    self.evaluated.append(node.result.name)
             elif self._is_worth_storing(node, readers):
                 if all(map(is_small, _tensors(node))):
                     self._fold_now(node, settled=True)
@@ -95,16 +96,15 @@ class ConstantFolder:
         return self._with_constants(folded) if folded else self._graph
 
     def _admit(self, node: Node) -> bool:
-        reads = node.reads()
-        if not all(value.load or value in self._producers for value in reads) or not may_fold(node):
-            return False
-        if node in self._support.left_to_runtime:
-            return False
-        results = [value for value in node.results if value]
-        if not all(v.dtype.is_numeric and v.static_shape is not None for v in (*reads, *results)):
-            return False
-        self._producers.update(dict.fromkeys(results, node))
-        return True
+        is_fed = (
+            all(value.load or value in self._producers for value in node.reads())
+            and may_fold(node)
+            and node not in self._support.left_to_runtime
+            and all(v.dtype.is_numeric and v.static_shape is not None for v in _tensors(node))
+        )
+        if is_fed:
+            self._producers.update((value, node) for value in node.results if value)
+        return is_fed
 
     def _is_left_to_runtime(self, node: Node) -> bool:
         """For a lacking node: whether the runtime could compute it at load, in other dtypes."""
@@ -126,10 +126,6 @@ class ConstantFolder:
         freed = [v for v in reads if len(readers[v]) == 1 and v not in self._graph.captures]
         return size <= max(NEGLIGIBLE_BYTES, sum(map(stored_bytes, freed)))
 
-    def _fold_illegal(self, node: Node) -> None:
-        if not self._fold_now(node, settled=True) and self._fold_now(node, settled=False):
-            self.evaluated.append(node.result.name)
-
     def _fold_now(self, node: Node, *, settled: bool) -> bool:
         try:
             self._arrays |= self._evaluate(node, settled=settled)
@@ -144,33 +140,21 @@ class ConstantFolder:
             self._folded[result] = Value(result.name, result.dtype, result.shape, load)
 
     def _load(self, value: Value) -> Array:
-        if value in self._arrays:
-            return self._arrays[value]
         return self._evaluate(self._producers[value], settled=False)[value]
-
-    def _stored(self, value: Value) -> Array:
-        return value.load() if value.load else self._arrays[value]
 
     def _evaluate(self, last: Node, *, settled: bool) -> dict[Value, Array]:
         """The node's results, by way of whichever of its ancestors are not computed yet."""
-        arrays: dict[Value, Array] = {}
-        stack = [last]
+        arrays, stack = ChainMap({}, self._arrays), [last]
         while stack:
-            node = stack[-1]
-            missing = [v for v in node.reads() if not (v.load or v in arrays or v in self._arrays)]
-            if missing:
-                stack += map(self._producers.__getitem__, missing)
+            if (node := stack.pop()).result in arrays:
                 continue
-            if node.result in arrays:
-                stack.pop()
+            if missing := [v for v in node.reads() if not (v.load or v in arrays)]:
+                stack += [node, *map(self._producers.__getitem__, missing)]
                 continue
-            operands = [
-                (arrays[v] if v in arrays else self._stored(v)) if v else None
-                for v in node.operands
-            ]
+            operands = [(v.load() if v.load else arrays[v]) if v else None for v in node.operands]
             is_cast = node.op.kind.role is Role.CAST
             results = evaluate_node(node, operands, self._program, settled=settled or is_cast)
-            for value, array in zip(stack.pop().results, results, strict=False):
+            for value, array in zip(node.results, results, strict=False):
                 if value and array is not None:
                     if array.shape != value.shape:
                         raise NotEvaluableError(f"{value.name} does not have its declared shape")
@@ -197,5 +181,5 @@ class ConstantFolder:
         return with_live_nodes(graph, nodes)
 
 
-def _tensors(node: Node) -> Sequence[Value]:
+def _tensors(node: Node) -> list[Value]:
     return [value for value in (*node.operands, *node.results) if value]

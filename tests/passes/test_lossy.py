@@ -1,7 +1,7 @@
 import pytest
 
 import egraph
-from egraph.lang import Tensor, apply, equality, i64, is_kind, operands
+from egraph.lang import Tensor, equality, op
 from tests.formats.onnx.graphs import model_of
 from tests.support import custom_target, optimized, pipeline
 
@@ -41,8 +41,8 @@ def test_no_step_is_taken_for_an_op_that_no_output_needs(target):
 
 
 def test_no_step_is_taken_for_an_op_that_a_users_rule_removes(target):
-    def careless(x: Tensor, op: i64, d: i64):
-        yield equality("no-exp", apply(op, d, operands(x)), x, is_kind(op, "exp"))
+    def careless(x: Tensor):
+        yield equality("no-exp", op("exp", x), x)
 
     model = pipeline("x:f64 | Exp | Sin")
     result = egraph.optimize(model, target, allow_lossy=True, rules=[careless])
