@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta
 
@@ -14,9 +14,11 @@ from egraph.targets.toml_tables import Names, Table
 
 VERSION = 1
 
-_PRICE = Annotated[
-    float, Meta(ge=0, le=sys.float_info.max, description="a finite number that is 0 or more")
-]
+_MOST = sys.float_info.max
+_PRICE = Annotated[float, Meta(ge=0, le=_MOST, description="a finite number that is 0 or more")]
+_NOT_FREE = "above 0, or an op could be repeated for free. Give a finite number"
+_PER_OP = Annotated[float, Meta(gt=0, le=_MOST, description=_NOT_FREE)]
+_PRICES = dict.fromkeys(PRICES, _PRICE) | {"per_op": _PER_OP}
 _DTYPES = Annotated[tuple[str, ...], Names(dtype_label)]
 _CONDITIONS = {
     "ops": OpNames,
@@ -24,8 +26,8 @@ _CONDITIONS = {
     "to": _DTYPES,
     "min_bytes": Annotated[int, Meta(ge=0, description="a whole number that is 0 or more")],
 }
-_ROW_KEYS = _CONDITIONS | dict.fromkeys(PRICES, _PRICE)
-_KEYS = {"description": str, **dict.fromkeys((*PRICES, HELD_PRICE), _PRICE)}
+_ROW_KEYS = _CONDITIONS | _PRICES
+_KEYS = {"description": str, **_PRICES, HELD_PRICE: _PRICE}
 
 
 def read(path: Path) -> CostTable:
@@ -35,7 +37,6 @@ def read(path: Path) -> CostTable:
         raise top.error(
             "", "give the cost of running an op at all above the first row, as in `per_op = 1`."
         )
-    _refuse_free_ops(top, prices)
     return CostTable(prices, tuple(map(_row, rows)), description)
 
 
@@ -55,12 +56,4 @@ def _row(table: Table) -> CostRow:
     prices = {key: values.pop(key) for key in PRICES if key in values}
     if not prices:
         raise table.error("", f"a row needs at least one of {', '.join(PRICES)}.")
-    _refuse_free_ops(table, prices)
     return CostRow(prices, **values)
-
-
-def _refuse_free_ops(table: Table, prices: dict[str, Any]) -> None:
-    if prices.get("per_op") == 0:
-        raise table.error(
-            "per_op", "'per_op' must be above 0, or an op could be repeated for free."
-        )

@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from egraph.costs.models import ENode
-from egraph.costs.table import quantities
+from egraph.costs.table import PRICES, quantities
 
 _DIGITS = 3
 
@@ -19,20 +19,16 @@ def fit_prices(
     The error is relative, so that small ops count as much as large ones. With so few prices, the
     best fit without a negative one is found by trying each subset.
     """
-    shares = {
-        name: np.array([quantities(node)[name] for node in nodes]) / times
-        for name in ("per_op", *names)
-    }
+    shares = {n: np.array([quantities(node)[n] for node in nodes]) / times for n in PRICES}
     fits = []
     for count in range(min(len(names), len(nodes) - 1) + 1):
-        for chosen in combinations(names, count):
-            matrix = np.column_stack([shares[name] for name in ("per_op", *chosen)])
+        for chosen in (("per_op", *others) for others in combinations(names, count)):
+            matrix = np.column_stack([shares[name] for name in chosen])
             prices = np.linalg.lstsq(matrix, np.ones(len(nodes)))[0]
             if (prices > 0).all():
-                error = float(np.square(matrix @ prices - 1).sum())
-                fits.append((error, dict(zip(("per_op", *chosen), prices, strict=True))))
-    _, best = min(fits, key=lambda fit: fit[0])
-    return {name: rounded(price) for name, price in best.items()}
+                error = np.square(matrix @ prices - 1).sum()
+                fits.append((error, dict(zip(chosen, map(rounded, prices), strict=True))))
+    return min(fits, key=lambda fit: fit[0])[1]
 
 
 def rounded(price: float) -> float:
