@@ -27,7 +27,7 @@ class Annealer:
         }
         self._choice = dict(term)
         self._readers = [0] * graph.problem.class_count
-        self._cost = self._best_cost = self._acquire(graph.problem.roots)
+        self._cost = self._best_cost = self._count(graph.problem.roots, 1)
         self.best = term
         self._unit = fmean([abs(costs[n]) for c, n in term.items() if self._readers[c]]) or 1
         self._random = Random(0)
@@ -42,20 +42,18 @@ class Annealer:
                 self._best_cost, self.best = self._cost, dict(self._choice)
 
     def _sweep(self, temperature: float, stop: float) -> None:
-        random, choice, children, costs = self._random, self._choice, self._children, self._costs
+        random, choice, costs = self._random, self._choice, self._costs
         movable = [c for c, nodes in self._options.items() if self._readers[c] and len(nodes) > 1]
         for member in random.choices(movable, k=len(movable)):
             old, new = choice[member], random.choice(self._options[member])
             if old == new or not self._readers[member] or self._leads_back(member, new):
                 continue
-            change = costs[new] + self._acquire(children[new])
-            change -= costs[old] + self._release(children[old])
+            change = costs[new] - costs[old] + self._swap(old, new)
             if change <= -temperature * log(1 - random.random()):
                 choice[member] = new
                 self._cost += change
             else:
-                self._acquire(children[old])
-                self._release(children[new])
+                self._swap(new, old)
             if monotonic() > stop:
                 return
 
@@ -71,20 +69,17 @@ class Annealer:
                 found += children[choice[current]]
         return False
 
-    def _acquire(self, classes: Iterable[int]) -> float:
-        return self._count(classes, step=1, threshold=1)
+    def _swap(self, old: int, new: int) -> float:
+        return self._count(self._children[new], 1) + self._count(self._children[old], -1)
 
-    def _release(self, classes: Iterable[int]) -> float:
-        return self._count(classes, step=-1, threshold=0)
-
-    def _count(self, classes: Iterable[int], step: int, threshold: int) -> float:
-        """Change counts of readers, and return the cost of what comes into use or goes out."""
+    def _count(self, classes: Iterable[int], step: int) -> float:
+        """Add a reader to each class or take one away, and return the change in cost."""
         readers, choice, children, costs = self._readers, self._choice, self._children, self._costs
-        total = 0.0
+        total, threshold = 0.0, max(step, 0)
         found = list(classes)
         for member in found:
             readers[member] += step
             if readers[member] == threshold:
                 total += costs[choice[member]]
                 found += children[choice[member]]
-        return total
+        return step * total

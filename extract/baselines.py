@@ -30,18 +30,12 @@ def greedy(problem: Problem) -> Solution:
 
 def greedy_choice(graph: Graph) -> Choice:
     problem = graph.problem
-    children, component_of = problem.node_children, graph.component_of
-    readers = [0] * len(graph.components)
-    for index, component in enumerate(graph.components):
-        read = {
-            component_of[c]
-            for member in component
-            for n in graph.nodes[member]
-            for c in children[n]
-        }
-        for other in read - {index}:
-            readers[other] += 1
-    terms = (bottom_up(graph, problem.node_cost, shares) for shares in (readers, None))
+    owner, home = problem.node_class, graph.component_of
+    shares = [
+        len({home[owner[node]] for member in component for node in graph.readers[member]} - {index})
+        for index, component in enumerate(graph.components)
+    ]
+    terms = (bottom_up(graph, problem.node_cost, each) for each in (shares, None))
     return min(terms, key=lambda term: solution_of(problem, term, -inf).cost)
 
 
@@ -58,18 +52,9 @@ def bottom_up(graph: Graph, costs: Sequence[float], shares: Sequence[int] | None
 
 def _knuth(graph: Graph, costs: Sequence[float], shares: Sequence[int] | None) -> Choice:
     problem, component_of = graph.problem, graph.component_of
-    owner = problem.node_class
-    readers: list[list[int]] = [[] for _ in range(problem.class_count)]
-    missing = list(map(len, problem.node_children))
-    price = list(costs)
-    ready = []
-    for index, component in enumerate(graph.components):
-        for member in component:
-            for node in graph.nodes[member]:
-                for child in problem.node_children[node]:
-                    readers[child].append(node)
-                if not missing[node]:
-                    ready.append((index, price[node], node))
+    owner, readers = problem.node_class, graph.readers
+    missing, price = list(map(len, problem.node_children)), list(costs)
+    ready = [(component_of[owner[n]], price[n], n) for n in graph.reached if not missing[n]]
     heapify(ready)
     choice: Choice = {}
     while ready:

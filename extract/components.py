@@ -11,14 +11,12 @@ from collections.abc import Iterator
 from functools import reduce
 from math import inf
 from operator import or_
-from typing import NamedTuple
 
-from . import clock
 from .cutset import minimize
 from .derivations import Derivations, LocalNode, Masks, derive
 from .elimination import UNBOUNDED
 from .graph import Choice, Graph
-from .problem import InfeasibleError, Problem
+from .problem import InfeasibleError, Problem, check_deadline
 from .tables import TableSum
 
 #: A component with more nodes, or more possible demands, is not searched.
@@ -27,13 +25,8 @@ MAX_DEMANDS = 64
 
 #: Variables, and the classes of one component that each of their values needs.
 _Readers = dict[int, Masks]
-
-
-class Part(NamedTuple):
-    """An independent piece of a problem, and the number in the whole of each of its nodes."""
-
-    problem: Problem
-    nodes: list[int]
+#: An independent piece of a problem, and the number in the whole of each of its nodes.
+Part = tuple[Problem, list[int]]
 
 
 def solve_whole(problem: Problem, deadline: float) -> Choice | None:
@@ -53,8 +46,7 @@ def solve_most(problem: Problem, deadline: float) -> tuple[Choice, list[Part]]:
 
 class _Solver:
     def __init__(self, graph: Graph, deadline: float) -> None:
-        self.graph = graph
-        self.deadline = deadline
+        self.graph, self.deadline = graph, deadline
         self.choice: Choice = {}
         self.sum = TableSum()
         #: The variable with one value, which stands in where nothing is left to decide.
@@ -97,7 +89,7 @@ class _Solver:
                     yield index, nodes, open_readers
 
     def _visit(self, index: int, nodes: list[int], readers: _Readers) -> bool:
-        clock.check(self.deadline)
+        check_deadline(self.deadline)
         sure, fixed = self.sure, self.fixed
         demands = _demands(sure[index], readers, self.required[index])
         slots = {index: 0}
@@ -136,11 +128,8 @@ class _Solver:
         """Derivations and their costs, found once for all components alike. Fills in the slots."""
         if len(nodes) > MAX_NODES:
             return None
-        problem, component_of, position = (
-            self.graph.problem,
-            self.graph.component_of,
-            self.graph.position,
-        )
+        graph, problem = self.graph, self.graph.problem
+        component_of, position = graph.component_of, graph.position
         owner, children, costs = problem.node_class, problem.node_children, problem.node_cost
         description: list[object] = [demands]
         for node in nodes:
@@ -148,10 +137,8 @@ class _Solver:
             for child in children[node]:
                 description += (slots.setdefault(component_of[child], len(slots)), position[child])
         key = tuple(description)
-        if found := self.derived.get(key):
+        if (found := self.derived.get(key)) or key in self.derived:
             return found
-        if key in self.derived:
-            return None
         local: list[LocalNode] = []
         for node in nodes:
             reads, needs = 0, []
@@ -164,10 +151,8 @@ class _Solver:
         derivations = derive(local, demands)
         if derivations and not derivations.width:
             raise InfeasibleError
-        found = self.derived[key] = (
-            (derivations, self.sum.table(derivations.costs)) if derivations else None
-        )
-        return found
+        found = (derivations, self.sum.table(derivations.costs)) if derivations else None
+        return self.derived.setdefault(key, found)
 
     def _cover(self, masks: Masks, demands: Masks) -> int:
         """The table that forbids a demand which leaves out what a reader needs."""
@@ -227,7 +212,7 @@ class _Solver:
             tuple(problem.node_cost[node] for node in nodes),
             tuple(number[member] for member in members if is_sure(member)),
         )
-        return Part(piece, nodes)
+        return piece, nodes
 
 
 def _demands(sure: int, readers: _Readers, required: bool) -> Masks | None:

@@ -12,9 +12,8 @@ from heapq import heappop, heappush
 from math import fsum, inf
 from typing import NamedTuple
 
-from . import clock
 from .elimination import UNBOUNDED, Elimination
-from .problem import InfeasibleError
+from .problem import InfeasibleError, check_deadline
 from .tables import Factor, TableSum
 
 #: A variable of the cutset has at least this many tables.
@@ -62,11 +61,6 @@ class _Search:
         self.outside: list[Factor] = []
         #: For each cutset variable and table, the variables that the table joins it to.
         self.neighbours: dict[tuple[int, _Matrix], list[int]] = {}
-        self._separate()
-        self.elimination = Elimination(total, (scope for _, scope in self.outside))
-
-    def _separate(self) -> None:
-        total = self.total
         groups: dict[tuple[int, int, bool], list[int]] = {}
         for table, scope in total.factors:
             if scope[0] in self.whole:
@@ -77,13 +71,11 @@ class _Search:
             else:
                 self.outside.append((table, scope))
         for (variable, table, is_first), others in groups.items():
-            cells, size = tuple(total.tables[table].tolist()), total.sizes[variable]
-            width = len(cells) // size
-            matrix = tuple(
-                cells[value::width] if is_first else cells[value * size : (value + 1) * size]
-                for value in range(width)
-            )
+            cells, size = total.tables[table], total.sizes[variable]
+            rows = cells.reshape(size, -1).T if is_first else cells.reshape(-1, size)
+            matrix = tuple(map(tuple, rows.tolist()))
             self.neighbours.setdefault((variable, matrix), []).extend(others)
+        self.elimination = Elimination(total, (scope for _, scope in self.outside))
 
     def run(self) -> list[int] | None:
         if self.elimination.left:
@@ -115,7 +107,7 @@ class _Search:
         return None
 
     def _relax(self, domains: _Domains) -> tuple[float, list[int]]:
-        clock.check(self.deadline)
+        check_deadline(self.deadline)
         total = self.total
         factors, offsets = list(self.outside), []
         for (variable, matrix), others in self.neighbours.items():

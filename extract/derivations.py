@@ -1,5 +1,6 @@
 """Derivations: the ways to make classes of one component from the components below it."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -50,11 +51,9 @@ def derive(nodes: Sequence[LocalNode], demands: Masks) -> Derivations | None:
     else:
         width = len(columns)
         cells = [rows[demand].get(needs, ((), inf)) for demand in demands for needs in columns]
-    needed: dict[int, list[int]] = {}
+    needed: dict[int, list[int]] = defaultdict(lambda: [0] * len(columns))
     for needs, column in columns.items():
         for slot, position in needs:
-            if slot not in needed:
-                needed[slot] = [0] * len(columns)
             needed[slot][column] |= 1 << position
     by_slot = []
     for slot, masks in needed.items():
@@ -72,7 +71,7 @@ def _search(
     the needs so far. A path lists nodes in an order that runs, so no derivation has a cycle.
     """
     found: dict[Needs, tuple[Derivation, float]] = {}
-    settled: dict[int, list[Needs]] = {}
+    settled: dict[int, list[Needs]] = defaultdict(list)
     queue: list[tuple[float, Derivation, int, Needs]] = [(0, (), demand, frozenset())]
     queued = 0
     while queue:
@@ -82,12 +81,9 @@ def _search(
         if not owed:
             found[needs] = (path, cost)
             continue
-        if owed not in settled:
-            settled[owed] = [needs]
-        elif any(map(needs.issuperset, settled[owed])):
+        if any(map(needs.issuperset, settled[owed])):
             continue
-        else:
-            settled[owed].append(needs)
+        settled[owed].append(needs)
         for index, (makes, price, reads, extra) in enumerate(nodes):
             if makes & owed and not makes & reads:
                 heappush(queue, (cost + price, (*path, index), owed ^ makes | reads, needs | extra))

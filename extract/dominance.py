@@ -1,10 +1,12 @@
 """Nodes that can go without raising the optimum. No cost may be negative."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import reduce
 from math import inf
+from operator import and_, or_
 
-from . import clock
 from .graph import Choice, Graph
+from .problem import check_deadline
 
 #: The sets below take memory in the square of the classes, so larger problems do without.
 MAX_CLASSES = 30_000
@@ -19,9 +21,7 @@ class Dominance:
 
     def __init__(self, graph: Graph, term: Choice, deadline: float) -> None:
         """`term` is an acyclic choice, children first, for all producible classes."""
-        self._graph = graph
-        self._term = term
-        self._deadline = deadline
+        self._graph, self._term, self._deadline = graph, term, deadline
         self._dropped: set[int] = set()
         self._contains = contains = [-1] * graph.problem.class_count
         children = graph.problem.node_children
@@ -31,34 +31,30 @@ class Dominance:
         for component in components:
             changed = True
             while changed:
-                clock.check(deadline)
+                check_deadline(deadline)
                 changed = False
                 for member in component:
-                    common = -1
-                    for node in graph.nodes[member]:
-                        below = 0
-                        for child in children[node]:
-                            below |= contains[child]
-                        common &= below
-                    common |= 1 << member
+                    below = (self._union(children[node]) for node in graph.nodes[member])
+                    common = reduce(and_, below) | 1 << member
                     if common != contains[member]:
                         contains[member] = common
                         changed = len(component) > 1
 
     def required(self) -> Iterator[int]:
         """The classes that every choice uses."""
-        mask = 0
-        for root in self._graph.problem.roots:
-            mask |= self._contains[root]
+        mask = self._union(self._graph.problem.roots)
         return (member for member, bit in enumerate(reversed(f"{mask:b}")) if bit == "1")
 
     def needless(self) -> set[int]:
         """Nodes that always close a cycle, or that another of their class can always replace."""
         for member in self._term:
             if len(self._graph.nodes[member]) > 1:
-                clock.check(self._deadline)
+                check_deadline(self._deadline)
                 self._thin(member)
         return self._dropped
+
+    def _union(self, classes: Iterable[int]) -> int:
+        return reduce(or_, map(self._contains.__getitem__, classes), 0)
 
     def _thin(self, member: int) -> None:
         problem, dropped = self._graph.problem, self._dropped
@@ -66,13 +62,9 @@ class Dominance:
         below = {}
         by_children: dict[frozenset[int], int] = {}
         for node in sorted(self._graph.nodes[member], key=costs.__getitem__):
-            mask = 0
-            for child in children[node]:
-                mask |= self._contains[child]
-            if (
-                mask >> member & 1
-                or by_children.setdefault(frozenset(children[node]), node) != node
-            ):
+            mask = self._union(children[node])
+            cheapest_alike = by_children.setdefault(frozenset(children[node]), node)
+            if mask >> member & 1 or cheapest_alike != node:
                 dropped.add(node)
             else:
                 below[node] = mask

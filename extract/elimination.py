@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from heapq import heapify, heappop, heappush
 from math import prod
 
-from . import clock
 from .graph import strong_components
+from .problem import check_deadline
 from .tables import Factor, Scope, TableSum
 
 #: No step fills a table with more cells than this.
@@ -80,7 +80,7 @@ class Elimination:
             axis_of = axes.index
             step = (shape, tuple([(table, tuple(map(axis_of, scope))) for table, scope in bucket]))
             if (result := total.minima.get(step)) is None:
-                clock.check(deadline)
+                check_deadline(deadline)
                 result = total.minimize_last_axis(step)
             rest = axes[:-1]
             done.append((axes[-1], rest, result[1]))

@@ -21,23 +21,21 @@ class Formulation:
         scaled = [ldexp(cost, self.exponent) for cost in costs]
         self.program = program = BinaryProgram(scaled + [0] * problem.class_count)
         self._entered: list[tuple[int, Sequence[int]]] = []
-        readers: list[list[int]] = [[] for _ in graph.nodes]
         for member, nodes in enumerate(graph.nodes):
             program.add_row(nodes, [in_use + member], upper=0)
             by_child = defaultdict(list)
             for node in nodes:
                 for child in set(problem.node_children[node]):
                     by_child[child].append(node)
-                    readers[child].append(node)
             # A class uses one node at most, so its nodes share a row. That is much tighter.
             for child, users in by_child.items():
                 program.add_row([in_use + child], users)
         roots = set(problem.roots)
-        for member, users in enumerate(readers):
+        for member, users in enumerate(graph.readers):
             if member in roots:
                 program.add_row([in_use + member], lower=1)
             else:
-                program.add_row(users, [in_use + member])
+                program.add_row([*dict.fromkeys(users)], [in_use + member])
         for landmark in landmarks:
             program.add_row([node for node in landmark if problem.node_cost[node] < inf], lower=1)
         for component in graph.components:

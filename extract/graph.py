@@ -1,6 +1,7 @@
 """Walks over an e-graph: its strong components, and the part of a choice that counts."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import compress
 from math import fsum, inf
 
@@ -70,6 +71,21 @@ class Graph:
             for place, member in enumerate(component):
                 component_of[member] = index
                 position[member] = place
+
+    @cached_property
+    def reached(self) -> list[int]:
+        """The nodes that the roots reach."""
+        owned = zip(self.nodes, self.component_of, strict=True)
+        return [node for nodes, index in owned if index >= 0 for node in nodes]
+
+    @cached_property
+    def readers(self) -> list[list[int]]:
+        """For each class, the reached nodes that read it, once for each read."""
+        readers: list[list[int]] = [[] for _ in self.nodes]
+        for node in self.reached:
+            for child in self.problem.node_children[node]:
+                readers[child].append(node)
+        return readers
 
     def entries(self, classes: Sequence[int]) -> list[int]:
         """The nodes of `classes` with no child among them. A term that uses any class has one."""

@@ -5,7 +5,6 @@ Extraction is planning without deletes, and this is that field's LM-cut (Helmert
 
 from heapq import heapify, heappop, heappush
 from time import monotonic
-from typing import NamedTuple
 
 from .graph import Graph
 
@@ -13,29 +12,18 @@ from .graph import Graph
 _MAX_WORK = 250_000
 
 
-class Landmarks(NamedTuple):
-    sets: list[list[int]]
-    lower_bound: float
-
-
-def find_landmarks(graph: Graph, deadline: float) -> Landmarks:
-    """The problem must be feasible, with no negative cost."""
-    problem = graph.problem
-    nodes = [node for members in graph.nodes for node in members]
-    readers: list[list[int]] = [[] for _ in graph.nodes]
-    for node in nodes:
-        for child in problem.node_children[node]:
-            readers[child].append(node)
+def find_landmarks(graph: Graph, deadline: float) -> tuple[list[list[int]], float]:
+    """The landmarks and their bound. The problem must be feasible, with no negative cost."""
+    problem, nodes = graph.problem, graph.reached
     leaves = [node for node in nodes if not problem.node_children[node]]
     # Whole multiples of one power of two, so that no rounding can lift the bound.
     ratios = {node: float(problem.node_cost[node]).as_integer_ratio() for node in nodes}
     unit = max(below for _, below in ratios.values())
     unpaid = {node: above * unit // below for node, (above, below) in ratios.items()}
-    sets, bound = graph.required_entries(), 0
-    for landmark in sets:
-        bound += _pay(landmark, unpaid)
+    sets = graph.required_entries()
+    bound = sum(_pay(landmark, unpaid) for landmark in sets)
     for _ in range(_MAX_WORK // len(nodes)):
-        height, dearest = _heights(graph, leaves, readers, unpaid)
+        height, dearest = _heights(graph, leaves, unpaid)
         root = max(problem.roots, key=height.__getitem__)
         if not height[root] or monotonic() > deadline:
             break
@@ -48,7 +36,7 @@ def find_landmarks(graph: Graph, deadline: float) -> Landmarks:
         landmark = [node for node in graph.entries(zone) if node in dearest]
         bound += _pay(landmark, unpaid)
         sets.append(landmark)
-    return Landmarks(sets, bound / unit)
+    return sets, bound / unit
 
 
 def _pay(landmark: list[int], unpaid: dict[int, int]) -> int:
@@ -59,10 +47,10 @@ def _pay(landmark: list[int], unpaid: dict[int, int]) -> int:
 
 
 def _heights(
-    graph: Graph, leaves: list[int], readers: list[list[int]], costs: dict[int, int]
+    graph: Graph, leaves: list[int], costs: dict[int, int]
 ) -> tuple[dict[int, int], dict[int, int]]:
     """The least cost of each class's costliest path, and each usable node's costliest child."""
-    owner = graph.problem.node_class
+    owner, readers = graph.problem.node_class, graph.readers
     missing = list(map(len, graph.problem.node_children))
     queue = [(costs[leaf], owner[leaf]) for leaf in leaves]
     heapify(queue)

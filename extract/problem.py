@@ -1,7 +1,8 @@
-"""An extraction problem and its solution, free of any meaning that the e-nodes have."""
+"""An extraction problem, its solution, and the two ways in which a search can end without one."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from time import monotonic
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,3 +33,9 @@ class InfeasibleError(Exception):
 
     def __init__(self, message: str = "a root has no acyclic term of finite cost") -> None:
         super().__init__(message)
+
+
+def check_deadline(deadline: float) -> None:
+    """Give up the work in hand if `time.monotonic` has passed the deadline."""
+    if monotonic() > deadline:
+        raise TimeoutError

@@ -3,11 +3,10 @@
 from contextlib import suppress
 from math import fsum, inf
 
-from . import clock
 from .baselines import bottom_up
 from .dominance import MAX_CLASSES, Dominance
 from .graph import Choice, Graph, solution_of
-from .problem import Problem, Solution
+from .problem import Problem, Solution, check_deadline
 
 #: Passes go on while each leaves at most this share of the nodes and edges.
 _PROGRESS = 0.97
@@ -22,12 +21,10 @@ class Reduction:
         self._origins = [[node] for node in range(len(original.node_cost))]
         #: Original nodes that cost nothing and that nothing else has to choose.
         self._free: list[int] = []
-
-    def shrink(self) -> None:
         size = inf
         with suppress(TimeoutError):
             while _size(self.problem) < _PROGRESS * size:
-                clock.check(self._deadline)
+                check_deadline(deadline)
                 size = _size(self.problem)
                 self._simplify()
 
@@ -80,7 +77,7 @@ class Reduction:
         owners, rows, costs, origins = [], [], [], []
         for member, index in number.items():
             for node in nodes[member]:
-                clock.check(self._deadline)
+                check_deadline(self._deadline)
                 folded, seen, row = [node], set(), []
                 for inner in folded:
                     for child in children[inner]:

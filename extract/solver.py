@@ -4,12 +4,11 @@ from contextlib import suppress
 from math import fsum, inf
 from time import monotonic
 
-from . import clock
 from .baselines import greedy
 from .components import solve_most, solve_whole
 from .graph import cost_of, solution_of
 from .ilp import solve_ilp
-from .problem import Problem, Solution
+from .problem import Problem, Solution, check_deadline
 from .reductions import Reduction
 
 
@@ -27,18 +26,17 @@ def solve(problem: Problem, time_limit: float | None = None) -> Solution:
         if (choice := solve_whole(problem, deadline)) is not None:
             return solution_of(problem, choice, inf)
     reduction = Reduction(problem, deadline)
-    reduction.shrink()
     return reduction.restore(_solve_by_parts(reduction.problem, deadline))
 
 
 def _solve_by_parts(problem: Problem, deadline: float) -> Solution:
     try:
-        clock.check(deadline)
+        check_deadline(deadline)
         choice, parts = solve_most(problem, deadline)
     except TimeoutError:
         return greedy(problem)
     # Equal parts are solved once. Small ones go first, and each leaves half the time to the rest.
-    pieces = sorted(dict.fromkeys(part.problem for part in parts), key=lambda p: len(p.node_cost))
+    pieces = sorted(dict.fromkeys(piece for piece, _ in parts), key=lambda p: len(p.node_cost))
     solved = {
         piece: solve_ilp(piece, deadline if piece is pieces[-1] else (monotonic() + deadline) / 2)
         for piece in pieces
