@@ -40,8 +40,7 @@ class Table(list[Row]):
             for line in lines
         )
 
-    def __str__(self) -> str:
-        return self.show()
+    __str__ = show
 
 
 def _inert(cell: object) -> object:
