@@ -14,10 +14,9 @@ from operator import or_
 
 from .cutset import minimize
 from .derivations import Derivations, LocalNode, Masks, derive
-from .elimination import UNBOUNDED
+from .elimination import UNBOUNDED, TableSum
 from .graph import Choice, Graph
 from .problem import InfeasibleError, Problem, check_deadline
-from .tables import TableSum
 
 #: A component with more nodes, or more possible demands, is not searched.
 MAX_NODES = 256

@@ -12,9 +12,8 @@ from heapq import heappop, heappush
 from math import fsum, inf
 from typing import NamedTuple
 
-from .elimination import UNBOUNDED, Elimination
+from .elimination import UNBOUNDED, Elimination, Factor, TableSum
 from .problem import InfeasibleError, check_deadline
-from .tables import Factor, TableSum
 
 #: A variable of the cutset has at least this many tables.
 MIN_TABLES = 8

@@ -3,8 +3,6 @@
 import os
 import pickle
 import sys
-from collections.abc import Callable
-from functools import partial
 from math import inf
 from queue import SimpleQueue
 from threading import Thread
@@ -29,7 +27,7 @@ def main() -> None:
         # Whatever native code prints must not land among the reports.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         while True:
-            _solve(partial(_report, reports), *requests.get())
+            _solve(reports, *requests.get())
 
 
 def _listen(requests: SimpleQueue[Any]) -> None:
@@ -41,13 +39,12 @@ def _listen(requests: SimpleQueue[Any]) -> None:
         os._exit(0)
 
 
-def _report(reports: BinaryIO, bound: float, values: Any = None, *, final: bool = False) -> None:
-    ones = None if values is None else np.flatnonzero(np.asarray(values) > 0.5).tolist()
-    pickle.dump((bound, ones, final), reports)
-    reports.flush()
+def _solve(reports: BinaryIO, program: Any, known: list[int]) -> None:
+    def report(bound: float, values: Any = None, *, final: bool = False) -> None:
+        ones = None if values is None else np.flatnonzero(np.asarray(values) > 0.5).tolist()
+        pickle.dump((bound, ones, final), reports)
+        reports.flush()
 
-
-def _solve(report: Callable[..., None], program: Any, known: list[int]) -> None:
     highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
     for name, value in _OPTIONS.items():
         highs.setOptionValue(name, value)

@@ -10,7 +10,7 @@ from .baselines import bottom_up, component_bound, greedy_choice
 from .formulation import Formulation
 from .graph import Choice, Graph, solution_of, strong_components
 from .highs import Report, Worker, borrowed_worker
-from .landmarks import find_landmarks
+from .landmarks import Landmarks, find_landmarks
 from .problem import Problem, Solution
 
 #: Seconds between two looks at the clock and at HiGHS.
@@ -39,17 +39,13 @@ def solve_ilp(problem: Problem, deadline: float) -> Solution:
         costs = [cost if cost <= best.cost else inf for cost in problem.node_cost]
         graph = Graph(replace(problem, node_cost=costs))
     with borrowed_worker() as worker:
-        return _Search(graph, Formulation(graph, landmarks), best, deadline).run(worker)
+        return _Search(graph, landmarks, best, deadline).run(worker)
 
 
 class _Search:
-    def __init__(
-        self, graph: Graph, formulation: Formulation, best: Solution, deadline: float
-    ) -> None:
-        self.graph = graph
-        self.formulation = formulation
-        self.best = best
-        self.deadline = deadline
+    def __init__(self, graph: Graph, landmarks: Landmarks, best: Solution, deadline: float) -> None:
+        self.graph, self.best, self.deadline = graph, best, deadline
+        self.formulation = Formulation(graph, landmarks)
         self.anneal_from = (1 - _HEAD_START) * monotonic() + _HEAD_START * deadline
         self.annealer: Annealer | None = None
         self.cycles: set[tuple[int, ...]] = set()

@@ -11,8 +11,10 @@ from .graph import Graph
 #: Each landmark takes a pass over the nodes. The search stops after this many nodes in all.
 _MAX_WORK = 250_000
 
+Landmarks = list[list[int]]
 
-def find_landmarks(graph: Graph, deadline: float) -> tuple[list[list[int]], float]:
+
+def find_landmarks(graph: Graph, deadline: float) -> tuple[Landmarks, float]:
     """The landmarks and their bound. The problem must be feasible, with no negative cost."""
     problem, nodes = graph.problem, graph.reached
     leaves = [node for node in nodes if not problem.node_children[node]]
