@@ -75,15 +75,9 @@ def _run(jobs: Sequence[partial[Outcome]], executor: Executor | None) -> list[Ou
 def _candidates(subject: Subject, target: Target, level: str) -> list[_Kernel]:
     """What the target rules out of the model, and of the programs that the rules reach from it."""
     space = subject.saturate([target, "any"], level)
-    terms = space.terms
-    written = [
-        (node.op, node.signature)
-        for graph in walk([*space.program.graphs, *space.prepared.graphs])
-        for node in graph.nodes
-    ]
-    reached = [
-        (term.prototype.op, terms.signature_of(term)) for term in terms.terms if term.prototype
-    ]
+    terms, graphs = space.terms, walk([*space.program.graphs, *space.prepared.graphs])
+    written = [(node.op, node.signature) for graph in graphs for node in graph.nodes]
+    reached = [(t.prototype.op, terms.signature_of(t)) for t in terms.terms if t.prototype]
     uses = dict.fromkeys(written + reached)
     lacking = dict.fromkeys(use for use in uses if target.judge(*use) is Verdict.ILLEGAL)
     # An op could run in any wide dtype, but would gain nothing by one that no other op has.

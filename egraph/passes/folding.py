@@ -81,7 +81,9 @@ class ConstantFolder:
             return self._graph
         readers = readers_of(self._graph)
         for node in fed:
-            if node in self._support.lacking and not self._is_left_to_runtime(node):
+            # A runtime that folds can compute a lacking op at load, in other dtypes.
+            needs_f64 = node.result.dtype is DType.F64 and node.op.kind.role is Role.ARITHMETIC
+            if node in self._support.lacking and (needs_f64 or not self._runtime_folds):
                 if node.op.kind.name in MOVES and not is_small(node.result):
                     continue
                 if not self._fold_now(node, settled=True) and self._fold_now(node, settled=False):
@@ -105,11 +107,6 @@ class ConstantFolder:
         if is_fed:
             self._producers.update((value, node) for value in node.results if value)
         return is_fed
-
-    def _is_left_to_runtime(self, node: Node) -> bool:
-        """For a lacking node: whether the runtime could compute it at load, in other dtypes."""
-        needs_f64 = node.result.dtype is DType.F64 and node.op.kind.role is Role.ARITHMETIC
-        return self._runtime_folds and not needs_f64
 
     def _is_worth_storing(self, node: Node, readers: dict[Value, list[Node]]) -> bool:
         kind, reads = node.op.kind, node.reads()

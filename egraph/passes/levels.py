@@ -67,6 +67,7 @@ def drop_roundings(
         must_round = {*graph.kept, *(() if graph.outputs is graphs[0].outputs else graph.outputs)}
         droppable = _droppable(graph, moving, runs_wide, must_round, support)
 
+        # Each such value gets an f32 twin, which its readers take in its place.
         unrounded: dict[Value, Value] = {}
         nodes: list[Node] = []
         before = dropped
