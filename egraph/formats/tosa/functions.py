@@ -48,11 +48,9 @@ def _function(document: Document, operation: Operation) -> Function:
         attributes = document.attributes(*operation.attributes)
         if "function_type" not in attributes or "sym_name" not in attributes:
             raise document.expected(operation.attributes[0], "a function's name and type")
-        name, visibility = (
-            text[attributes[key].start : attributes[key].end] if key in attributes else ""
-            for key in ("sym_name", "sym_visibility")
-        )
-        opening = document.resolved(attributes["function_type"][:2])[0]
+        name = document.text_at(attributes["sym_name"])
+        visibility = document.text_at(attributes.get("sym_visibility", (0, 0)))
+        opening, _ = document.resolved(attributes["function_type"])
         arguments, repeated = region.arguments or {}, _types(document, opening)
     elif header := _HEADER.match(text, operation.attributes[0]):
         visibility, name, opening = header[1] or "", header[2], header.end()

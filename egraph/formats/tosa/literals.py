@@ -44,7 +44,7 @@ class Literal:
     is_hex: bool
 
     def __call__(self) -> Array:
-        text = self.document.text[self.span[0] : self.span[1]]
+        text = self.document.text_at(self.span)
         try:
             if self.is_hex:
                 flat = _from_bytes(bytes.fromhex(text), self.dtype, math.prod(self.shape))
@@ -61,9 +61,9 @@ class Literal:
         return tuple(self().ravel().tolist())
 
     @staticmethod
-    def of(document: Document, operation: Operation, span: Span, type: Type) -> Literal | None:
-        """The literal at `span`, unless its elements are left out or cannot be decoded."""
-        text, (start, _) = document.text, document.resolved(span)
+    def of(document: Document, operation: Operation, start: int, type: Type) -> Literal | None:
+        """The literal at `start`, unless its elements are left out or cannot be decoded."""
+        text = document.text
         dtype = DType.I64 if operation.name == "tosa.const_shape" else type.dtype
         if resource := RESOURCE.match(text, start):
             name = resource[1].strip('"')
@@ -97,14 +97,10 @@ class Literal:
         )
 
 
-def _width(dtype: DType) -> int:
-    return -(-dtype.bits // 8)
-
-
 def _byte_counts(dtype: DType, count: int) -> Sequence[int]:
     """One element stands for all. LLVM 22 packs eight truth values in a byte, and 24 does not."""
-    whole = (_width(dtype), _width(dtype) * count)
-    return (*whole, -(-count // 8)) if dtype is DType.BOOL else whole
+    width = -(-dtype.bits // 8)
+    return width, width * count, -(-count // 8) if dtype is DType.BOOL else width
 
 
 def _from_bytes(data: bytes, dtype: DType, count: int) -> Array:
@@ -168,9 +164,3 @@ def format_dense(array: Array, dtype: DType) -> str:
     for size in reversed(array.shape):
         items = [f"[{', '.join(items[i : i + size])}]" for i in range(0, len(items), size)]
     return f"dense<{items[0]}>"
-
-
-def format_blob(array: Array) -> Sequence[str]:
-    """In parts, since joining them would copy the weights."""
-    alignment = array.itemsize.to_bytes(_ALIGNMENT_DIGITS // 2, "little")
-    return f'"0x{alignment.hex()}', array.tobytes().hex(), '"'

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from egraph.formats.tosa.edits import Edit, edited
 from egraph.formats.tosa.syntax import Document, Operation, walk
 from egraph.formats.tosa.tensor_types import ELEMENTS, Type, TypeReader
 from egraph.ir import DType
@@ -32,35 +33,26 @@ def casts(document: Document) -> list[Operation]:
 
 def lower_casts(document: Document) -> Iterator[str]:
     """The document's text, in pieces. All but the casts is copied."""
-    text, types, end = document.text, TypeReader(document), 0
-    stem = "%cast"
+    text, types, stem = document.text, TypeReader(document), "%cast"
+    edits: list[Edit] = []
     while stem in text:
         stem += f"_{len(stem)}"
     for index, operation in enumerate(casts(document)):
         operands, results = types.signature(operation)
-        if not _can_lower(operands, results):
+        ranks = {None if x.shape is None else len(x.shape) for x in (*operands, *results)}
+        is_simple = len(operands) == len(results) == len(ranks) == 1 and None not in ranks
+        if not is_simple or any(x.dtype not in ELEMENTS for x in (*operands, *results)):
             raise document.error(
                 operation.start,
                 "only a cast between bool, integer or float tensors of one known rank can be "
                 "lowered. Give the types, or lower this cast with another tool first.",
             )
-        unsigned = document.attributes(*operation.attributes).get("input_unsigned")
-        is_unsigned = bool(unsigned and "true" in text[unsigned.start : unsigned.end])
+        unsigned = document.attributes(*operation.attributes).get("input_unsigned", (0, 0))
+        is_unsigned = "true" in document.text_at(unsigned)
         lines = _loop(operation, operands[0], results[0], _Body(f"{stem}{index}"), is_unsigned)
         indent = text[operation.lead : operation.start].rpartition("\n")[2]
-        yield text[end : operation.start]
-        yield f"\n{indent}".join(lines)
-        end = operation.end
-    yield text[end:]
-
-
-def _can_lower(operands: list[Type], results: list[Type]) -> bool:
-    ranks = {None if type.shape is None else len(type.shape) for type in (*operands, *results)}
-    return (
-        len(operands) == len(results) == len(ranks) == 1
-        and None not in ranks
-        and all(type.dtype in ELEMENTS for type in (*operands, *results))
-    )
+        edits.append(((operation.start, operation.end), [f"\n{indent}".join(lines)]))
+    return edited(text, edits)
 
 
 def _loop(
@@ -88,10 +80,6 @@ def _loop(
     yield f"}} -> {target.text}{operation.location}"
 
 
-def _is_float(dtype: DType) -> bool:
-    return not (dtype.is_integer or dtype is DType.BOOL)
-
-
 def _signless(dtype: DType) -> str:
     return ELEMENTS[dtype].removeprefix("u")
 
@@ -106,13 +94,14 @@ class _Body:
     def cast(self, x: Scalar, source: DType, target: DType, is_unsigned: bool) -> Scalar:
         if source is target:
             return x
-        x = self._resigned(x, _signless(source))
-        if _is_float(source):
+        # `arith` has signless integers only.
+        x = self._convert("unrealized_conversion_cast", x, _signless(source), "builtin")
+        if source.is_integer or source is DType.BOOL:
+            x = self._from_integer(x, source, target, source.is_signed and not is_unsigned)
+        else:
             wide = DType.F64 if source is DType.F64 else DType.F32
             x = self._from_float(self._convert("extf", x, wide.label), wide, target)
-        else:
-            x = self._from_integer(x, source, target, source.is_signed and not is_unsigned)
-        return self._resigned(x, ELEMENTS[target])
+        return self._convert("unrealized_conversion_cast", x, ELEMENTS[target], "builtin")
 
     def _from_float(self, x: Scalar, source: DType, target: DType) -> Scalar:
         if target is DType.BOOL:
@@ -216,13 +205,7 @@ class _Body:
     def _select(self, condition: Scalar, x: Scalar, y: Scalar | float) -> Scalar:
         return self._binary(f"select {condition.name},", x, y)
 
-    def _convert(self, op: str, x: Scalar, type: str) -> Scalar:
-        return (
-            x if x.type == type else self._emit(f"arith.{op} {x.name} : {x.type} to {type}", type)
-        )
-
-    def _resigned(self, x: Scalar, type: str) -> Scalar:
-        """`arith` has signless integers only."""
+    def _convert(self, op: str, x: Scalar, type: str, dialect: str = "arith") -> Scalar:
         if x.type == type:
             return x
-        return self._emit(f"builtin.unrealized_conversion_cast {x.name} : {x.type} to {type}", type)
+        return self._emit(f"{dialect}.{op} {x.name} : {x.type} to {type}", type)

@@ -3,13 +3,13 @@
 import re
 import sys
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from egraph.formats.tosa.literals import parse_numbers
 from egraph.formats.tosa.ops import ROWS, pinned_op, typed_op
 from egraph.formats.tosa.shapes import check_shapes
 from egraph.formats.tosa.tensor_types import DTYPES, Type
-from egraph.ir import KINDS, DType, Op, Role, Signature
+from egraph.ir import KINDS, DType, Node, Role, Signature
 from egraph.ir.dtypes import TOSA_CAST
 
 #: The end of a slice that takes the rest of an axis, which TOSA writes as a size of -1.
@@ -22,12 +22,6 @@ _INTEGER = re.compile(r"(?<![\w.])-?[0-9]+")
 _DEFAULTS = ("PROPAGATE", "false")
 
 Numbers = tuple[Any, ...]
-
-
-class Meaning(NamedTuple):
-    op: Op
-    attributes: Mapping[str, Any]
-    fingerprint: Hashable
 
 
 def integers(text: str) -> tuple[int, ...]:
@@ -46,10 +40,11 @@ def interpret(
     constants: Sequence[Numbers | None],
     operands: Sequence[Type],
     results: Sequence[Type],
-) -> Meaning:
-    """`constants` has the elements of each operand that moves into the attributes.
+) -> Node:
+    """A node without values, whose fingerprint lists the options that are not at their defaults.
 
-    Raises ValueError with the reason if the op is malformed.
+    `constants` has the elements of each operand that moves into the attributes. Raises ValueError
+    with the reason if the op is malformed.
     """
     row = ROWS[name]
     moved = {
@@ -57,8 +52,6 @@ def interpret(
         for position, numbers in enumerate(constants)
         if numbers is not None
     }
-    data = [type for type, numbers in zip(operands, constants, strict=True) if numbers is None]
-    is_complete = all(slot.attribute in moved for slot in row.operands if slot.attribute)
     try:
         attributes = _catalogued(name, texts, moved, operands[0])
     except KeyError as error:
@@ -70,25 +63,38 @@ def interpret(
         for key, text in sorted(texts.items())
         if key not in CATALOGUED and keyword(text) not in _DEFAULTS
     }
-    kind = _kind(name, options, moved, is_complete, operands[0], results[0])
-    check_shapes(name, KINDS[kind], attributes, [type.shape for type in data], results[0].shape)
+    kind = _kind(name, options, moved, operands[0], results[0])
+    data = [x.shape for x, numbers in zip(operands, constants, strict=True) if numbers is None]
+    check_shapes(kind, attributes, data, results[0].shape)
 
+    has_offset = False
+    for word in (slot.attribute for slot in row.operands):
+        if word.endswith("_zp") or (name, word) == ("mul", "shift"):
+            if word in moved and not any(moved[word]):
+                # Zeros are the plain meaning, and new nodes have them too.
+                del attributes[word]
+            else:
+                has_offset = True
+    saturates = name == "negate" and operands[0].dtype.is_integer and operands[0].dtype.bits < 32
+    depends_on_width = has_offset or saturates or (name == "cast" and "input_unsigned" in options)
+
+    op = pinned_op(name, kind)
     fingerprint: Hashable = tuple(options.items()) or None
-    tensors = [type for i, type in enumerate(operands) if not row.operand(i).attribute]
-    if not _is_understood(kind, [*tensors, *results]):
-        types = tuple(type.text for type in results)
-        return Meaning(pinned_op(name, "fixed_kernel"), attributes, (fingerprint, types))
-    if name == "rescale":
+    tensors = [None if row.operand(i).attribute else type for i, type in enumerate(operands)]
+    if not _is_understood(kind, [*filter(None, tensors), *results]):
+        op = pinned_op(name, "fixed_kernel")
+        fingerprint = (fingerprint, tuple(type.text for type in results))
+    elif name == "rescale":
         if "per_channel" in options:
             attributes["axis"] = len(operands[0].shape or (None,)) - 1
-        return Meaning(pinned_op(name, kind), attributes, fingerprint)
-    if "nan_mode" in options or "round" in options:
+    elif depends_on_width:
         attributes["nonstandard"] = True
-    if _depends_on_width(name, options, moved, operands[0].dtype):
-        return Meaning(pinned_op(name, kind), attributes | {"nonstandard": True}, fingerprint)
-    dtypes = (None if row.operand(i).attribute else type.dtype for i, type in enumerate(operands))
-    op = typed_op(name, kind, Signature(tuple(dtypes), tuple(type.dtype for type in results)))
-    return Meaning(op, attributes, fingerprint)
+    else:
+        if "nan_mode" in options or "round" in options:
+            attributes["nonstandard"] = True
+        dtypes = tuple(type.dtype if type else None for type in tensors)
+        op = typed_op(name, kind, Signature(dtypes, tuple(type.dtype for type in results)))
+    return Node(op, (), (), attributes, fingerprint)
 
 
 def _catalogued(
@@ -121,26 +127,11 @@ def _catalogued(
         attributes["axes"] = tuple(range(len(starts)))
     if name == "argmax" or name.startswith("reduce_"):
         attributes["keepdims"] = name != "argmax"
-    # Zeros are the plain meaning, and new nodes have them too.
-    for key in _offsets(name):
-        if key in moved and not any(moved[key]):
-            del attributes[key]
     return attributes
 
 
-def _offsets(name: str) -> list[str]:
-    """The operands that change an op's meaning unless they are zero."""
-    words = [slot.attribute for slot in ROWS[name].operands]
-    return [word for word in words if word.endswith("_zp") or (name, word) == ("mul", "shift")]
-
-
 def _kind(
-    name: str,
-    options: Mapping[str, str],
-    moved: Mapping[str, Numbers],
-    is_complete: bool,
-    first: Type,
-    result: Type,
+    name: str, options: Mapping[str, str], moved: Mapping[str, Numbers], first: Type, result: Type
 ) -> str:
     if name == "cast" and "input_unsigned" in options:
         return "fixed_function"
@@ -150,6 +141,7 @@ def _kind(
         # A conversion can move ahead of a slice, so it must be defined on what that discards.
         is_total = min(moved.get("shift") or (0,)) >= min(first.dtype.bits + 1, 32)
         return "rescale" if is_total else "fixed_function" if first.shape else "fixed_kernel"
+    is_complete = all(slot.attribute in moved for slot in ROWS[name].operands if slot.attribute)
     if name in ("table", "mul", "negate") and not is_complete:
         # An operand that does not broadcast keeps these from being elementwise.
         return "fixed_kernel"
@@ -163,15 +155,4 @@ def _is_understood(kind: str, types: Sequence[Type]) -> bool:
         return True
     return KINDS[kind].role is Role.LAYOUT and all(
         type.element == types[0].element and type.survives_layout for type in types
-    )
-
-
-def _depends_on_width(
-    name: str, options: Mapping[str, str], moved: Mapping[str, Numbers], dtype: DType
-) -> bool:
-    """Whether the op has offsets that no other dtype may have, saturates, or reads bits."""
-    return (
-        any(key not in moved or any(moved[key]) for key in _offsets(name))
-        or (name == "negate" and dtype.is_integer and dtype.bits < 32)
-        or (name == "cast" and "input_unsigned" in options)
     )

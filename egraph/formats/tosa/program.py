@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Sequence
+from io import IncrementalNewlineDecoder
+from mmap import ACCESS_COPY, mmap
 from pathlib import Path
 
+from egraph.errors import InputError
 from egraph.files import PathLike, replacing, write_chunks
 from egraph.formats.tosa.evaluation import evaluate
 from egraph.formats.tosa.new_ops import custom_op, new_op, op_for
-from egraph.formats.tosa.reader import Reader, unlink
+from egraph.formats.tosa.reader import Reader
 from egraph.formats.tosa.syntax import Document
 from egraph.formats.tosa.writer import write
 from egraph.ir import Graph, Node, Program
 from egraph.ir.dtypes import TOSA_CAST
 from egraph.ir.graph import Array
+
+MAX_FILE_BYTES = 16 << 30
 
 
 class TosaProgram(Program):
@@ -29,7 +33,6 @@ class TosaProgram(Program):
         self.document = document
         self.label = document.label
         self.graphs = self._reader.graphs
-        weakref.finalize(self, unlink, self.graphs).atexit = False
 
     def build(self, graphs: Sequence[Graph]) -> str:
         return "".join(write(self._reader, graphs))
@@ -42,5 +45,20 @@ class TosaProgram(Program):
         return evaluate(node, operands, self)
 
 
-def read(model: Path) -> Program:
-    return TosaProgram(Document.open(model))
+def read(path: Path) -> Program:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path}: MLIR text is limited to 16 GiB. Split the model.")
+        # Unlike `read_text`, this makes only one copy of the weights.
+        with path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_COPY) as data:
+            text = str(data, "utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8, or if it is MLIR "
+            "bytecode, print it as text with mlir-opt."
+        ) from error
+    text = IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
+    return TosaProgram(Document(text, str(path)))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from egraph.formats.tosa.emit import Style
 from egraph.formats.tosa.functions import SYMBOL, Function, functions
 from egraph.formats.tosa.literals import Literal
-from egraph.formats.tosa.meaning import CATALOGUED, Meaning, interpret
+from egraph.formats.tosa.meaning import CATALOGUED, interpret
 from egraph.formats.tosa.ops import ROWS, unknown_op
 from egraph.formats.tosa.scanner import Span
 from egraph.formats.tosa.syntax import Document, Operation, Region
@@ -40,9 +40,6 @@ class Origin:
     operation: Operation
     #: Every operand, those that became attributes included.
     operands: Sequence[Value]
-    #: The text of each MLIR attribute of an op that has a row.
-    attribute_texts: Mapping[str, str]
-    node: Node = field(init=False)
 
 
 @dataclass(eq=False, slots=True)
@@ -54,28 +51,20 @@ class Block:
     values: dict[str, Value] = field(default_factory=dict)
     #: The names that the block defines, unlike those that it finds outside.
     defined: list[str] = field(default_factory=list)
-    constants: list[Literal] = field(default_factory=list)
+    constants: dict[Value, Literal] = field(default_factory=dict)
     #: The constants that became attributes, which new nodes share.
     shared: dict[tuple[str, tuple[float, ...]], Literal] = field(default_factory=dict)
     #: Each value of the parent that is read here, with its stand-in.
     captures: dict[Value, Value] = field(default_factory=dict)
-    terminator: Origin | None = None
+    terminator: Node | None = None
 
     def find(self, name: str) -> Value | None:
         if name in self.values or not self.parent or not (outer := self.parent.find(name)):
             return self.values.get(name)
-        inner = Value(outer.name, outer.dtype, outer.shape, outer.load, outer.source)
+        inner = self.values[name] = replace(outer)
         if not outer.load:
             self.captures[outer] = inner
-        self.values[name] = inner
         return inner
-
-
-def unlink(graphs: Sequence[Graph]) -> None:
-    """Drop what only the writer needs. Its cycles would hold the text until a collection."""
-    for graph in walk(graphs):
-        for origin in filter(None, [graph.source.terminator, *(n.source for n in graph.nodes)]):
-            del origin.node
 
 
 class Reader:
@@ -83,16 +72,17 @@ class Reader:
         self.document = document
         self.style = Style.GENERIC
         self._types = TypeReader(document)
-        self._attribute_texts: dict[str, Mapping[str, str]] = {}
-        self._meanings: dict[Hashable, Meaning] = {}
+        self._meanings: dict[Hashable, Node] = {}
         self.functions = functions(document)
         self.graphs = [self._function(function) for function in self.functions]
+        #: Each node as it was read, by its `source`.
+        self.originals = {node.source: node for graph in walk(self.graphs) for node in graph.nodes}
 
     def _function(self, function: Function) -> Graph:
         graph = self._graph(function.operation.regions[0], None, function.arguments)
         graph.name = function.name
         terminator = graph.source.terminator
-        if not terminator or not terminator.operation.name.endswith("return"):
+        if not terminator or not terminator.op.name.endswith("return"):
             raise self.document.error(
                 function.operation.end, f"@{function.name} does not end in a return. Add one."
             )
@@ -115,25 +105,14 @@ class Reader:
         outputs: Sequence[Value] = ()
         last = nodes[-1] if nodes and nodes[-1].source.operation is region.operations[-1] else None
         if last and not last.results and not last.bodies:
-            block.terminator = nodes.pop().source
-            outputs = last.reads()
+            block.terminator, outputs = nodes.pop(), last.reads()
         for value in block.values.values():
             if value.shape is None and (type := value.source.type):
                 value.dtype, value.shape = type.dtype, type.shape
-        nodes[:0] = self._unread_constants(block)
-        return Graph(inputs, nodes, outputs, list(block.captures.values()), source=block)
-
-    def _unread_constants(self, block: Block) -> Iterator[Node]:
-        """These become nodes, or nothing would see that the target lacks their dtype."""
-        for literal in block.constants:
-            value = block.values[literal.operation.results[0]]
-            if not value.source.is_read:
-                value.load, origin = None, Origin(literal.operation, (), {})
-                op = unknown_op(literal.operation.name)
-                origin.node = Node(
-                    op, (), [value], {"literal": literal}, value.name, value.name, origin
-                )
-                yield origin.node
+        unread = [
+            _as_node(x, literal) for x, literal in block.constants.items() if not x.source.is_read
+        ]
+        return Graph(inputs, unread + nodes, outputs, source=block)
 
     def _define(self, block: Block, name: str, type: Type | None, position: int) -> Value:
         if name in block.values:
@@ -162,27 +141,41 @@ class Reader:
 
     def _node(self, block: Block, operation: Operation) -> Node | None:
         """None for a constant, which has no node."""
-        name, start = operation.name, operation.start
-        if not operation.has_grammar and name not in _HAS_SIGNATURE:
-            return self._free_form_node(block, operation)
-        operand_types, result_types = self._types.signature(operation)
+        name, start, names = operation.name, operation.start, operation.operands
+        operand_types: Sequence[Type | None]
+        result_types: Sequence[Type | None] = [None] * len(operation.results)
+        if operation.has_grammar or name in _HAS_SIGNATURE:
+            operand_types, result_types = self._types.signature(operation)
+        elif name in _LISTS_OPERAND_TYPES:
+            operand_types = self._types.listed(*operation.types) if operation.types else ()
+            if len(operand_types) != len(names):
+                raise self.document.expected(operation.end, "a type for each value")
+        else:
+            names = [used for used in names if not operation.regions or block.find(used)]
+            operand_types = [None] * len(names)
         operands = [
-            self._use(block, operand, type, start)
-            for operand, type in zip(operation.operands, operand_types, strict=True)
+            self._use(block, used, type, start)
+            for used, type in zip(names, operand_types, strict=True)
         ]
         if name in ("tosa.const", "tosa.const_shape") and self._constant(block, operation):
             return None
-        if name[:5] != "tosa." or name[5:] not in ROWS or operation.regions:
-            return self._unknown_node(block, operation, operands, result_types, ())
+        is_known = name[:5] == "tosa." and name[5:] in ROWS and not operation.regions
+        node = (self._known_node if is_known else self._unknown_node)(block, operation, operands)
+        names = operation.results or [f"%unnamed{start}_{i}" for i in range(len(result_types))]
+        node.results = [
+            self._define(block, result, type, start)
+            for result, type in zip(names, result_types, strict=True)
+        ]
+        node.name, node.source = names[0][1:] if names else "", Origin(operation, operands)
+        return node
 
-        row = ROWS[name[5:]]
-        is_variadic = name == "tosa.concat" and len(operands) > 1
-        if (len(operands) != len(row.operands) and not is_variadic) or (
-            len(result_types) != len(row.results)
-        ):
-            raise self.document.error(
-                start,
-                f"{name} has the wrong number of operands or results. {_TOSA_1}",
+    def _known_node(self, block: Block, operation: Operation, operands: Sequence[Value]) -> Node:
+        document, name, row = self.document, operation.name, ROWS[operation.name[5:]]
+        operand_types, result_types = self._types.signature(operation)
+        count = 1 if name == "tosa.concat" and operands else len(operands)
+        if (count, len(result_types)) != (len(row.operands), len(row.results)):
+            raise document.error(
+                operation.start, f"{name} has the wrong number of operands or results. {_TOSA_1}"
             )
         data: list[Value | None] = list(operands)
         constants: list[tuple[float, ...] | None] = [None] * len(operands)
@@ -191,113 +184,64 @@ class Reader:
             if isinstance(literal, Literal) and math.prod(literal.shape) <= _MAX_ATTRIBUTE_ELEMENTS:
                 data[position], constants[position] = None, literal.numbers
                 block.shared.setdefault((literal.type.text, literal.numbers), literal)
-        texts = self._attributes(operation)
-        # Both objects are cached for as long as the reader lives.
-        key = (name, id(texts), id(result_types), *constants)
+        # A signature's types are cached for as long as the reader lives.
+        key = (name, document.text_at(operation.attributes), id(result_types), *constants)
         if not (meaning := self._meanings.get(key)):
+            spans = self._attributes(operation)
+            texts = {word: document.text_at(span).strip() for word, span in spans.items()}
             try:
                 meaning = interpret(name[5:], texts, constants, operand_types, result_types)
             except ValueError as error:
-                raise self.document.error(start, f"{name} {error}. Correct it.") from error
+                raise document.error(operation.start, f"{name} {error}. Correct it.") from error
             self._meanings[key] = meaning
-        node = Node(meaning.op, data, (), meaning.attributes, meaning.fingerprint)
-        return self._placed(block, node, Origin(operation, operands, texts), result_types)
+        return Node(meaning.op, data, (), meaning.attributes, meaning.fingerprint)
 
-    def _free_form_node(self, block: Block, operation: Operation) -> Node:
-        names = operation.operands
-        declared = [name for name in names if operation.regions and not block.find(name)]
-        if declared:
-            names = [name for name in names if block.find(name)]
-        types: Sequence[Type | None] = [None] * len(names)
-        if operation.name in _LISTS_OPERAND_TYPES:
-            types = self._types.listed(*operation.types) if operation.types else ()
-            if len(types) != len(names):
-                raise self.document.expected(operation.end, "a type for each value")
-        operands = [
-            self._use(block, name, type, operation.start)
-            for name, type in zip(names, types, strict=True)
-        ]
-        results = [None] * len(operation.results)
-        return self._unknown_node(block, operation, operands, results, declared)
-
-    def _unknown_node(
-        self,
-        block: Block,
-        operation: Operation,
-        operands: Sequence[Value],
-        result_types: Sequence[Type | None],
-        declared: Sequence[str],
-    ) -> Node:
+    def _unknown_node(self, block: Block, operation: Operation, operands: Sequence[Value]) -> Node:
         name = "func.call" if operation.name == "call" else operation.name
         node = Node(unknown_op(name), operands, (), fingerprint=operation.start)
         if name == "func.call" and (
             callee := SYMBOL.search(self.document.text, operation.name_start, operation.end)
         ):
             node.attributes = {"callee": callee[1].strip('"')}
-        if operation.regions:
-            arguments = dict.fromkeys(declared)
-            node.bodies = [
-                self._graph(
-                    region, block, arguments if region.arguments is None else region.arguments
-                )
-                for region in operation.regions
-            ]
-            _share_captures(node)
-        return self._placed(block, node, Origin(operation, operands, {}), result_types)
-
-    def _placed(
-        self, block: Block, node: Node, origin: Origin, types: Sequence[Type | None]
-    ) -> Node:
-        operation = origin.operation
-        names = operation.results or [f"%unnamed{operation.start}_{i}" for i in range(len(types))]
-        node.results = [
-            self._define(block, name, type, operation.start)
-            for name, type in zip(names, types, strict=True)
+        declared = dict.fromkeys(used for used in operation.operands if not block.find(used))
+        node.bodies = [
+            self._graph(region, block, declared if region.arguments is None else region.arguments)
+            for region in operation.regions
         ]
-        node.name, node.source, origin.node = names[0][1:] if names else "", origin, node
+        # Every body gets a stand-in for all that any of them reads.
+        node.captures = list({x: None for body in node.bodies for x in body.source.captures})
+        for body in node.bodies:
+            body.captures = [body.source.captures.get(x) or replace(x) for x in node.captures]
         return node
 
     def _constant(self, block: Block, operation: Operation) -> bool:
         """Define the operation's result as a constant, if its elements can be decoded."""
         document = self.document
         _, types = self._types.signature(operation)
-        values = document.attributes(*operation.attributes).get("values")
+        values = self._attributes(operation).get("values")
         if not values or len(types) != 1 or operation.operands:
             raise document.error(operation.start, f"{operation.name} lacks its values. {_TOSA_1}")
-        self._note_style(operation, values.is_keyword)
-        literal = Literal.of(document, operation, (values.start, values.end), types[0])
+        literal = Literal.of(document, operation, values[0], types[0])
         if not literal or not operation.results:
             return False
-        self._define(block, operation.results[0], types[0], operation.start).load = literal
-        block.constants.append(literal)
+        value = self._define(block, operation.results[0], types[0], operation.start)
+        value.load = block.constants[value] = literal
         return True
 
-    def _attributes(self, operation: Operation) -> Mapping[str, str]:
-        document = self.document
-        text = document.text[operation.attributes[0] : operation.attributes[1]]
-        if self.style is Style.GENERIC and not operation.is_generic:
-            self.style = Style.CUSTOM
-        if text not in self._attribute_texts:
-            texts = {}
-            for key, value in document.attributes(*operation.attributes).items():
-                start, end = document.resolved((value.start, value.end))
-                texts[key] = document.text[start:end].strip()
-                if key in CATALOGUED:
-                    self._note_style(operation, value.is_keyword)
-            self._attribute_texts[text] = texts
-        return self._attribute_texts[text]
-
-    def _note_style(self, operation: Operation, is_keyword: bool) -> None:
+    def _attributes(self, operation: Operation) -> dict[str, Span]:
+        """Where the value of each attribute is. Notes the syntax that they are written in."""
+        spans = self.document.attributes(*operation.attributes)
         if not operation.is_generic:
-            self.style = Style.KEYWORDS if is_keyword else Style.DICTIONARY
+            if telling := [spans[key] for key in (*CATALOGUED, "values") if key in spans]:
+                is_keyword = self.document.is_keyword(telling[0])
+                self.style = Style.KEYWORDS if is_keyword else Style.DICTIONARY
+            elif self.style is Style.GENERIC:
+                self.style = Style.CUSTOM
+        return {key: self.document.resolved(span) for key, span in spans.items()}
 
 
-def _share_captures(node: Node) -> None:
-    """Give every body a stand-in for all that any of them reads."""
-    node.captures = list({outer: None for body in node.bodies for outer in body.source.captures})
-    for body in node.bodies:
-        own = body.source.captures
-        body.captures = [
-            own.get(outer) or Value(outer.name, outer.dtype, outer.shape, None, outer.source)
-            for outer in node.captures
-        ]
+def _as_node(value: Value, literal: Literal) -> Node:
+    """An unread constant becomes a node, or nothing would see that the target lacks its dtype."""
+    value.load, origin = None, Origin(literal.operation, ())
+    op = unknown_op(literal.operation.name)
+    return Node(op, (), [value], {"literal": literal}, value.name, value.name, origin)

@@ -1,8 +1,6 @@
 """Stepping over MLIR text a bracket at a time, and over weights in a single search."""
 
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
 
 from egraph.errors import InputError
 
@@ -23,9 +21,6 @@ _IN_ANGLES = re.compile(r'(?:[^"()\[\]{}<>-]++|->?)*+')
 _IN_ITEM = re.compile(r'(?:[^"()\[\]{}<>,/-]++|->?|//[^\n]*+|/)*+')
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 
-#: Copies this small stay in the cache, and reuse their memory.
-_CHUNK = 1 << 16
-
 _GAP = re.compile(GAP)
 _STRING = re.compile(STRING)
 _FLAT_TYPE = re.compile(r'\([^()"/]*+\)|[!\w][\w$.]*+(?:\s*+<[^<>("]*+>|\s*+(?=<))?|(?=\()')
@@ -34,23 +29,13 @@ _ENTRY = re.compile(rf"([\w$.]++|{STRING}){GAP}(?:={GAP})?")
 _KEYWORD = re.compile(r"(\w++)\s*+(?=[(<])")
 
 
-class Attribute(NamedTuple):
-    """Where an attribute's value is in the text."""
-
-    start: int
-    end: int
-    #: As in `axis(1)`, which LLVM 24 writes for `{axis = 1 : i32}`.
-    is_keyword: bool
-
-
 class Scanner:
     def __init__(self, text: str, label: str) -> None:
         self.text = text
         self.label = label
 
-    def chunks(self, start: int, end: int) -> Iterator[str]:
-        """The text between two positions, a little at a time."""
-        return (self.text[at : min(at + _CHUNK, end)] for at in range(start, end, _CHUNK))
+    def text_at(self, span: Span) -> str:
+        return self.text[span[0] : span[1]]
 
     def error(self, position: int, message: str) -> InputError:
         line = self.text.count("\n", 0, position) + 1
@@ -130,29 +115,30 @@ class Scanner:
         """The comma-separated items between two positions."""
         text, items = self.text, []
         while (start := self.gap_end(start)) < end:
-            position = start
-            while (match := _IN_ITEM.match(text, position, end)) and match.end() < end:
-                if text[match.end()] == ",":
-                    break
-                position = self.group_end(match.end())
-            stop = min(match.end() if match else end, end)
-            items.append((start, stop))
+            stop = start
+            while (stop := self.end_of(_IN_ITEM, stop)) < end and text[stop] != ",":
+                stop = self.group_end(stop)
+            items.append((start, min(stop, end)))
             start = stop + 1
         return items
 
-    def attributes(self, position: int, end: int) -> dict[str, Attribute]:
-        """The attributes between two positions: in `{}`, in `<{}>`, or as keywords."""
+    def attributes(self, position: int, end: int) -> dict[str, Span]:
+        """The attribute values between two positions: in `{}`, in `<{}>`, or as keywords."""
         text, found = self.text, {}
         while (position := self.gap_end(position)) < end:
             if keyword := _KEYWORD.match(text, position):
                 position = self.group_end(keyword.end())
-                found[keyword[1]] = Attribute(keyword.end() + 1, position - 1, True)
+                found[keyword[1]] = (keyword.end() + 1, position - 1)
             elif text[position] == "{":
                 opening, position = position, self.group_end(position)
                 for start, stop in self.items(opening + 1, position - 1):
                     if not (entry := _ENTRY.match(text, start, stop)):
                         raise self.expected(start, "an attribute")
-                    found[entry[1].strip('"')] = Attribute(entry.end(), stop, False)
+                    found[entry[1].strip('"')] = (entry.end(), stop)
             else:
                 position = self.group_end(position) if text[position] in '"([' else position + 1
         return found
+
+    def is_keyword(self, value: Span) -> bool:
+        """Whether an attribute is like `axis(1)`, which LLVM 24 writes for `{axis = 1 : i32}`."""
+        return self.text[value[0] - 1] in "(<"

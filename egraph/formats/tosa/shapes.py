@@ -1,92 +1,55 @@
 """Checks that an op's shapes agree with its attributes, which every rewrite relies on."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from egraph.ir import Kind, Shape, Trait
+from egraph.ir import KINDS, Shape, Trait
+from egraph.ir.geometry import permute
+from egraph.ir.inference import Attributes, TermTypeError, infer_shape, may_be_equal
 
-Sizes = Sequence[int | None]
+#: An op that has one of these attributes has all that the shape of its result depends on.
+_SETTLE_SHAPE = {"axis", "axes", "pads", "repeats"}
 
 
 def check_shapes(
-    name: str,
-    kind: Kind,
-    attributes: Mapping[str, Any],
-    operands: Sequence[Shape | None],
-    result: Shape | None,
+    kind: str, attributes: Attributes, operands: Sequence[Shape | None], result: Shape | None
 ) -> None:
     """Raises ValueError with the reason. What is unknown agrees with anything."""
     axes = attributes.get("perm") or attributes.get("axes") or (attributes.get("axis", 0),)
     if min(axes) < 0 or ("perm" in attributes and sorted(axes) != list(range(len(axes)))):
         raise ValueError("has invalid axes")
-    if any(shape is None for shape in operands):
+    if operands[0] is None or None in operands:
         return
-    known = [[n if isinstance(n, int) else None for n in shape or ()] for shape in operands]
+    first, expected = operands[0], None
     try:
-        expected = _broadcast(known) if Trait.ELEMENTWISE in kind.traits else None
-        expected = expected or _moved(name, attributes, known)
-    except (ValueError, IndexError) as error:
+        per_axis = attributes.get("perm", attributes.get("starts", first))
+        if len(per_axis) != len(first) or max(axes) >= max(len(first), 1):
+            raise ValueError(axes)
+        if "perm" in attributes:
+            expected = permute(first, attributes["perm"])
+        elif "shape" in attributes:
+            expected = _reshaped(first, attributes["shape"])
+        elif not first and attributes.get("axes") == (0,):
+            # MLIR lets a scalar be reduced along axis 0.
+            return
+        elif Trait.ELEMENTWISE in KINDS[kind].traits or attributes.keys() & _SETTLE_SHAPE:
+            expected = infer_shape(kind, attributes, operands)
+    except (ValueError, TermTypeError) as error:
         raise ValueError("has operands whose shapes do not fit it") from error
-    if expected is not None and result is not None and not _agree(expected, result):
-        sizes = "x".join("?" if size is None else str(size) for size in expected)
+    # TOSA writes -1 for a size or a number of repeats that is not known.
+    expected = expected and tuple(n if isinstance(n, int) and n >= 0 else None for n in expected)
+    if not may_be_equal(expected, result):
+        sizes = "x".join("?" if size is None else str(size) for size in expected or ())
         raise ValueError(f"has a result whose shape should be [{sizes}]")
 
 
-def _agree(first: Sequence[object], second: Sequence[object]) -> bool:
-    return len(first) == len(second) and all(
-        a == b or a is None or b is None for a, b in zip(first, second, strict=True)
-    )
-
-
-def _broadcast(shapes: Sequence[Sizes]) -> Sizes:
-    result: list[int | None] = []
-    for axis in range(-max(map(len, shapes)), 0):
-        sizes = {shape[axis] for shape in shapes if len(shape) >= -axis} - {1} or {1}
-        (size,) = sizes - {None} or sizes
-        result.append(size)
-    return result
-
-
-def _moved(name: str, attributes: Mapping[str, Any], shapes: Sequence[Sizes]) -> Sizes | None:
-    """The shape of the result, for the ops whose attributes say."""
-    sizes = list(shapes[0])
-    if "perm" in attributes:
-        return [sizes[axis] for axis, _ in zip(attributes["perm"], sizes, strict=True)]
-    if "shape" in attributes:
-        return _reshaped(sizes, attributes["shape"])
-    if "pads" in attributes:
-        pads = zip(sizes, attributes["pads"], strict=True)
-        return [None if size is None else size + sum(pad) for size, pad in pads]
-    if "repeats" in attributes:
-        repeats = zip(sizes, attributes["repeats"], strict=True)
-        return [None if size is None or n < 0 else size * n for size, n in repeats]
-    if "starts" in attributes:
-        cuts = zip(sizes, attributes["starts"], attributes["ends"], strict=True)
-        return [None if size is None else len(range(size)[a:b]) for size, a, b in cuts]
-    if name == "concat":
-        lengths = [shape[attributes["axis"]] for shape in shapes]
-        sizes[attributes["axis"]] = None
-        if not all(_agree(shape, sizes) for shape in shapes):
-            raise ValueError(name)
-        sizes[attributes["axis"]] = None if None in lengths else sum(filter(None, lengths))
-    elif name == "argmax":
-        del sizes[attributes["axis"]]
-    elif "axes" in attributes and (sizes or attributes["axes"] != (0,)):
-        (axis,) = attributes["axes"]
-        sizes[axis] = sizes[axis] if name == "reverse" else 1
-    else:
-        return None
-    return sizes
-
-
-def _reshaped(sizes: Sizes, shape: Sequence[int]) -> Sizes:
+def _reshaped(source: Shape, shape: tuple[int, ...]) -> Shape:
     if min(shape, default=0) < -1 or shape.count(-1) > 1:
         raise ValueError(shape)
-    rest = None
-    if None not in sizes:
-        count, given = math.prod(size or 0 for size in sizes), abs(math.prod(shape))
-        rest = count // given if given and -1 in shape else 1
-        if rest * given != count:
-            raise ValueError(shape)
-    return [rest if size < 0 else size for size in shape]
+    if None in source:
+        return shape
+    count, given = math.prod(int(size or 0) for size in source), abs(math.prod(shape))
+    rest = count // given if given and -1 in shape else 1
+    if rest * given != count:
+        raise ValueError(shape)
+    return tuple(rest if size < 0 else size for size in shape)

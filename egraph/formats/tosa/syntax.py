@@ -9,14 +9,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from io import IncrementalNewlineDecoder
-from mmap import ACCESS_COPY, mmap
-from pathlib import Path
 
-from egraph.errors import InputError
 from egraph.formats.tosa.scanner import GAP, SSA_NAME, STRING, Scanner, Span
 
-MAX_FILE_BYTES = 16 << 30
 MAX_NESTING = 100
 MAX_RESULTS = 100_000
 
@@ -108,7 +103,7 @@ class Document(Scanner):
         self.aliases: dict[str, Span] = {}
         #: The hex string of each `dense_resource`, quotes included.
         self.blobs: dict[str, Span] = {}
-        #: Where the entries of `blobs` are listed.
+        #: Where the last section of `blobs` lists its entries.
         self.blob_list: Span | None = None
         end = 0
         while (start := self.gap_end(end)) < len(text):
@@ -122,29 +117,10 @@ class Document(Scanner):
                 self.operations.append(self._operation(end, start, 0))
                 end = self.operations[-1].end
 
-    @staticmethod
-    def open(path: Path) -> Document:
-        try:
-            if path.stat().st_size > MAX_FILE_BYTES:
-                raise InputError(f"{path}: MLIR text is limited to 16 GiB. Split the model.")
-            # Unlike `read_text`, this makes only one copy of the weights.
-            with path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_COPY) as data:
-                text = str(data, "utf-8-sig")
-            newlines = IncrementalNewlineDecoder(None, translate=True)
-            return Document(newlines.decode(text, final=True), str(path))
-        except OSError as error:
-            raise InputError(f"{path}: {error.strerror}.") from error
-        except UnicodeDecodeError as error:
-            line = error.object.count(b"\n", 0, error.start) + 1
-            raise InputError(
-                f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8, or if it is MLIR "
-                "bytecode, print it as text with mlir-opt."
-            ) from error
-
     def resolved(self, span: Span) -> Span:
         """What the alias at `span` stands for, or else `span`."""
         if self.text.startswith(("#", "!"), span[0]):
-            return self.aliases.get(self.text[span[0] : span[1]].rstrip(), span)
+            return self.aliases.get(self.text_at(span).rstrip(), span)
         return span
 
     def arguments(self, opening: int) -> dict[str, Span]:
@@ -173,7 +149,6 @@ class Document(Scanner):
         if operation.has_grammar:
             end = self._attributes_and_types(operation, head.end(), depth)
         else:
-            operation.operands = []
             end = self._free_form(operation, head.end(4), depth)
         if location := _LOCATION.match(text, end):
             end = self.group_end(location.end())
@@ -268,7 +243,7 @@ class Document(Scanner):
         return end
 
     def _resources(self, end: int) -> int:
-        text = self.text
+        text, first = self.text, 0
         path: list[str] = []
         while not text.startswith("#-}", start := self.gap_end(end)) or path:
             if text.startswith(",", start):
@@ -285,7 +260,7 @@ class Document(Scanner):
                 end = self.string_end(key.end())
                 if path == ["dialect_resources", "builtin"]:
                     self.blobs[key[1].strip('"')] = (key.end(), end)
-                    self.blob_list = (self.blob_list[0] if self.blob_list else start, end)
+                    self.blob_list = (first := first or start, end)
             else:
                 end = self.end_of(_TOKEN, key.end(), "a resource")
         return start + len("#-}")

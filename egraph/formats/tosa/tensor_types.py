@@ -68,7 +68,7 @@ class TypeReader:
         self._signatures: dict[str, tuple[list[Type], list[Type]]] = {}
 
     def at(self, span: Span) -> Type:
-        text = self._document.text[span[0] : span[1]]
+        text = self._document.text_at(span)
         if text not in self._types:
             self._types[text] = self._parse(_COMMENT.sub(r"\1", text).strip(), span[0])
         return self._types[text]
@@ -99,7 +99,7 @@ class TypeReader:
 
     def _expanded(self, text: str) -> str:
         span = self._document.aliases.get(text)
-        return self._document.text[span[0] : span[1]] if span else text
+        return self._document.text_at(span) if span else text
 
     def _parse(self, text: str, position: int) -> Type:
         expanded = self._expanded(text)

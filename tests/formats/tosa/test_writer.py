@@ -164,3 +164,20 @@ def test_a_resource_outlives_one_of_two_constants_that_share_it():
     narrow = Value("a", DType.F16, (2,), lambda: first.load().astype(np.float16))
     outputs = run(program.build([Graph([], [], [narrow, second])]), [])
     assert [(x.dtype, x.tolist()) for x in outputs] == [(np.float16, [1, 2]), (np.float32, [1, 2])]
+
+
+def test_a_new_resource_is_listed_where_the_resources_come_first():
+    blob = '{-# dialect_resources: { builtin: { w: "0x040000000000803F00000040" } } #-}\n'
+    text = blob + function("%x: f32[32]", "%x")
+    array = np.arange(32, dtype=np.float16)
+    output = with_constant(text, array, DType.F16)
+    assert "dense_resource<" in output
+    assert same_bits(run(output, [array])[0], array)
+
+
+def test_an_operand_of_a_lower_rank_is_reshaped():
+    program = read(function("%x: i32[2,2], %b: i32[2]", "%y = add %x, %x -> i32[2,2]", "%y"))
+    main = program.graphs[0]
+    output = program.build([replace(main, nodes=[replace(main.nodes[0], operands=main.inputs)])])
+    validate(output, "TOSA-1.0+INT")
+    assert run(output, [[[1, 2], [3, 4]], [10, 20]])[0].tolist() == [[11, 22], [13, 24]]
