@@ -16,7 +16,8 @@ from egraph.rules.language import rules_of
 UNWITNESSED = {
     0: """widen carry narrow merge-casts op-as-reshape transpose-after-op transpose-after-reduction
         absorb-first-transpose absorb-second-transpose cancel-requantization cast-as-select
-        cast-as-f32-comparison divide-before-quantize index-as-count swap-choices count-as-select""",
+        cast-as-f32-comparison divide-before-quantize index-as-count swap-choices
+        count-as-select""",
     1: """drop-identity-cast share-cast cast-after-concat cast-before-layout relu-as-maximum
         clamp-as-extrema prelu-as-select cancel-requantization divide-before-quantize
         abs-as-maximum neg-as-product equal-as-ordering inf-as-comparison index-as-count""",
