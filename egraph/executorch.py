@@ -3,8 +3,6 @@
 Both run layout ops in a dtype that the TOSA profile has. This one never changes a value.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from types import SimpleNamespace
@@ -31,9 +29,9 @@ from egraph.formats.torch.dialect import Dialect
 from egraph.formats.torch.meaning import CAST, Call, opaque, understand
 from egraph.formats.torch.reader import Reader
 from egraph.formats.torch.table import row_of
-from egraph.formats.torch.tensors import fake_mode_of
+from egraph.formats.torch.tensors import dtype_of
 from egraph.formats.torch.writer import Writer
-from egraph.ir import Graph, Node
+from egraph.ir import Graph, Signature
 from egraph.ir.dtypes import TOSA_CAST
 from egraph.targets import Target, Verdict
 
@@ -77,6 +75,9 @@ class _LayoutReader(Reader):
     `meta` that a node must keep.
     """
 
+    # Each body goes through the pipeline by itself.
+    with_bodies = ()
+
     def __init__(self, target: Target) -> None:
         super().__init__()
         self._target = target
@@ -86,24 +87,16 @@ class _LayoutReader(Reader):
         if row is None or row.kind.name not in _KINDS or TosaSpecialDtype.meta_key() in node.meta:
             return opaque(node)
         call = understand(node, with_attributes=False)
-        if call.op is CAST:
-            return replace(call, attributes={"mode": TOSA_CAST})
-        return replace(call, fingerprint=node.name)
-
-    def bodies(self, node: fx.Node) -> list[Graph]:
-        # Each goes through the pipeline by itself.
-        return []
-
-    def _node(self, node: fx.Node) -> Node:
-        read = super()._node(node)
-        is_legal = self._target.judge(read.op, read.signature) is Verdict.LEGAL
-        is_quantized = bool(node.meta.get("input_qparams") or node.meta.get("output_qparams"))
+        given = [operand.given for operand in call.operands]
+        dtypes = tuple(None if operand is None else dtype_of(val(operand)) for operand in given)
+        signature = Signature(dtypes, (dtype_of(val(node)),))
+        is_legal = self._target.judge(call.op, signature) is Verdict.LEGAL
+        if is_legal and (node.meta.get("input_qparams") or node.meta.get("output_qparams")):
+            return opaque(node)
+        if call.op is not CAST:
+            return replace(call, fingerprint=node.name)
         # A cast that the profile lacks is for the partitioner to refuse, or a later pass to lower.
-        if (is_legal and is_quantized) or (read.op is CAST and not is_legal):
-            call = opaque(node)
-            operands = [self._operand(operand.given) for operand in call.operands]
-            return Node(call.op, operands, read.results, name=node.name, source=call)
-        return read
+        return replace(call, attributes={"mode": TOSA_CAST}) if is_legal else opaque(node)
 
 
 def _index_ranges(module: fx.GraphModule) -> dict[str, tuple[int, int]]:
@@ -134,7 +127,6 @@ class _Partition(FxProgram):
         # Only inputs can have a range, and to the layout ops an opaque result is as good as one.
         indices = [node.result for node in graph.nodes if node.result.name in self.ranges]
         self.graphs = [replace(graph, inputs=[*graph.inputs, *indices])]
-        self._module = module
         self._owner = owner
         # Splitting an i32 takes constants, and the body of a branch or a loop can gain none.
         intdiv = None if owner is None else "tosa.INTDIV.default"
@@ -149,7 +141,7 @@ class _Partition(FxProgram):
         )
 
     def build(self, graphs: Sequence[Graph]) -> fx.GraphModule:
-        writer = Writer(self._dialect, fake_mode_of(self._module.graph), graphs[0])
+        writer = Writer(self._dialect, graphs[0])
         graph = writer.graph
         for draft, data in writer.constants.items():
             with graph.inserting_before(next(iter(graph.nodes))):
@@ -157,7 +149,7 @@ class _Partition(FxProgram):
                 final = create_constant_placeholder(self._owner, graph, f"{draft}_", kind, data)
             draft.replace_all_uses_with(final)
             graph.erase_node(draft)
-        return writer.module(self._module)
+        return writer.module()
 
     def save(self, graphs: Sequence[Graph], path: PathLike) -> None:
         raise InputError(f"{path}: a partition has no file format. ExecuTorch saves the whole.")

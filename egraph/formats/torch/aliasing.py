@@ -5,7 +5,8 @@ no op reads, and whose memory the caller cannot reach in a second way.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from operator import getitem
 from typing import Any
 
 import torch
@@ -15,10 +16,10 @@ from torch.utils._pytree import tree_leaves
 from egraph.formats.torch.calls import (
     REWRITTEN,
     add_call,
-    is_getitem,
     is_tensor,
     named_arguments,
     nodes_in,
+    op_name,
     overload,
     packet_name,
     run_fake,
@@ -27,7 +28,8 @@ from egraph.formats.torch.calls import (
 )
 from egraph.formats.torch.promotion import round_result
 from egraph.formats.torch.strides import is_contiguous, same_order
-from egraph.formats.torch.table import row_of
+from egraph.formats.torch.table import row_named, row_of
+from egraph.ir.partition import Partition
 
 #: These can return their operand or a view of it, though their schemas do not say so.
 _SILENT_VIEWS = {"dropout", "type_as", "_unsafe_view", "einsum", "unsafe_split", "unsafe_chunk"}
@@ -46,14 +48,13 @@ def viewed(node: fx.Node) -> list[fx.Node]:
     op, name = overload(node.target), packet_name(node)
     if op is None:
         return [] if name in _CONTROL_FLOW else operands
+    is_composite = op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
     if any(result.alias_info for result in op._schema.returns):
         arguments = named_arguments(node)
         operands = nodes_in([arguments[a.name] for a in op._schema.arguments if a.alias_info])
-        return [] if _must_copy(node, name) else operands
-    is_composite = op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
-    if name in _SILENT_VIEWS or (is_composite and row_of(node) is None):
-        return [] if _must_copy(node, name) else operands
-    return []
+    elif name not in _SILENT_VIEWS and (row_of(node) or not is_composite):
+        return []
+    return [] if _must_copy(node, name) else operands
 
 
 def _holds_tensors(node: fx.Node) -> bool:
@@ -89,71 +90,46 @@ def written(node: fx.Node) -> list[fx.Node]:
     return []
 
 
-class Memory:
-    """Groups nodes that may share memory. Add them in the order of their graph."""
-
-    def __init__(self, nodes: Iterable[fx.Node] = ()) -> None:
-        self._groups: dict[fx.Node, list[fx.Node]] = {}
-        for node in nodes:
-            self.add(node, viewed(node))
-
-    def add(self, node: fx.Node, shared: Iterable[fx.Node]) -> None:
-        group = self._groups.setdefault(node, [node])
-        for other in map(self._groups.__getitem__, shared):
-            if other is not group:
-                smaller, group = sorted((other, group), key=len)
-                group += smaller
-                self._groups.update(dict.fromkeys(smaller, group))
-
-    def group(self, node: fx.Node) -> list[fx.Node]:
-        return self._groups[node]
-
-    def key(self, node: fx.Node) -> fx.Node:
-        """The one node that stands for the whole group."""
-        return self._groups[node][0]
-
-    def outside(self, graph: fx.Graph) -> set[fx.Node]:
-        """The keys of the groups that hold an input, a parameter or a constant."""
-        return {self.key(node) for node in graph.nodes if node.op in ("placeholder", "get_attr")}
+def _memory(graph: fx.Graph) -> tuple[Partition[fx.Node], set[fx.Node]]:
+    """The sets of nodes that may share memory, and the roots of those that the caller can reach."""
+    memory: Partition[fx.Node] = Partition()
+    for node in graph.nodes:
+        memory.join([*viewed(node), node])
+    given = [node for node in graph.nodes if node.op in ("placeholder", "get_attr")]
+    return memory, set(map(memory.find, given))
 
 
 def drop_private_writes(graph: fx.Graph, cast: Any) -> None:
     """Turn `y.add_(z)` into `y + z` wherever nothing else can see `y` afterwards."""
-    position = {node: at for at, node in enumerate(graph.nodes)}
-    memory = Memory()
-    for node, at in position.items():
-        is_private = node.args[:1] == tuple(written(node)) != () and all(
-            alias.op == "call_function" and all(position.get(u, at) <= at for u in alias.users)
-            for alias in memory.group(written(node)[0])
-        )
-        if is_private and _make_functional(node):
-            fresh = run_fake(node.target, node.args, node.kwargs)
+    memory: Partition[fx.Node] = Partition()
+    # For the root of each set of aliases so far: the last node to see one. Nodes compare by place.
+    last_seen: dict[fx.Node, fx.Node] = {}
+    for node in graph.nodes:
+        targets = tuple(written(node))
+        is_private = node.args[:1] == targets != () and last_seen[memory.find(targets[0])] <= node
+        if is_private and (functional := _functional(node)):
+            node.target, node.meta[REWRITTEN] = functional, True
+            fresh = run_fake(functional, node.args, node.kwargs)
             if fresh.dtype != val(node).dtype:
-                round_result(node, cast)
-                node.meta["val"] = fresh
-                memory.add(node.next, [])
-        memory.add(node, viewed(node))
+                round_result(node, fresh, cast)
+        roots = list(map(memory.find, viewed(node)))
+        memory.join([node, *roots])
+        viewers = node.users if node.op == "call_function" else [graph.output_node()]
+        last_seen[node] = max([node, *viewers, *(last_seen[root] for root in roots)])
 
 
-def _make_functional(node: fx.Node) -> bool:
+def _functional(node: fx.Node) -> Any:
+    """The op in the table that computes what an in-place call writes, if there is one."""
     in_place: Any = node.target
     name = packet_name(node)
     if not name.endswith("_") or in_place.namespace != "aten":
-        return False
+        return None
     # These change the shape of their operand, and with it the operand's `val`.
     if torch.Tag.inplace_view in in_place.tags and name != "detach_":
-        return False
-    functional = getattr(
-        getattr(torch.ops.aten, name[:-1], None), in_place._overloadname or "default", None
-    )
-    if functional is None or _formals(functional) != _formals(in_place):
-        return False
-    node.target = functional
-    if row_of(node) is None:
-        node.target = in_place
-        return False
-    node.meta[REWRITTEN] = True
-    return True
+        return None
+    packet = getattr(torch.ops.aten, name[:-1], None)
+    op = getattr(packet, in_place._overloadname or "default", None)
+    return op if op and _formals(op) == _formals(in_place) and row_named(op_name(op)) else None
 
 
 def _formals(op: Any) -> list[tuple[str, str]]:
@@ -162,25 +138,20 @@ def _formals(op: Any) -> list[tuple[str, str]]:
 
 def pin(graph: fx.Graph, *, inputs_may_alias: bool) -> set[fx.Node]:
     """The nodes that must stay as they are, in their order."""
-    memory = Memory(graph.nodes)
-    outputs = graph.output_node().all_input_nodes
-    outside = memory.outside(graph)
-    shares = Counter(map(memory.key, outputs))
-    visible = [
-        node for node in outputs if memory.key(node) in outside or shares[memory.key(node)] > 1
-    ]
-    pinned = {node for node in _with_bases(visible) if viewed(node) or _may_vanish(node)}
+    memory, outside = _memory(graph)
+    outputs = {node: memory.find(node) for node in graph.output_node().all_input_nodes}
+    shares = Counter(outputs.values())
+    visible = [node for node, root in outputs.items() if root in outside or shares[root] > 1]
+    pinned = set()
+    for node in _with_bases(visible):
+        # A mere copy could give way to a tensor that others read too.
+        if viewed(node) or ((row := row_of(node)) and row.kind.name in ("cast", "identity")):
+            pinned.add(node)
     strided = [node for node in graph.nodes if packet_name(node).startswith(READS_STRIDES)]
     pinned |= _with_bases(read for node in strided for read in node.all_input_nodes)
-    if inputs_may_alias and (inputs := graph.find_nodes(op="placeholder")):
-        memory.add(inputs[0], inputs)
+    if inputs_may_alias:
+        memory.join(graph.find_nodes(op="placeholder"))
     return pinned | _pin_writes(graph, memory)
-
-
-def _may_vanish(node: fx.Node) -> bool:
-    """Whether the node is a copy that could give way to a tensor which others read too."""
-    row = row_of(node)
-    return row is not None and row.kind.name in ("cast", "identity")
 
 
 def _with_bases(nodes: Iterable[fx.Node]) -> set[fx.Node]:
@@ -192,46 +163,34 @@ def _with_bases(nodes: Iterable[fx.Node]) -> set[fx.Node]:
     return found
 
 
-def _pin_writes(graph: fx.Graph, memory: Memory) -> set[fx.Node]:
+def _pin_writes(graph: fx.Graph, memory: Partition[fx.Node]) -> set[fx.Node]:
     """Whatever makes, views or reads a tensor before the last write to its memory."""
-    position = {node: at for at, node in enumerate(graph.nodes)}
-    last_writes = {memory.key(read): node for node in position for read in written(node)}
+    last_writes = {memory.find(read): node for node in graph.nodes for read in written(node)}
     pinned = set()
-    for key, write in last_writes.items():
-        for alias in memory.group(key):
-            made = position[alias.all_input_nodes[0] if is_getitem(alias) else alias]
-            if made > position[write]:
-                continue
-            pinned.add(alias)
-            if made == position[write]:
-                continue
-            readers = [user for user in alias.users if user.op != "output"]
-            # A later reader is free to move, once it reads a view that is taken after the write.
-            later = [
-                user
-                for user in readers
-                if position[user] > position[write] and is_tensor(alias) and user.target != _ALIAS
-            ]
-            pinned.update(set(readers).difference(later))
-            if later:
-                with graph.inserting_before(min(later, key=position.__getitem__)):
-                    settled = add_call(write, _ALIAS, alias)
-                pinned.add(settled)
-                for user in later:
-                    user.replace_input_with(alias, settled)
+    for alias in list(graph.nodes):
+        write = last_writes.get(memory.find(alias))
+        maker = alias.all_input_nodes[0] if alias.target is getitem else alias
+        if write is None or maker > write:
+            continue
+        pinned.add(alias)
+        if maker is write:
+            continue
+        # A later reader is free to move, once it reads a view that is taken after the write.
+        later = {u for u in alias.users if u > write and u.op != "output" and u.target != _ALIAS}
+        if later and is_tensor(alias):
+            with graph.inserting_before(min(later)):
+                settled = add_call(graph, write, _ALIAS, alias)
+            alias.replace_all_uses_with(settled, later.__contains__)
+        pinned.update(user for user in alias.users if user.op != "output")
     return pinned
 
 
-def newly_shared(before: fx.Graph, after: fx.Graph) -> list[bool]:
+def newly_shared(before: fx.Graph, after: fx.Graph) -> Iterator[bool]:
     """For each tensor output: whether it shares memory that it did not share `before`."""
-    verdicts = []
-    memories = Memory(before.nodes), Memory(after.nodes)
-    was_outside, is_outside = memories[0].outside(before), memories[1].outside(after)
+    (old_memory, was_outside), (new_memory, is_outside) = _memory(before), _memory(after)
     first_owner: dict[fx.Node, fx.Node] = {}
     pairs = zip(*(nodes_in(graph.output_node().args) for graph in (before, after)), strict=True)
     for old, new in pairs:
-        was, now = memories[0].key(old), memories[1].key(new)
+        was, now = old_memory.find(old), new_memory.find(new)
         escapes = now in is_outside and was not in was_outside
-        is_new = escapes or first_owner.setdefault(now, was) is not was
-        verdicts.append(is_new and is_tensor(new))
-    return verdicts
+        yield (escapes or first_owner.setdefault(now, was) is not was) and is_tensor(new)

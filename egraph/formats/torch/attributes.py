@@ -1,6 +1,6 @@
 """The catalogue's attributes: read from a call's arguments, and written back into them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -9,27 +9,25 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from egraph.formats.torch.calls import named_arguments, nodes_in, packet_name, val
 from egraph.formats.torch.tensors import cast_mode, dtype_of, shape_of
-from egraph.ir import KINDS
 
 Attributes = dict[str, Any]
 
 #: The arguments that the attributes of a kind stand for.
 _AXIS_ARGUMENTS = ("dim", "dims", "keepdim", "start", "end", "step", "pad", "repeats")
+_ON_ONE_AXIS = ("concat", "split", "argmax", "argmin", "softmax", "log_softmax", "cumsum")
 
 
 def read_attributes(node: fx.Node, kind: str, rank: int) -> tuple[Attributes, tuple[str, ...]]:
     """The attributes of a call on data of this rank, and the arguments that they stand for."""
     arguments = named_arguments(node)
-    if kind in _WHOLE:
-        attributes = _WHOLE[kind](node, arguments, rank)
-        return attributes, tuple(arguments)[1:] if attributes else ()
     if kind == "fill":
         return _fill(node, arguments), ()
-    covered = tuple(name for name in _AXIS_ARGUMENTS if name in arguments)
-    is_static = not nodes_in([arguments[name] for name in covered])
-    attributes = (
-        _BY_AXIS[kind](node, arguments, rank) if kind in _BY_AXIS and is_static and rank else {}
-    )
+    if kind in ("cast", "reshape", "transpose"):
+        attributes, covered = _whole_meaning(node, kind, rank), tuple(arguments)[1:]
+    else:
+        covered = tuple(name for name in _AXIS_ARGUMENTS if name in arguments)
+        is_static = not nodes_in([arguments[name] for name in covered])
+        attributes = _axes(node, kind, arguments, rank) if is_static and rank else {}
     return attributes, covered if attributes else ()
 
 
@@ -54,23 +52,21 @@ def axis_arguments(attributes: Mapping[str, Any], *, takes_one_axis: bool) -> di
     return arguments
 
 
-def _cast(node: fx.Node, arguments: Attributes, rank: int) -> Attributes:
-    return {"mode": cast_mode(dtype_of(val(node)))}
-
-
-def _reshape(node: fx.Node, arguments: Attributes, rank: int) -> Attributes:
-    sizes = tuple(size if isinstance(size, int) else -1 for size in shape_of(val(node)) or ())
-    if -1 in sizes and (sizes.count(-1) > 1 or 0 in sizes or free_unbacked_symbols(val(node))):
-        return {}
-    return {"shape": sizes}
-
-
-def _transpose(node: fx.Node, arguments: Attributes, rank: int) -> Attributes:
-    if packet_name(node).startswith("tosa."):
+def _whole_meaning(node: fx.Node, kind: str, rank: int) -> Attributes:
+    """Attributes that say all that a call means, so that it can be written afresh."""
+    result, name = val(node), packet_name(node)
+    if kind == "cast":
+        return {"mode": cast_mode(dtype_of(result))}
+    if kind == "reshape":
+        sizes = tuple(size if isinstance(size, int) else -1 for size in shape_of(result) or ())
+        if -1 in sizes and (sizes.count(-1) > 1 or 0 in sizes or free_unbacked_symbols(result)):
+            return {}
+        return {"shape": sizes}
+    if name.startswith("tosa."):
         return {}
     # In a tensor whose strides count its axes, the result's strides are the permutation.
     probe = torch.empty_strided((2,) * rank, tuple(range(rank)), device="meta")
-    view = getattr(torch.ops.aten, packet_name(node).removesuffix("_copy"))
+    view = getattr(torch.ops.aten, name.removesuffix("_copy"))
     return {"perm": view(probe, *node.args[1:], **node.kwargs).stride()}
 
 
@@ -85,70 +81,25 @@ def rounded(number: float, dtype: torch.dtype) -> torch.Tensor:
     return torch.tensor(number, dtype=exact, device="cpu").to(dtype)
 
 
-def _axis(node: fx.Node, arguments: Attributes, rank: int) -> Attributes:
-    if not isinstance(arguments.get("dim"), int):
-        return {}
+def _axes(node: fx.Node, kind: str, arguments: Attributes, rank: int) -> Attributes:
+    dim = arguments.get("dim")
     keeps = {"keepdims": arguments["keepdim"]} if "keepdim" in arguments else {}
-    return {"axis": arguments["dim"] % rank, **keeps}
-
-
-def _concat(node: fx.Node, arguments: Attributes, rank: int) -> Attributes:
-    # An empty vector may be joined to tensors of any rank.
-    has_one_rank = all(val(part).dim() == rank for part in arguments.get("tensors", ()))
-    return _axis(node, arguments, rank) if has_one_rank else {}
-
-
-def _reduction(node: fx.Node, arguments: Attributes, rank: int) -> Attributes:
-    dims = arguments.get("dim")
     # An empty list means every axis to `sum`, and none to `any`.
-    if isinstance(val(node), tuple | list) or dims == []:
-        return {}
-    axes = range(rank) if dims is None else [dims] if isinstance(dims, int) else dims
-    return {
-        "axes": tuple(sorted(axis % rank for axis in axes)),
-        "keepdims": arguments.get("keepdim", False),
-    }
-
-
-def _slice(node: fx.Node, arguments: Attributes, rank: int) -> Attributes:
-    if "step" not in arguments:
-        return {}
-    start, end = arguments["start"], arguments["end"]
-    return {
-        "axes": (arguments["dim"] % rank,),
-        "starts": (start or 0,),
-        "ends": (torch.iinfo(torch.int64).max if end is None else end,),
-        "steps": (arguments["step"],),
-    }
-
-
-def _pad(node: fx.Node, arguments: Attributes, rank: int) -> Attributes:
-    if "pad" not in arguments:
-        return {}
-    amounts = [*arguments["pad"], *[0] * (2 * rank - len(arguments["pad"]))]
-    return {"pads": tuple(zip(amounts[-2::-2], amounts[::-2], strict=True))}
-
-
-def _reverse(node: fx.Node, arguments: Attributes, rank: int) -> Attributes:
-    axes = sorted(axis % rank for axis in arguments.get("dims", ()))
-    return {"axes": tuple(axes)} if axes else {}
-
-
-def _tile(node: fx.Node, arguments: Attributes, rank: int) -> Attributes:
-    repeats: Any = arguments.get("repeats", arguments.get("dims", ()))
-    return {"repeats": tuple(repeats)} if len(repeats) == rank else {}
-
-
-_Reader = Callable[[fx.Node, Attributes, int], Attributes]
-
-#: Kinds whose attributes say all that a call means, so that it can be written afresh.
-_WHOLE: dict[str, _Reader] = {"cast": _cast, "reshape": _reshape, "transpose": _transpose}
-_BY_AXIS: dict[str, _Reader] = {
-    "concat": _concat,
-    "slice": _slice,
-    "pad": _pad,
-    "reverse": _reverse,
-    "tile": _tile,
-    **dict.fromkeys(["split", "argmax", "argmin", "softmax", "log_softmax", "cumsum"], _axis),
-    **{kind: _reduction for kind in KINDS if kind.startswith("reduce_")},
-}
+    if kind.startswith("reduce_") and dim != [] and not isinstance(val(node), tuple | list):
+        axes = range(rank) if dim is None else [dim] if isinstance(dim, int) else dim
+        return {"axes": tuple(sorted(axis % rank for axis in axes)), "keepdims": False, **keeps}
+    match kind, arguments:
+        case "slice", {"dim": axis, "start": start, "end": end, "step": step}:
+            start, end = start or 0, torch.iinfo(torch.int64).max if end is None else end
+            return {"axes": (axis % rank,), "starts": (start,), "ends": (end,), "steps": (step,)}
+        case "pad", {"pad": given}:
+            amounts = [*given, *[0] * (2 * rank - len(given))]
+            return {"pads": tuple(zip(amounts[-2::-2], amounts[::-2], strict=True))}
+        case "reverse", {"dims": axes} if axes:
+            return {"axes": tuple(sorted(axis % rank for axis in axes))}
+        case "tile", {"repeats": repeats} | {"dims": repeats} if len(repeats) == rank:
+            return {"repeats": tuple(repeats)}
+        # An empty vector may be joined to tensors of any rank.
+        case "concat", {"tensors": parts} if any(val(part).dim() != rank for part in parts):
+            return {}
+    return {"axis": dim % rank, **keeps} if kind in _ON_ONE_AXIS and isinstance(dim, int) else {}

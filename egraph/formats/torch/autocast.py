@@ -4,9 +4,10 @@ Which ops autocast converts depends on the device and on the release, so PyTorch
 is run on fake tensors with autocast on, and then off with each set of casts that might explain it.
 """
 
-import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
+from itertools import count
+from operator import getitem
 from typing import Any
 
 import torch
@@ -16,10 +17,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from egraph.formats.torch.calls import (
-    REWRITTEN,
     add_call,
     attribute,
-    is_getitem,
+    cast_for,
     is_tensor,
     origin,
     overload,
@@ -78,12 +78,9 @@ def _inline(module: fx.GraphModule, region: fx.Node) -> None:
 
 def _fetch(module: fx.GraphModule, held: Any) -> fx.Node:
     """Give `module` a new attribute, and the node that fetches it."""
-    node = module.graph.create_node("get_attr", "submod")
-    while hasattr(module, node.name):
-        node = module.graph.create_node("get_attr", "submod")
-    node.target = node.name
-    setattr(module, node.name, held)
-    return node
+    name = next(f"submod_{n}" for n in count() if not hasattr(module, f"submod_{n}"))
+    setattr(module, name, held)
+    return module.graph.create_node("get_attr", name)
 
 
 class _Kernels(TorchDispatchMode):  # type: ignore[no-untyped-call]
@@ -138,52 +135,37 @@ def _make_explicit(module: fx.GraphModule, node: fx.Node, settings: Settings) ->
     if not eligible or not _may_convert(overload(node.target)):
         return
     device = val(eligible[0]).device.type
-    expected = _trace(node, settings, {})
+    narrow, expected = settings[device], _trace(node, settings, {})
     if expected and expected[1] == _dtypes(val(node)):
-        for casts in _explanations(eligible, settings[device]):
+        for casts in ({}, *(dict.fromkeys(eligible, to) for to in (narrow, torch.float32))):
             if _trace(node, {}, casts) == expected:
-                _cast_operands(node, casts)
+                for read, dtype in casts.items():
+                    node.replace_input_with(read, cast_for(node, read, dtype, _COPIES[0]))
                 return
-    _enclose(module, node, device, settings[device])
-
-
-def _explanations(
-    operands: list[fx.Node], narrow: torch.dtype
-) -> Iterator[dict[fx.Node, torch.dtype]]:
-    yield {}
-    for dtype in (narrow, torch.float32):
-        yield {read: dtype for read in operands if val(read).dtype != dtype}
-
-
-def _cast_operands(node: fx.Node, casts: Mapping[fx.Node, torch.dtype]) -> None:
-    with node.graph.inserting_before(node):
-        for read, dtype in casts.items():
-            node.replace_input_with(read, add_call(node, _COPIES[0], read, dtype=dtype))
-            node.meta[REWRITTEN] = True
+    _enclose(module, node, device, narrow)
 
 
 def _enclose(module: fx.GraphModule, node: fx.Node, device: str, dtype: torch.dtype) -> None:
     """Leave a call that casts between its own steps in a region of its own."""
     body = fx.Graph()
-    operands = node.all_input_nodes
-    inputs = {read: body.placeholder(read.name) for read in operands}
+    inputs = {read: body.placeholder(read.name) for read in node.all_input_nodes}
     for read, placeholder in inputs.items():
         placeholder.meta["val"] = val(read)
     call = body.node_copy(node, inputs.__getitem__)
     has_several = isinstance(val(node), tuple | list)
     outputs = [call]
     if has_several:
-        outputs = [add_call(call, operator.getitem, call, at) for at in range(len(val(node)))]
+        outputs = [add_call(body, call, getitem, call, at) for at in range(len(val(node)))]
     body.output(tuple(outputs))
 
     with node.graph.inserting_before(node):
         fetch = _fetch(module, fx.GraphModule({}, body))
-        arguments: Any = (device, dtype, True, False, fetch, *operands)
+        arguments: Any = (device, dtype, True, False, fetch, *inputs)
         region = node.graph.call_function(wrap_with_autocast, arguments)
     region.meta = origin(node) | {"val": tuple(map(val, outputs))}
     if has_several:
-        assert all(map(is_getitem, node.users))
+        assert all(user.target is getitem for user in node.users)
         node.replace_all_uses_with(region)
         node.graph.erase_node(node)
     else:
-        node.target, node.args, node.kwargs = operator.getitem, (region, 0), {}
+        node.target, node.args, node.kwargs = getitem, (region, 0), {}

@@ -8,8 +8,6 @@ import torch
 from torch import fx
 from torch._ops import OpOverload
 
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
-
 #: A key of `meta`: the call was changed, and its `val` has the strides of the call as written.
 REWRITTEN = "castopt_rewritten"
 #: The keys of `meta` that say where a node came from, and nothing about what it computes.
@@ -39,10 +37,6 @@ def packet_name(node: fx.Node) -> str:
     return name.rpartition(".")[0] or name
 
 
-def is_getitem(node: fx.Node) -> bool:
-    return node.target is operator.getitem
-
-
 def val(argument: Any) -> Any:
     """The fake tensor or symbol that a node stands for. Any other argument stands for itself."""
     return argument.meta.get("val") if isinstance(argument, fx.Node) else argument
@@ -70,11 +64,7 @@ def named_arguments(node: fx.Node) -> dict[str, Any]:
     }
 
 
-def with_arguments(node: fx.Node, changes: Mapping[str, Any]) -> Arguments:
-    return bind(node.target, node.args, node.kwargs, changes)
-
-
-def bind(target: Any, args: Any, kwargs: Any, changes: Mapping[str, Any]) -> Arguments:
+def bind(target: Any, args: Any, kwargs: Any, changes: Mapping[str, Any]) -> tuple[Any, Any]:
     """A call's arguments after `changes`, less any change that its schema has no place for."""
     args, kwargs, op = list(args), dict(kwargs), overload(target)
     for position, formal in enumerate(op._schema.arguments if op and changes else ()):
@@ -99,11 +89,20 @@ def origin(node: fx.Node) -> dict[str, Any]:
     return {key: node.meta[key] for key in _ORIGIN if key in node.meta}
 
 
-def add_call(served: fx.Node, target: Any, *args: Any, **kwargs: Any) -> fx.Node:
-    """A new call at the insertion point of the graph of `served`. Use it inside `faking`."""
-    node = served.graph.call_function(target, args, kwargs)
+def add_call(graph: fx.Graph, served: fx.Node, target: Any, *args: Any, **kwargs: Any) -> fx.Node:
+    """A new call at the insertion point of `graph`. Use it inside `faking`."""
+    node = graph.call_function(target, args, kwargs)
     node.meta = origin(served) | {"val": run_fake(target, args, kwargs)}
     return node
+
+
+def cast_for(reader: fx.Node, operand: fx.Node, dtype: torch.dtype, cast: Any) -> fx.Node:
+    """`operand` in `dtype`, for a `reader` that converted it by itself until now."""
+    if not is_tensor(operand) or val(operand).dtype == dtype:
+        return operand
+    reader.meta[REWRITTEN] = True
+    with reader.graph.inserting_before(reader):
+        return add_call(reader.graph, reader, cast, operand, dtype=dtype)
 
 
 def swap_names(first: fx.Node, second: fx.Node) -> None:

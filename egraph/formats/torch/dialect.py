@@ -1,16 +1,13 @@
 """The ops that a dialect of PyTorch has, and the call that it makes for a node."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import fx
-from torch._ops import OpOverload
 
 from egraph.formats.torch.attributes import axis_arguments
 from egraph.formats.torch.calls import bind, is_tensor, named_arguments, op_name, packet_name, val
@@ -45,15 +42,15 @@ class Dialect:
     #: Whether the program runs on strided tensors, and is not on its way into a compiler.
     has_strides: bool = True
 
-    @staticmethod
-    def of(name: str, graph: fx.Graph) -> Dialect:
+    @classmethod
+    def of(cls, name: str, graph: fx.Graph) -> Self:
         """The dialect that an `ExportedProgram` goes by, for a program with this graph."""
         if name != "EDGE":
-            return Dialect(torch.ops, is_core=name != "TRAINING")
+            return cls(torch.ops, is_core=name != "TRAINING")
         from executorch.exir.dialects._ops import ops
 
         skips_dim_order = any(packet_name(node) in ("_to_copy", "clone") for node in graph.nodes)
-        return Dialect(ops.edge, True, _COPIES if skips_dim_order else _COPIES | _DIM_ORDER)
+        return cls(ops.edge, True, _COPIES if skips_dim_order else _COPIES | _DIM_ORDER)
 
     @cached_property
     def targets(self) -> dict[str, Any]:
@@ -70,14 +67,17 @@ class Dialect:
     def emit(self, node: Node, operands: Sequence[Any]) -> Invocation:
         """The call for `node`, given what stands for each of its operands."""
         call: Call | None = node.source
-        if call is None or _is_redefined(node) or _replaces_a_number(call, operands):
+        if call is None or _is_redefined(call, node):
+            return self._new_call(node, operands)
+        # The overload that took a Python number may not take the tensor that now stands for it.
+        pairs = zip(call.operands, operands, strict=True)
+        if any(isinstance(read.given, torch.Tensor) and is_tensor(new) for read, new in pairs):
             return self._new_call(node, operands)
         target, args, kwargs = _version(call, node, operands)
         # `reshape` is `view` wherever the strides allow one.
-        if op_name(target) in ("view.default", "_unsafe_view.default") and node.op.data_variable:
-            is_as_read = val(args[0]) is val(call.node.args[0])
-            if isinstance(target, OpOverload) and not is_as_read:
-                return self.targets["reshape"], (*args, *kwargs.values()), {}
+        is_view = target in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
+        if is_view and node.op.data_variable and val(args[0]) is not val(call.node.args[0]):
+            return self.targets["reshape"], (*args, *kwargs.values()), {}
         return target, args, kwargs
 
     def _new_call(self, node: Node, operands: Sequence[Any]) -> Invocation:
@@ -105,13 +105,11 @@ class Dialect:
         return operator.attrgetter(name if name.count(".") > 1 else f"aten.{name}")(self.namespaces)
 
 
-def _is_redefined(node: Node) -> bool:
+def _is_redefined(call: Call, node: Node) -> bool:
     """Whether a cast, reshape or transpose is no longer said by the arguments of its source."""
-    call: Call = node.source
     if node.attributes.keys().isdisjoint(("mode", "shape", "perm")):
         return False
-    operand, given = node.operands[0], val(call.operands[0].given)
-    assert operand is not None
+    operand, given = node.reads()[0], val(call.operands[0].given)
     dtypes = (operand.dtype, node.result.dtype)
     return (
         node.attributes != call.attributes
@@ -119,12 +117,6 @@ def _is_redefined(node: Node) -> bool:
         or operand.shape != shape_of(given)
         or (node.op is CAST and dtypes != (dtype_of(given), dtype_of(val(call.node))))
     )
-
-
-def _replaces_a_number(call: Call, operands: Sequence[Any]) -> bool:
-    """Whether a tensor stands where the call had a Python number, which its overload may need."""
-    pairs = zip(call.operands, operands, strict=True)
-    return any(isinstance(read.given, torch.Tensor) and is_tensor(new) for read, new in pairs)
 
 
 def _version(call: Call, node: Node, operands: Sequence[Any]) -> Invocation:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.export import ExportedProgram, ExportGraphSignature, ModuleCallEntry
+from torch.export import ExportedProgram, ExportGraphSignature
 from torch.export.graph_signature import ConstantArgument, InputKind, InputSpec, TensorArgument
 from torch.export.pt2_archive._package import load_pt2
 from torch.utils._pytree import tree_flatten, tree_unflatten
@@ -21,7 +21,7 @@ from egraph.formats.torch.base import FxProgram
 from egraph.formats.torch.calls import copy_module, is_tensor, val
 from egraph.formats.torch.dialect import Dialect
 from egraph.formats.torch.reader import STATE, Reader, make_explicit
-from egraph.formats.torch.tensors import dtype_of, fake_mode_of, to_array
+from egraph.formats.torch.tensors import dtype_of, to_array
 from egraph.formats.torch.writer import Writer
 from egraph.ir import DType, Graph, Node, NotEvaluableError
 from egraph.ir.dtypes import TORCH_CAST
@@ -44,7 +44,9 @@ class TorchProgram(FxProgram):
         self._state = {spec.arg.name: held[spec.target] for spec in specs if spec.target}
         constants = {spec.arg.name for spec in specs if spec.kind is InputKind.CONSTANT_TENSOR}
         module, pinned = make_explicit(exported.graph_module, self._dialect.targets["cast"])
-        self._kept = _submodule_arguments(exported)
+        self._calls = [entry.signature for entry in exported.module_call_graph if entry.signature]
+        #: The names that `preserve_module_call_signature` promised to keep.
+        self._kept = {given.name for call in self._calls for given in (*call.inputs, *call.outputs)}
         self.graphs = [Reader(pinned).read(module, self._state, constants, self._kept)]
 
     def build(self, graphs: Sequence[Graph]) -> ExportedProgram:
@@ -54,16 +56,16 @@ class TorchProgram(FxProgram):
         if graphs[0] is self.graphs[0]:
             module = copy_module(original.graph_module)
         else:
-            writer = Writer(self._dialect, fake_mode_of(original.graph), graphs[0])
-            signature = self._signature(writer, constants)
-            module = writer.module(original.graph_module)
+            module = self._write(graphs[0], signature, constants)
+        # Passes rename the arguments of module calls in place, but never change their tree specs.
+        shared = {id(spec): spec for call in self._calls for spec in (call.in_spec, call.out_spec)}
         built = ExportedProgram(
             module,
             module.graph,
             signature,
             dict(original.state_dict),
             dict(original.range_constraints),
-            [_copy_entry(entry) for entry in original.module_call_graph],
+            copy.deepcopy(original.module_call_graph, shared),
             _example_inputs(original, module.graph, signature),
             constants,
             verifiers=original.verifiers,
@@ -72,32 +74,34 @@ class TorchProgram(FxProgram):
         built._guards_code = original._guards_code
         return built
 
-    def _signature(self, writer: Writer, constants: dict[str, Any]) -> ExportGraphSignature:
-        """The signature of the written graph. Adds to `constants`, and drops those not read."""
-        graph, old = writer.graph, self._exported.graph_signature
-        placeholders = [node for node in graph.nodes if node.op == "placeholder"]
-        specs = dict(zip(placeholders, copy.deepcopy(old.input_specs), strict=False))
-        for node, spec in list(specs.items()):
+    def _write(
+        self, main: Graph, signature: ExportGraphSignature, constants: dict[str, Any]
+    ) -> fx.GraphModule:
+        """The module for `main`. Brings the program's `signature` and `constants` up to date."""
+        writer = Writer(self._dialect, main)
+        graph = writer.graph
+        specs = dict(zip(graph.find_nodes(op="placeholder"), signature.input_specs, strict=False))
+        for node, spec in specs.items():
             is_unread = not node.users and node.name not in self._kept
             if spec.kind is InputKind.CONSTANT_TENSOR and is_unread:
                 graph.erase_node(node)
                 constants.pop(str(spec.target), None)
         first_input = next((n for n, s in specs.items() if s.kind is InputKind.USER_INPUT), None)
+        attributes = {str(spec.target).partition(".")[0] for spec in specs.values()}
         for node, data in writer.constants.items():
-            specs[node] = InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(node.name), node.name)
-            constants[node.name] = data
+            target = node.name
+            while target in attributes or target in constants:
+                target += "_"
+            specs[node] = InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(node.name), target)
+            constants[target] = data
             if first_input:
                 first_input.prepend(node)
+        signature.input_specs = [specs[node] for node in graph.find_nodes(op="placeholder")]
         outputs: Any = graph.output_node().args[0]
-        return ExportGraphSignature(
-            [specs[node] for node in graph.nodes if node.op == "placeholder"],
-            [
-                replace(spec, arg=copy.copy(spec.arg))
-                if isinstance(spec.arg, ConstantArgument)
-                else replace(spec, arg=replace(spec.arg, name=node.name))
-                for spec, node in zip(old.output_specs, outputs, strict=True)
-            ],
-        )
+        for output, node in zip(signature.output_specs, outputs, strict=True):
+            if not isinstance(output.arg, ConstantArgument):
+                output.arg = replace(output.arg, name=node.name)
+        return writer.module()
 
     def save(self, graphs: Sequence[Graph], path: PathLike) -> None:
         built = self.build(graphs)
@@ -138,27 +142,12 @@ def load(path: Path) -> TorchProgram:
     return TorchProgram(contents.exported_programs["model"], str(path), contents.extra_files)
 
 
-def _copy_entry(entry: ModuleCallEntry) -> ModuleCallEntry:
-    """Passes rename the arguments of an entry in place. Its tree specs never change."""
-    if entry.signature is None:
-        return replace(entry)
-    inputs, outputs = copy.deepcopy((entry.signature.inputs, entry.signature.outputs))
-    return replace(entry, signature=replace(entry.signature, inputs=inputs, outputs=outputs))
-
-
-def _submodule_arguments(exported: ExportedProgram) -> set[str]:
-    """The names that `preserve_module_call_signature` promised to keep."""
-    signatures = [entry.signature for entry in exported.module_call_graph if entry.signature]
-    return {argument.name for s in signatures for argument in (*s.inputs, *s.outputs)}
-
-
 def _example_inputs(original: ExportedProgram, graph: fx.Graph, new: ExportGraphSignature) -> Any:
     """The program's example inputs, in the dtypes that its inputs have now."""
     if original.example_inputs is None:
         return None
     examples, structure = tree_flatten(original.example_inputs)
-    placeholders = [node for node in graph.nodes if node.op == "placeholder"]
-    specs = zip(placeholders, new.input_specs, strict=True)
+    specs = zip(graph.find_nodes(op="placeholder"), new.input_specs, strict=True)
     inputs = [node for node, spec in specs if spec.kind is InputKind.USER_INPUT]
     retyped = [
         example.to(val(node).dtype) if is_tensor(node) and is_tensor(example) else example

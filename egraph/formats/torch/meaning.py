@@ -13,21 +13,14 @@ import torch
 from torch import fx
 
 from egraph.formats.torch.attributes import read_attributes, rounded
-from egraph.formats.torch.calls import (
-    is_tensor,
-    named_arguments,
-    nodes_in,
-    op_name,
-    val,
-    with_arguments,
-)
+from egraph.formats.torch.calls import is_tensor, named_arguments, nodes_in, op_name, val
 from egraph.formats.torch.strides import same_order
 from egraph.formats.torch.table import Row, Slot, float_kind, row_of
 from egraph.formats.torch.tensors import FLOATS, INTEGERS, NARROW, TORCH_DTYPES, dtype_of
 from egraph.ir import KINDS, DType, Kind, Op, Role, Trait
 
 _EVERY_DTYPE = frozenset(TORCH_DTYPES)
-_COMMON = FLOATS | INTEGERS | {DType.BOOL}
+COMMON = FLOATS | INTEGERS | {DType.BOOL}
 _INDICES = frozenset({DType.I32, DType.I64})
 
 
@@ -75,62 +68,49 @@ def understand(node: fx.Node, *, with_attributes: bool = True) -> Call:
 
     Without attributes, it can change its dtypes and nothing else.
     """
-    row = row_of(node)
-    arguments = named_arguments(node)
-    if row is None or _is_unruly(node, row, arguments):
-        return opaque(node)
-    slots = list(row.slots)
-    if row.kind.name in ("add", "sub", "scatter_add") and arguments.get("alpha", 1) != 1:
-        slots.append(Slot("alpha", "T", None))
-    data = _data(node, row, arguments)
+    row, arguments = row_of(node), named_arguments(node)
+    tensors = list(map(val, data_tensors(row, arguments))) if row else []
+    # A fake tensor with the dtype that the call works in.
+    data = tensors[0] if tensors else val(node)
     dtype = dtype_of(data)
-    kind = _kind(node, row.kind, dtype, arguments)
-    if dtype.is_float:
-        kind = float_kind(kind, is_scaled=len(slots) > len(row.slots))
-    if kind.name == "rearrange" and row.kind.name == "pad":
-        del slots[1:]
-    if not dtype.is_numeric:
+    if row is None or not dtype.is_numeric or _is_unruly(node, row, arguments, tensors):
         return opaque(node)
+    kind, slots = _kind(node, row.kind, dtype, arguments), row.slots
+    is_scaled = kind.name in ("add", "sub", "scatter_add") and arguments.get("alpha", 1) != 1
+    if is_scaled:
+        slots += (Slot("alpha", "T", None),)
+    elif kind.name == "rearrange" and row.kind.name == "pad":
+        slots = slots[:1]
+    if dtype.is_float:
+        kind = float_kind(kind, is_scaled=is_scaled)
 
     operands = [operand for slot in slots for operand in _operands(slot, arguments, kind, data)]
+    listed = {operand.argument for operand in operands if operand.given is not None}
+    has_symbols = any(o.given is not None and not is_tensor(o.given) for o in operands)
     attributes, covered = (
         read_attributes(node, kind.name, data.dim()) if with_attributes else ({}, ())
     )
-    listed = [operand.argument for operand in operands if operand.given is not None]
-    rest = with_arguments(node, dict.fromkeys([*listed, *covered]))
+    rest = {name: given for name, given in arguments.items() if name not in (*listed, *covered)}
     operands += [Operand("", read) for read in nodes_in(rest)]
     if kind.role is Role.CAST:
-        return (
-            Call(node, CAST, operands, attributes)
-            if dtype_of(val(node)).is_numeric
-            else opaque(node)
-        )
+        return Call(node, CAST, operands, attributes)
 
-    # Numbers that stay in the call, since they are no elements of the data's dtype.
-    unlisted = [
-        arguments[slot.argument]
-        for slot in slots
-        if slot.argument not in listed and arguments.get(slot.argument) is not None
-    ]
-    symbols = [o for o in operands if o.argument and o.given is not None and not is_tensor(o.given)]
-    if (
-        unlisted
-        or symbols
-        or len(slots) > len(row.slots)
-        or _departs_from_kind(kind, dtype, arguments)
-    ):
+    # Numbers stay in the call if they are no elements of the data's dtype.
+    has_numbers = any(rest.get(slot.argument) is not None for slot in slots)
+    if has_numbers or has_symbols or is_scaled or _departs_from_kind(kind, dtype, arguments):
         attributes["nonstandard"] = True
     others = {dtype_of(val(operand.given)) for operand in operands if not operand.variable}
     allowed = allowed_dtypes(kind, dtype, others)
-    if dtype in NARROW and (unlisted or symbols) and scales_unrounded(kind, data):
+    if dtype in NARROW and (has_numbers or has_symbols) and scales_unrounded(kind, data):
         allowed -= {DType.F64}
-    elif unlisted or (symbols and dtype not in _INDICES | {DType.F32}):
+    elif has_numbers or (has_symbols and dtype not in _INDICES | {DType.F32}):
         allowed = frozenset({dtype})
     if _rounds_twice(kind, dtype, arguments) or dtype not in allowed:
         allowed = frozenset({dtype})
     variables = tuple(operand.variable for operand in operands) or ("",)
-    op = make_op(op_name(node.target), kind, variables, _results(node, kind), allowed)
-    return Call(node, op, operands, attributes, _fingerprint(node, listed, covered))
+    op = make_op(op_name(node.target), kind, variables, result_variables(kind, val(node)), allowed)
+    fingerprint = repr(fx.map_arg(rest, lambda _: "operand")) if rest else ""
+    return Call(node, op, operands, attributes, fingerprint)
 
 
 def scales_unrounded(kind: Kind, data: torch.Tensor) -> bool:
@@ -140,7 +120,7 @@ def scales_unrounded(kind: Kind, data: torch.Tensor) -> bool:
     return kind.name in ("mul", "div", "floor_div")
 
 
-def _is_unruly(node: fx.Node, row: Row, arguments: dict[str, Any]) -> bool:
+def _is_unruly(node: fx.Node, row: Row, arguments: dict[str, Any], data: list[Any]) -> bool:
     """Whether the call draws random numbers, or does more than its kind says."""
     results = val(node) if isinstance(val(node), tuple | list) else [val(node)]
     if val(node) is None or not results or "unbacked_bindings" in node.meta or "out" in arguments:
@@ -154,17 +134,14 @@ def _is_unruly(node: fx.Node, row: Row, arguments: dict[str, Any]) -> bool:
         return len(results) > 1 and any(user.args[1:] != (0,) for user in node.users)
     if row.kind.role is Role.SHAPE or not row.slots:
         return False
-    first = _first_data(row, arguments)
-    if first is None:
+    if not data:
         return row.kind.name != "range" or results[0].is_floating_point()
     if row.kind.role is Role.CAST:
-        keeps_layout = dtype_of(results[0]).is_numeric and _keeps_order(node, first, arguments)
-        return first.device != results[0].device or not keeps_layout
-    if row.promotes:
-        tensors = data_tensors(row, arguments)
-        if any(val(tensor).dtype != first.dtype for tensor in tensors):
-            return True
-    return row.kind.role is not Role.COMPARISON and first.dtype != results[0].dtype
+        keeps_layout = dtype_of(results[0]).is_numeric and _keeps_order(node, data[0], arguments)
+        return data[0].device != results[0].device or not keeps_layout
+    if row.promotes and any(tensor.dtype != data[0].dtype for tensor in data):
+        return True
+    return row.kind.role is not Role.COMPARISON and data[0].dtype != results[0].dtype
 
 
 def _keeps_order(node: fx.Node, operand: torch.Tensor, arguments: dict[str, Any]) -> bool:
@@ -175,16 +152,6 @@ def _keeps_order(node: fx.Node, operand: torch.Tensor, arguments: dict[str, Any]
 def data_tensors(row: Row, arguments: dict[str, Any]) -> list[fx.Node]:
     data = [arguments.get(slot.argument) for slot in row.slots if slot.variable == "T"]
     return [node for node in nodes_in(data) if is_tensor(node)]
-
-
-def _first_data(row: Row, arguments: dict[str, Any]) -> Any:
-    return next(map(val, data_tensors(row, arguments)), None)
-
-
-def _data(node: fx.Node, row: Row, arguments: dict[str, Any]) -> Any:
-    """A fake tensor with the dtype that the call works in."""
-    first = _first_data(row, arguments)
-    return val(node) if first is None else first
 
 
 def _kind(node: fx.Node, kind: Kind, dtype: DType, arguments: dict[str, Any]) -> Kind:
@@ -252,9 +219,9 @@ def allowed_dtypes(kind: Kind, dtype: DType, others: Set[DType] = frozenset()) -
     if kind.role is Role.SHAPE or kind.name in ("reshape", "transpose", "identity"):
         return _EVERY_DTYPE
     if kind.role is Role.LAYOUT:
-        return _COMMON | {dtype} if kind.name != "rearrange" else FLOATS | INTEGERS | {dtype}
+        return COMMON | {dtype} if kind.name != "rearrange" else FLOATS | INTEGERS | {dtype}
     if kind.name == "fill" or (kind.role is Role.COMPARISON and Trait.ELEMENTWISE in kind.traits):
-        return _COMMON
+        return COMMON
     if kind.role in (Role.SELECTION, Role.COMPARISON) and kind.name != "max_pool":
         return FLOATS | INTEGERS
     if kind.role is Role.FIXED and dtype is DType.BOOL:
@@ -265,17 +232,8 @@ def allowed_dtypes(kind: Kind, dtype: DType, others: Set[DType] = frozenset()) -
     return FLOATS if dtype.is_float else INTEGERS
 
 
-def _results(node: fx.Node, kind: Kind) -> tuple[str, ...]:
+def result_variables(kind: Kind, results: object = None) -> tuple[str, ...]:
     if kind.role in (Role.COMPARISON, Role.SHAPE):
         return ("",)
-    has_extras = isinstance(val(node), tuple | list) and kind.role is not Role.LAYOUT
+    has_extras = isinstance(results, tuple | list) and kind.role is not Role.LAYOUT
     return ("T", "") if has_extras else ("T",)
-
-
-def _fingerprint(node: fx.Node, listed: list[str], covered: tuple[str, ...]) -> str:
-    rest = {
-        name: fx.map_arg(given, lambda _: "operand")
-        for name, given in named_arguments(node).items()
-        if name not in listed and name not in covered
-    }
-    return repr(rest) if rest else ""

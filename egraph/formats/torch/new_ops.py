@@ -1,7 +1,5 @@
 """The ATen calls for nodes that castopt makes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -59,29 +57,28 @@ def overloads_for(
     dtype = operands[-1].dtype
     if "nonstandard" in given or not has_plain_kernel(kind, dtype):
         return []
-    if kind == "clamp" and len(operands) == 1:
-        return ["clamp.default"] if "low" in given or "high" in given else []
-    if kind == "matmul":
-        is_batched = ranks == [3, 3] and shapes[0][0] == shapes[1][0]
-        return [
-            "matmul.default",
-            *["mm.default"] * (ranks == [2, 2]),
-            *["bmm.default"] * is_batched,
-        ]
-    if kind == "gemm":
-        if given["transpose_a"]:
-            return []
-        return ["linear.default"] if given["transpose_b"] else ["addmm.default"] * (len(ranks) == 3)
-    fits = True
-    if kind == "pad":
-        fits = len(operands) == 1 and given.get("mode", "constant") == "constant"
-    elif kind == "slice":
-        fits = len(given["axes"]) == 1 and given["steps"][0] > 0
-    elif kind.startswith("reduce_"):
-        # An empty list means every axis.
-        fits = len(given["axes"]) == 1 if kind == "reduce_prod" else bool(given["axes"])
-    elif kind.startswith("argm"):
-        fits = result.dtype is DType.I64
+    match kind:
+        case "clamp" if len(operands) == 1:
+            return ["clamp.default"] if "low" in given or "high" in given else []
+        case "matmul" if ranks == [2, 2]:
+            return ["matmul.default", "mm.default"]
+        case "matmul" if ranks == [3, 3] and shapes[0][0] == shapes[1][0]:
+            return ["matmul.default", "bmm.default"]
+        case "gemm" if given["transpose_b"]:
+            return [] if given["transpose_a"] else ["linear.default"]
+        case "gemm":
+            return [] if given["transpose_a"] or len(operands) != 3 else ["addmm.default"]
+        case "pad":
+            fits = len(operands) == 1 and given.get("mode", "constant") == "constant"
+        case "slice":
+            fits = len(given["axes"]) == 1 and given["steps"][0] > 0
+        case "reduce_prod":
+            fits = len(given["axes"]) == 1
+        case "argmax" | "argmin":
+            fits = result.dtype is DType.I64
+        case _:
+            # An empty list means every axis.
+            fits = not kind.startswith("reduce_") or bool(given["axes"])
     return overloads(kind, dtype) if fits else []
 
 

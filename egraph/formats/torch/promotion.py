@@ -8,19 +8,20 @@ from torch import fx
 from egraph.formats.torch.calls import (
     REWRITTEN,
     add_call,
+    bind,
+    cast_for,
     is_tensor,
     named_arguments,
     origin,
     swap_names,
     val,
-    with_arguments,
 )
 from egraph.formats.torch.meaning import data_tensors, scales_unrounded
 from egraph.formats.torch.table import Row, row_of
 from egraph.formats.torch.tensors import NARROW, dtype_of, shape_of
 from egraph.ir import Role
 
-_SYMBOLS = {torch.SymInt: 1, torch.SymFloat: 1.0, torch.SymBool: True}
+_SYMBOLS: dict[type, Any] = {torch.SymInt: 1, torch.SymFloat: 1.0, torch.SymBool: True}
 
 
 def promote(graph: fx.Graph, cast: Any) -> None:
@@ -35,52 +36,39 @@ def promote(graph: fx.Graph, cast: Any) -> None:
         tensors = data_tensors(row, arguments)
         if not tensors or not all(dtype_of(val(tensor)).is_numeric for tensor in tensors):
             continue
-        dtype = _common_dtype(node, row, arguments)
         # Given a narrower `dtype=`, some kernels round their operand first and some do not.
-        if arguments.get("dtype") and _narrows(val(tensors[0]), val(node)):
+        old, new = dtype_of(val(tensors[0])), dtype_of(val(node))
+        if arguments.get("dtype") and old.is_float and old is not new and new.bits <= old.bits:
             continue
+        dtype = val(node).dtype
+        if row.kind.role is Role.COMPARISON:
+            sides: list[Any] = [val(arguments[slot.argument]) for slot in row.slots]
+            dtype = torch.result_type(*[_SYMBOLS.get(type(side), side) for side in sides])
         if _is_scaled_by_tensor(node, row, arguments):
-            _cast_operands(node, {"self": dtype}, cast)
-            round_result(node, cast)
+            _cast_operands(node, ["self"], dtype, cast)
             dtype = torch.float32
-            node.meta["val"] = val(node).to(dtype)
+            round_result(node, val(node).to(dtype), cast)
         data = [slot.argument for slot in row.slots if slot.variable == "T"]
-        _cast_operands(node, dict.fromkeys(data, dtype), cast)
+        _cast_operands(node, data, dtype, cast)
 
 
-def round_result(node: fx.Node, cast: Any) -> None:
-    """Put a cast to the dtype of its `val` between a call and its readers, and give it the name."""
-    readers = list(node.users)
+def round_result(node: fx.Node, wide: torch.Tensor, cast: Any) -> None:
+    """Make `wide` the `val` of a call. A cast to its old dtype takes its readers and its name."""
     with node.graph.inserting_after(node):
         narrowed = node.graph.call_function(cast, (node,), {"dtype": val(node).dtype})
     narrowed.meta = origin(node) | {"val": val(node), REWRITTEN: True}
-    for reader in readers:
-        reader.replace_input_with(node, narrowed)
+    node.meta["val"] = wide
+    node.replace_all_uses_with(narrowed, lambda reader: reader is not narrowed)
     swap_names(node, narrowed)
 
 
 def _broadcast_slopes(node: fx.Node) -> None:
     """`prelu` lays its slopes along axis 1, where the catalogue's operands broadcast."""
     data, slopes = named_arguments(node).values()
-    rank = val(data).dim()
-    shape = [-1 if axis == 1 else 1 for axis in range(rank)]
+    shape = [-1 if axis == 1 else 1 for axis in range(val(data).dim())]
     with node.graph.inserting_before(node):
-        aligned = add_call(node, torch.ops.aten.view.default, slopes, shape)
+        aligned = add_call(node.graph, node, torch.ops.aten.view.default, slopes, shape)
     node.target, node.args, node.kwargs = torch.ops.aten._prelu_kernel.default, (data, aligned), {}
-
-
-def _narrows(operand: torch.Tensor, result: torch.Tensor) -> bool:
-    source, target = dtype_of(operand), dtype_of(result)
-    return source.is_float and source is not target and target.bits <= source.bits
-
-
-def _common_dtype(node: fx.Node, row: Row, arguments: dict[str, Any]) -> torch.dtype:
-    if row.kind.role is not Role.COMPARISON:
-        dtype: torch.dtype = val(node).dtype
-        return dtype
-    sides: list[Any] = [val(arguments[slot.argument]) for slot in row.slots]
-    examples: list[Any] = [_SYMBOLS.get(type(side), side) for side in sides]
-    return torch.result_type(*examples)
 
 
 def _is_scaled_by_tensor(node: fx.Node, row: Row, arguments: dict[str, Any]) -> bool:
@@ -96,17 +84,8 @@ def _is_scaled_by_tensor(node: fx.Node, row: Row, arguments: dict[str, Any]) -> 
     )
 
 
-def _cast_operands(node: fx.Node, dtypes: dict[str, torch.dtype], cast: Any) -> None:
-    arguments = named_arguments(node)
-    for name, dtype in dtypes.items():
-
-        def convert(read: fx.Node, dtype: torch.dtype = dtype) -> fx.Node:
-            if not is_tensor(read) or val(read).dtype == dtype:
-                return read
-            node.meta[REWRITTEN] = True
-            with node.graph.inserting_before(node):
-                return add_call(node, cast, read, dtype=dtype)
-
-        given = arguments.get(name)
-        if (converted := fx.map_arg(given, convert)) != given:
-            node.args, node.kwargs = with_arguments(node, {name: converted})
+def _cast_operands(node: fx.Node, names: list[str], dtype: torch.dtype, cast: Any) -> None:
+    given = {name: item for name, item in named_arguments(node).items() if name in names}
+    converted = fx.map_arg(given, lambda read: cast_for(node, read, dtype, cast))
+    changes = {name: converted[name] for name in given if converted[name] != given[name]}
+    node.args, node.kwargs = bind(node.target, node.args, node.kwargs, changes)

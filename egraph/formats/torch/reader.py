@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from functools import partial
+from operator import getitem
 from typing import Any
 
 import torch
@@ -9,14 +10,7 @@ from torch import fx
 
 from egraph.formats.torch import aliasing
 from egraph.formats.torch.autocast import open_regions
-from egraph.formats.torch.calls import (
-    copy_module,
-    is_getitem,
-    nodes_in,
-    packet_name,
-    submodules,
-    val,
-)
+from egraph.formats.torch.calls import copy_module, nodes_in, packet_name, submodules, val
 from egraph.formats.torch.meaning import Call, make_op, opaque, understand
 from egraph.formats.torch.promotion import promote
 from egraph.formats.torch.tensors import dtype_of, fake_mode_of, faking, shape_of, to_array
@@ -34,9 +28,8 @@ _SWITCHES = {"_enter_autocast", "_set_grad_enabled", "set_grad_enabled", "_enter
 def make_explicit(module: fx.GraphModule, cast: Any) -> tuple[fx.GraphModule, set[fx.Node]]:
     """A copy of `module` whose casts are explicit, and the nodes of it that must not change."""
     module = copy_module(module)
-    mode = fake_mode_of(module.graph)
     pinned: set[fx.Node] = set()
-    with faking(mode):
+    with faking(fake_mode_of(module.graph)):
         if not any(packet_name(node) == "_enter_autocast" for node in module.graph.nodes):
             open_regions(module, {})
         pending = [module]
@@ -75,6 +68,9 @@ def _transformed(graph: fx.Graph) -> set[fx.Node]:
 class Reader:
     """Reads one graph. The calls that are `pinned` become opaque."""
 
+    #: The calls whose graphs are read too.
+    with_bodies: Collection[str] = _WITH_BODIES
+
     def __init__(self, pinned: Collection[fx.Node] = ()) -> None:
         self._pinned = pinned
         self._values: dict[fx.Node, Value] = {}
@@ -107,23 +103,14 @@ class Reader:
     def meaning(self, node: fx.Node) -> Call:
         return opaque(node) if node in self._pinned else understand(node)
 
-    def bodies(self, node: fx.Node) -> list[Graph]:
-        if packet_name(node) not in _WITH_BODIES:
-            return []
-        return [Reader(self._pinned).read(body) for _, body in submodules(node)]
-
     def _node(self, node: fx.Node) -> Node:
         call = self.meaning(node)
-        return Node(
-            call.op,
-            [self._operand(operand.given) for operand in call.operands],
-            self._results(call),
-            call.attributes,
-            call.fingerprint,
-            node.name,
-            call,
-            bodies=self.bodies(node),
-        )
+        operands = [self._operand(operand.given) for operand in call.operands]
+        results = self._results(call)
+        read = Node(call.op, operands, results, call.attributes, call.fingerprint, node.name, call)
+        if packet_name(node) in self.with_bodies:
+            read.bodies = [Reader(self._pinned).read(body) for _, body in submodules(node)]
+        return read
 
     def _operand(self, given: fx.Node | torch.Tensor | None) -> Value | None:
         if given is None:
@@ -160,7 +147,7 @@ def has_several_results(node: fx.Node) -> bool:
     return (
         isinstance(results, tuple | list)
         and any(dtype_of(result) is not DType.OPAQUE for result in results)
-        and all(is_getitem(user) and isinstance(user.args[1], int) for user in node.users)
+        and all(user.target is getitem and isinstance(user.args[1], int) for user in node.users)
     )
 
 

@@ -7,6 +7,7 @@ that some overloads imply.
 """
 
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from torch import fx
@@ -119,19 +120,16 @@ _OTHERS = {
 
 #: The float arithmetic that is one IEEE 754 operation on each element, in every loop of its kernel.
 _ONE_OPERATION = {"add", "sub", "mul", "div", "reciprocal", "copysign", "leaky_relu", "prelu"}
-#: Each arithmetic kind, less the traits that any other float kernel lacks. Its vector loop and its
-#: scalar loop round differently, and an element's place in memory decides which of them it meets.
-_APPROXIMATE = {
-    name: replace(kind, traits=kind.traits & ~(Trait.ELEMENTWISE | Trait.CORRECTLY_ROUNDED))
-    for name, kind in KINDS.items()
-    if kind.role is Role.ARITHMETIC
-}
 
 
+@cache
 def float_kind(kind: Kind, *, is_scaled: bool) -> Kind:
     """The kind with the traits that eager mode's float kernels have, with an `alpha` or without."""
-    is_exact = kind.name in _ONE_OPERATION and not is_scaled
-    return kind if is_exact else _APPROXIMATE.get(kind.name, kind)
+    if kind.role is not Role.ARITHMETIC or (kind.name in _ONE_OPERATION and not is_scaled):
+        return kind
+    # The vector loop and the scalar loop round differently, and an element's place in memory
+    # decides which of them it meets.
+    return replace(kind, traits=kind.traits & ~(Trait.ELEMENTWISE | Trait.CORRECTLY_ROUNDED))
 
 
 def _slot(text: str) -> Slot:

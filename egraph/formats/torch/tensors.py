@@ -1,7 +1,5 @@
 """PyTorch's tensors, real and fake, in the terms of the IR."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -86,9 +84,7 @@ def fake_mode_of(graph: fx.Graph) -> FakeTensorMode:
 @contextmanager
 def faking(mode: FakeTensorMode) -> Iterator[None]:
     """Run ops on a program's fake tensors, and leave no trace in its shape constraints."""
-    with ExitStack() as stack:
-        for context in (mode, torch.no_grad(), enable_python_dispatcher()):
-            stack.enter_context(context)
+    with mode, torch.no_grad(), enable_python_dispatcher(), ExitStack() as stack:
         if mode.shape_env is not None:
             stack.enter_context(mode.shape_env.suppress_guards())
             stack.enter_context(mode.shape_env.ignore_fresh_unbacked_symbols())

@@ -1,19 +1,18 @@
 """The IR back to FX graphs."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import fx
-from torch._subclasses import FakeTensorMode
 from torch.fx.passes.shape_prop import _extract_tensor_metadata
 
 from egraph.formats.torch import strides
 from egraph.formats.torch.aliasing import newly_shared
-from egraph.formats.torch.builder import Builder
 from egraph.formats.torch.calls import (
     REWRITTEN,
+    add_call,
     attribute,
     is_tensor,
     nodes_in,
@@ -23,24 +22,51 @@ from egraph.formats.torch.calls import (
     swap_names,
     val,
 )
+from egraph.formats.torch.copies import contiguous, copy_like
 from egraph.formats.torch.dialect import Dialect
 from egraph.formats.torch.meaning import Call
 from egraph.formats.torch.new_ops import IN_ALL_FORMATS
 from egraph.formats.torch.reader import STATE, has_several_results
-from egraph.formats.torch.tensors import TORCH_DTYPES, dtype_of, faking, shape_of, to_tensor
+from egraph.formats.torch.tensors import (
+    TORCH_DTYPES,
+    dtype_of,
+    fake_mode_of,
+    faking,
+    shape_of,
+    to_tensor,
+)
 from egraph.ir import DType, Graph, Node, Role, Trait, Value
+from egraph.ir.edit import origin_of
 
 
-class Writer(Builder):
-    """Writes one graph of the IR."""
+class Writer:
+    """Writes one graph of the IR. It takes the constants `passed` to it, and then its own."""
 
-    def __init__(self, dialect: Dialect, mode: FakeTensorMode, graph: Graph) -> None:
-        self._source: fx.Graph = graph.source.graph
-        super().__init__(dialect, mode, {node.name for node in self._source.nodes})
+    def __init__(self, dialect: Dialect, graph: Graph, passed: Sequence[torch.Tensor] = ()) -> None:
+        self.graph = fx.Graph()
+        #: The constants that were added, as placeholders after all the others.
+        self.constants: dict[fx.Node, torch.Tensor] = {}
+        self._dialect = dialect
+        self._source: fx.GraphModule = graph.source
+        self._mode = fake_mode_of(self._source.graph)
+        self._attributes: dict[Any, Any] = {}
         self._nodes: dict[Value, fx.Node] = {}
         #: Values of one element that are known, and so can stand where a Python number must.
         self._numbers: dict[Value, torch.Tensor] = {}
-        self._inputs = self._write_inputs(graph)
+        self._relaid: dict[tuple[fx.Node, int], fx.Node] = {}
+        #: The names of the source's nodes. A new node gets one of them only by `_named`.
+        self._reserved = {node.name for node in self._source.graph.nodes}
+        self.graph._graph_namespace._used_names |= self._reserved
+        placeholders = self._source.graph.find_nodes(op="placeholder")
+        self._inputs = {source: self._copy(source) for source in placeholders}
+        for value in graph.inputs:
+            if placeholder := self._inputs.get(value.source):
+                self._nodes[value] = placeholder
+                if value.dtype is not dtype_of(val(placeholder)):
+                    with faking(self._mode):
+                        _set_val(placeholder, val(placeholder).to(TORCH_DTYPES[value.dtype]))
+        for data in passed:
+            self._add_constant("body", data)
         for node in graph.nodes:
             if node.op is STATE:
                 self._write_state(node, graph.kept)
@@ -48,51 +74,76 @@ class Writer(Builder):
                 self._write_node(node)
         self._write_outputs(graph.outputs)
 
-    def _write_inputs(self, graph: Graph) -> dict[fx.Node, fx.Node]:
-        dtypes = {value.source: value.dtype for value in graph.inputs}
-        inputs = {}
-        for source in self._source.find_nodes(op="placeholder"):
-            node = inputs[source] = self._add_input(source)
-            if dtypes.get(source, dtype_of(val(source))) is not dtype_of(val(source)):
-                with faking(self._mode):
-                    _set_val(node, val(source).to(TORCH_DTYPES[dtypes[source]]))
-        self._nodes |= {
-            value: inputs[value.source] for value in graph.inputs if value.source in inputs
-        }
-        return inputs
+    def module(self) -> fx.GraphModule:
+        module = fx.GraphModule(self._attributes, self.graph)
+        module.meta.update(self._source.meta)
+        return module
+
+    def _named(self, node: fx.Node, name: str) -> fx.Node:
+        """Give `node` a name from the source, unless another node has taken it."""
+        if name in self._reserved:
+            self._reserved.remove(name)
+            node.name = name
+        return node
+
+    def _copy(self, source: fx.Node) -> fx.Node:
+        return self._named(self.graph.node_copy(source), source.name)
+
+    def _add_constant(self, hint: str, data: torch.Tensor) -> fx.Node:
+        last = next(reversed(self.constants or self._inputs.values()), None)
+        with self.graph.inserting_after(last) if last else self.graph.inserting_before():
+            node = self.graph.placeholder(f"c_{hint}")
+        node.target = node.name
+        node.meta["val"] = self._mode.from_tensor(data, static_shapes=True)
+        self.constants[node] = data
+        return node
 
     def _write_state(self, node: Node, kept: Sequence[Value]) -> None:
-        placeholder = self._nodes[node.result] = self._inputs[node.source]
+        value, clone = node.result, self._dialect.targets["identity"]
+        self._nodes[value] = self._inputs[node.source]
         # A value that must keep its name has turned out to be the parameter itself.
-        if node.result.source is not node.source and node.result in kept:
-            clone = self._helper(node.source, self._dialect.targets["identity"], placeholder)
-            clone.name, self._nodes[node.result] = self._value_name(node.result), clone
+        if value.source is not node.source and value in kept:
+            with faking(self._mode):
+                copy = add_call(self.graph, value.source, clone, self._nodes[value])
+            self._nodes[value] = self._named(copy, value.name)
 
     def _write_outputs(self, outputs: Sequence[Value]) -> None:
-        source = self._source.output_node()
+        source = self._source.graph.output_node()
         originals = nodes_in(source.args)
         nodes = [self._tensor(value, old) for value, old in zip(outputs, originals, strict=True)]
-        output = self.graph.output(_filled(source.args[0], nodes))
-        output.meta = dict(source.meta)
+        remaining = iter(nodes)
+        output = self.graph.output(fx.map_arg(source.args[0], lambda _: next(remaining)))
+        output.name, output.meta = source.name, dict(source.meta)
         if not self._dialect.has_strides:
             return
         finished: dict[fx.Node, fx.Node] = {}
-        shared = newly_shared(self._source, self.graph)
-        with self.graph.inserting_before(output):
+        shared = list(newly_shared(self._source.graph, self.graph))
+        with self.graph.inserting_before(output), faking(self._mode):
             for old, node, is_shared in zip(originals, nodes, shared, strict=True):
                 if old in finished:
                     continue
                 final = self._laid_out_like(old, node, old, strides.same_strides)
                 if is_shared and final is node:
-                    final = self._copy_like(val(old), node, old)
+                    final = copy_like(val(old), node, old, self._dialect)
                 if final is not node and node.name == old.name and node.op != "placeholder":
                     swap_names(node, final)
-                elif final is not node:
-                    final.name = self._name(old.name, is_own=True)
-                finished[old] = final
-        output.args = (_filled(source.args[0], [finished[old] for old in originals]),)
+                finished[old] = final if final is node else self._named(final, old.name)
+        output.args = fx.map_arg(source.args, finished.__getitem__)
         if "val" in output.meta:
             output.meta["val"] = fx.map_arg(output.args[0], val)
+
+    def _laid_out_like(
+        self, original: fx.Node, node: fx.Node, served: fx.Node, is_alike: Callable[..., bool]
+    ) -> fx.Node:
+        """`node`, or a copy of it that lies in memory as `original` did."""
+        want, have = val(original), val(node)
+        is_comparable = dtype_of(want) is not DType.OPAQUE and shape_of(want) == shape_of(have)
+        if have is want or not is_comparable or is_alike(want, have):
+            return node
+        if (key := (node, id(want))) not in self._relaid:
+            with faking(self._mode):
+                self._relaid[key] = copy_like(want, node, served, self._dialect)
+        return self._relaid[key]
 
     def _number(self, value: Value) -> torch.Tensor | None:
         if value not in self._numbers and value.load and set(value.shape or ()) <= {1}:
@@ -107,33 +158,42 @@ class Writer(Builder):
             else:
                 data = to_tensor(value.load(), value.dtype) if value.load else self._numbers[value]
                 device = val(reader).device if is_tensor(reader) else data.device
-                self._nodes[value] = self.add_constant(value.name, data.to(device))
+                self._nodes[value] = self._add_constant(value.name, data.to(device))
         return self._nodes[value]
 
     def _write_node(self, node: Node) -> None:
         call: Call | None = node.source
-        served = (call or node.serves).node if call or isinstance(node.serves, Call) else None
-        served = served or self._source.output_node()
+        source = origin_of(node)
+        served = source.node if isinstance(source, Call) else self._source.graph.output_node()
         if self._folds(node) and call is None:
             return
         operands = [self._operand(node, at, served) for at in range(len(node.operands))]
         target, args, kwargs = self._dialect.emit(node, operands)
         if call:
             args, kwargs = self._with_attributes(node, call.node, args, kwargs)
-        meta = dict(served.meta) if call else origin(served)
-        meta.pop(REWRITTEN, None)
         if call and (node.op.kind.role is Role.OPAQUE or _is_as_read(call, node, operands)):
             fake = val(served)
         else:
             fake, args = self._infer(node, served, target, args, kwargs)
         if call and has_several_results(served):
-            written = self._add(self._name(served.name, is_own=True), target, args, kwargs, meta)
-            self._write_items(node, written, fake)
+            written = self.graph.create_node("call_function", target, args, kwargs, served.name)
+            self._named(written, served.name)
+            for at, value in enumerate(node.results):
+                if value:
+                    item = self._add(value, operator.getitem, (written, at), {})
+                    item.meta = dict(value.source.meta) if value.source else origin(served)
+                    _set_val(item, fake[at])
         else:
-            written = self._add(self._value_name(node.result), target, args, kwargs, meta)
-            self._nodes[node.result] = written
+            written = self._add(node.result, target, args, kwargs)
+        written.meta = dict(served.meta) if call else origin(served)
+        written.meta.pop(REWRITTEN, None)
         if fake is not val(served) or call is None:
             _set_val(written, fake)
+
+    def _add(self, value: Value, target: Any, args: Any, kwargs: Any) -> fx.Node:
+        node = self.graph.create_node("call_function", target, args, kwargs, value.name or None)
+        self._nodes[value] = self._named(node, value.name) if value.source else node
+        return node
 
     def _folds(self, node: Node) -> bool:
         """Note the result of a node that only converts or reshapes a single known element."""
@@ -158,10 +218,8 @@ class Writer(Builder):
             if number is None:
                 return self._tensor(value, served)
             # In the dtype that it was written for, the number stays as it was written.
-            is_as_written = number.dtype == given.dtype and repr(number.item()) == repr(
-                given.item()
-            )
-            return None if is_as_written else number.item()
+            is_same = number.dtype == given.dtype and repr(number.item()) == repr(given.item())
+            return None if is_same else number.item()
         if value.load and value.dtype is DType.OPAQUE:
             return value.load().item()
         operand = self._tensor(value, served if is_tensor(served) else given)
@@ -171,49 +229,40 @@ class Writer(Builder):
 
     def _infer(self, node: Node, served: fx.Node, target: Any, args: Any, kwargs: Any) -> Any:
         """The `val` of a call, and its arguments: a `view` may need a contiguous operand now."""
-        if target is torch.ops.aten.view.default and not strides.is_contiguous(val(args[0])):
-            try:
+        with faking(self._mode):
+            if target is torch.ops.aten.view.default and not strides.is_contiguous(val(args[0])):
                 # With an axis of size 1, a fake tensor allows views that a real one does not.
                 ones = [at for at, size in enumerate(shape_of(val(args[0])) or ()) if size == 1]
-                with faking(self._mode):
+                try:
                     run_fake(target, (val(args[0]).squeeze(ones), *args[1:]), kwargs)
-            except (RuntimeError, ValueError):
-                args = (self._contiguous(args[0], served), *args[1:])
-        with faking(self._mode):
+                except (RuntimeError, ValueError):
+                    args = (contiguous(args[0], served, self._dialect), *args[1:])
             fake = run_fake(target, args, kwargs)
         first = fake[0] if isinstance(fake, tuple | list) else fake
         assert dtype_of(first) is (node.results[0] or node.result).dtype, f"{node.op} changed dtype"
         return val(served) if strides.same_view(fake, val(served)) else fake, args
 
-    def _value_name(self, value: Value) -> str:
-        return self._name(value.name or "value", is_own=value.source is not None)
-
-    def _write_items(self, node: Node, call: fx.Node, fakes: Any) -> None:
-        for at, value in enumerate(node.results):
-            if value:
-                meta = dict(value.source.meta) if value.source else origin(call)
-                item = self._add(self._value_name(value), operator.getitem, (call, at), {}, meta)
-                self._nodes[value] = item
-                _set_val(item, fakes[at])
-
     def _with_attributes(self, node: Node, source: fx.Node, args: Any, kwargs: Any) -> Any:
         """Fetch the call's graphs and other attributes, and pass on the constants of its bodies."""
-        fetches = [read for read in source.all_input_nodes if read.op == "get_attr"]
-        if not fetches:
+        held = {read: attribute(read) for read in source.all_input_nodes if read.op == "get_attr"}
+        if not held:
             return args, kwargs
-        held = {fetch: attribute(fetch) for fetch in fetches}
-        writers = [Writer(self._dialect, self._mode, body) for body in node.bodies]
-        constants = _share_constants(writers)
-        for (fetch, body), writer in zip(submodules(source), writers, strict=False):
-            held[fetch] = writer.module(body)
-        copies = {}
-        for fetch in fetches:
-            name = self._name(fetch.name, is_own=True)
-            key = name if fetch.target in self.attributes else str(fetch.target)
-            self.attributes[key] = held[fetch]
-            copies[fetch] = self.graph.create_node("get_attr", key, name=name)
-            copies[fetch].meta = dict(fetch.meta)
-        extra = [self.add_constant("body", data) for data in constants]
+        # Every body takes the constants of all, in one order.
+        constants: list[torch.Tensor] = []
+        writers = []
+        for body in node.bodies:
+            writers.append(Writer(self._dialect, body, constants))
+            constants = list(writers[-1].constants.values())
+        for (fetch, _), writer in zip(submodules(source), writers, strict=False):
+            for data in constants[len(writer.constants) :]:
+                writer._add_constant("body", data)
+            held[fetch] = writer.module()
+        copies = {fetch: self._copy(fetch) for fetch in held}
+        for fetch, copy in copies.items():
+            if copy.target in self._attributes:
+                copy.target = copy.name
+            self._attributes[copy.target] = held[fetch]
+        extra = [self._add_constant("body", data) for data in constants]
         if extra and isinstance(args[-1], list | tuple):
             args = (*args[:-1], (*args[-1], *extra))
         else:
@@ -247,24 +296,6 @@ def _feels_strides(node: Node, value: Value, given: fx.Node) -> bool:
     )
     is_approximate = kind.role is Role.ARITHMETIC and Trait.ELEMENTWISE not in kind.traits
     return is_approximate and value.dtype.is_float and is_as_written
-
-
-def _share_constants(bodies: Sequence[Writer]) -> list[torch.Tensor]:
-    """Give every body of a call a placeholder for the constants of all, in one order."""
-    owners = [(body, node, data) for body in bodies for node, data in body.constants.items()]
-    for body in bodies:
-        nodes = [
-            n if owner is body else body.add_constant("body", data) for owner, n, data in owners
-        ]
-        first_call = next(node for node in body.graph.nodes if node.op != "placeholder")
-        for node in nodes:
-            first_call.prepend(node)
-    return [data for _, _, data in owners]
-
-
-def _filled(structure: Any, nodes: Sequence[fx.Node]) -> Any:
-    remaining = iter(nodes)
-    return fx.map_arg(structure, lambda _: next(remaining))
 
 
 def _set_val(node: fx.Node, fake: Any) -> None:

@@ -84,6 +84,17 @@ def test_preserved_submodule_signatures_can_be_unflattened():
     assert_same_bits(torch.export.unflatten(result)(x, times=2), Model()(x, times=2))
 
 
+def test_a_preserved_submodule_may_turn_out_to_return_its_parameter():
+    class Weight(Model):
+        def forward(self, x):
+            return self.weight.float().half()
+
+    model, x = torch.nn.Sequential(Weight(), torch.nn.ReLU()), noise(3, dtype=F16)
+    result = optimized(export(model, x, preserve_module_call_signature=("0",)), x)
+    assert casts(result) == 0
+    assert_same_bits(torch.export.unflatten(result)(x), model(x))
+
+
 def test_dynamic_shapes_survive(tmp_path):
     def function(x):
         rows, columns = x.shape[:2]
@@ -123,6 +134,20 @@ def test_a_folded_constant_takes_the_place_of_the_old_one():
     assert_same_bits(run(result, x), x + table)
 
 
+@pytest.mark.parametrize("name", ["c_to", "c_to_1"])
+def test_a_new_constant_does_not_take_the_name_of_an_attribute(name):
+    class Scaled(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = noise(3, dtype=F16)
+            setattr(self, name, noise(3, seed=1))
+
+        def forward(self, x):
+            return (x + self.table.float()) * getattr(self, name)
+
+    assert casts(reloaded(optimized(Scaled(), noise(3, seed=2)))) == 0
+
+
 def test_casts_sit_inside_the_branches_that_need_them():
     def function(x):
         return torch.cond(x.amax() > 0, lambda y: y + 1, lambda y: y * 0.1, (x,))
@@ -145,6 +170,19 @@ def test_a_constant_that_a_branch_gains_is_passed_in():
     result = reloaded(optimized(function, x, target="TOSA-1.0+INT+FP"))
     assert result.constants
     assert_same_bits(run(result, -x), x)
+
+
+def test_each_branch_gets_its_own_constants():
+    def function(x):
+        def with_table(divisor):
+            return lambda y: y + (torch.arange(4).to(F64) / divisor).float()
+
+        return torch.cond(x.amax() > 0, with_table(3), with_table(7), (x,))
+
+    x = noise(4).abs()
+    result = reloaded(optimized(function, x, target="TOSA-1.0+INT+FP"))
+    assert len(result.constants) == 2
+    assert_same_bits(run(result, -x), function(-x))
 
 
 def test_io_dtypes_retype_the_inputs_and_their_examples():
