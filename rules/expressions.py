@@ -63,7 +63,10 @@ def variables_in(*values: object) -> frozenset[str]:
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
     """The function's result if all arguments are known, and otherwise an expression for it."""
-    return Expr(function, *arguments) if variables_in(*arguments) else function(*arguments)
+    for argument in arguments:
+        if isinstance(argument, Expr) and argument.variables:
+            return Expr(function, *arguments)
+    return function(*arguments)
 
 
 def computed(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -28,7 +28,7 @@ class Op:
     graph: int = 0
     #: `dtype` or `layout`, if a kernel would give another result after a change to that.
     fixed: tuple[str, ...] = ()
-    _retyped: dict[Signature, Op] = field(default_factory=dict, repr=False)
+    _retyped: dict[tuple[DType, ...], Op] = field(default_factory=dict, repr=False)
 
     @property
     def kind(self) -> str:
@@ -77,22 +77,26 @@ class Op:
         return self.like(replace(self.node, attributes={**self.node.attributes, **attributes}))
 
     def in_dtypes(self, signature: Signature) -> Op:
-        if signature not in self._retyped:
-            self._retyped[signature] = self.like(in_dtypes(self.node, signature))
-        return self._retyped[signature]
+        return self.like(in_dtypes(self.node, signature))
 
     def on(self, dtypes: Sequence[DType], shapes: Sequence[Shape | None]) -> Op:
         """The same op on operands of other types, from which those of its results follow."""
-        op, node, own = self, self.node, self.node.reads()
+        own = self.node.reads()
         if len(own) != len(dtypes):
-            raise TermTypeError(f"{node.op.name} has {len(own)} operands, not {len(dtypes)}")
-        if [value.dtype for value in own] != dtypes:
+            raise TermTypeError(f"{self.node.op.name} has {len(own)} operands, not {len(dtypes)}")
+        op = self if [value.dtype for value in own] == dtypes else self._on_dtypes(tuple(dtypes))
+        return op if [value.shape for value in own] == shapes else op._on_shapes(shapes)
+
+    def _on_dtypes(self, dtypes: tuple[DType, ...]) -> Op:
+        if dtypes not in self._retyped:
+            node = self.node
             present = [at for at, value in enumerate(node.operands) if value]
             chosen = dict(zip(map(node.op.operand_variable, present), dtypes, strict=True))
-            op = self.in_dtypes(retyped(node.op, node.signature, chosen.get))
-            if [value.dtype for value in op.node.reads()] != dtypes:
-                raise TermTypeError(f"{node.op.name} is not defined on {dtypes}")
-        return op if [value.shape for value in own] == shapes else op._on_shapes(shapes)
+            signature = retyped(node.op, node.signature, chosen.get)
+            if tuple(filter(None, signature.operands)) != dtypes:
+                raise TermTypeError(f"{node.op.name} is not defined on {list(dtypes)}")
+            self._retyped[dtypes] = self.in_dtypes(signature)
+        return self._retyped[dtypes]
 
     def _on_shapes(self, shapes: Sequence[Shape | None]) -> Op:
         node, given = self.node, iter(shapes)

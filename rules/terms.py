@@ -83,7 +83,7 @@ class Tensor(Expr):
             shape = call(_result, self, "shape")
         else:
             shape = operand.shape
-        return cast(Shape | None, shape)
+        return cast("Shape | None", shape)
 
     @property
     def elements(self) -> Elements:
@@ -273,7 +273,7 @@ def _given(value: Any) -> Any:
 
 
 def _flat(operands: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple(x for each in operands for x in (each if isinstance(each, Sequence) else [each]))
+    return tuple(x for each in operands for x in ([each] if isinstance(each, Expr) else each))
 
 
 def _permuted_shape(shape: Shape | None, axes: Permutation) -> Shape:

@@ -17,8 +17,8 @@ class Numbering:
 
     def __init__(self) -> None:
         self.items: dict[int, Any] = {}
-        #: The numbers of each class of item, in the order in which they were given.
-        self.by_type: dict[type, list[int]] = defaultdict(list)
+        #: The numbers of each class of item and each kind of op, in the order in which they were given.
+        self.by_type: dict[type | str, list[int]] = defaultdict(list)
         self._numbers: dict[Hashable, int] = {}
 
     def number(self, item: Hashable) -> int:
@@ -30,4 +30,6 @@ class Numbering:
                 number |= len(NUMERIC) - len(item.values.fitting_dtypes) << _INDEX_BITS
             self._numbers[key], self.items[number] = number, item
             self.by_type[type(item)].append(number)
+            if type(item) is Op:
+                self.by_type[item.kind].append(number)
         return number

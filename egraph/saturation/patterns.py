@@ -6,6 +6,7 @@ key, which all the layers of a model share.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from inspect import unwrap
 from typing import Any, NamedTuple
 
 from egraph.errors import InputError
@@ -36,6 +37,8 @@ class Slot:
     rest: str | None = None
     #: Those that read nothing else. They are tested once for each op, before any match.
     guards: tuple[Expr, ...] = ()
+    #: The kind that one of them asks for, if any does.
+    kind: str | None = None
 
 
 class Equation(NamedTuple):
@@ -102,6 +105,8 @@ class Pattern:
             elif not reads:
                 self.preconditions.append(evaluator(guard))
             elif slot := next((s for s in self.slots if reads == s.variable.variables), None):
+                if guard.function is unwrap(is_kind):
+                    slot.kind = guard.arguments[1]
                 slot.guards += (substitute(guard, {slot.variable: IT}),)
             else:
                 conditions.append((None, guard))

@@ -60,7 +60,10 @@ class Queries:
             new = _Filter(slot, len(self._by_guards))
             self._by_slot[slot] = self._by_guards.setdefault((slot.sort, slot.guards), new)
         found, numbering = self._by_slot[slot], self._lifted.numbering
-        numbers, bindings = numbering.by_type[_TYPES[slot.sort]], {CONTEXT_NAME: self._lifted}
+        numbers, bindings = (
+            numbering.by_type[slot.kind or _TYPES[slot.sort]],
+            {CONTEXT_NAME: self._lifted},
+        )
         for number in numbers[found.tested :]:
             item = bindings[IT.name] = numbering.items[number]
             for guard in found.guards:
