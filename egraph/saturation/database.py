@@ -16,7 +16,7 @@ Row = tuple[int | str, ...]
 SORTS = ("Conversion", "Elements", "Op", "Original", "Permutation", "Rounding", "Shape", "Value")
 
 #: A thread starts afresh after this many declarations, since idle tables cost a little too.
-_MOST_DECLARATIONS = 1500
+_MOST_DECLARATIONS = 700
 _EVERY_ROW = 1 << 40
 _idle = threading.local()
 
@@ -80,19 +80,22 @@ class Database:
 def connect() -> Iterator[Database]:
     """Empty, but with what earlier models declared, which takes longer than a small model does."""
     egraph, known, pending = vars(_idle).pop("state", None) or (bindings.EGraph(), set(), {})
-    # egglog plans a query when it first runs, and a plan made after a push is lost at the pop.
-    warm_up = [f"(run {name} 1)" for name, new in pending.items() if "(ruleset" in new.template]
-    texts = [declaration.text(_as_number) for declaration in pending.values()]
     known.update(pending)
     with draft_in(Path(tempfile.gettempdir())) as path, path.open("xb") as scratch:
         opened = Database(egraph, known, scratch)
         del egraph
         try:
-            opened.execute("".join([*texts, *warm_up, "(push)"]))
+            # One at a time, as parsing takes memory by the square of a text's length.
+            for name, declaration in pending.items():
+                opened.execute(declaration.text(_as_number))
+                # egglog plans a query when it first runs, and a plan is lost at the next pop.
+                if "(ruleset" in declaration.template:
+                    opened.execute(f"(run {name} 1)")
+            opened.execute("(push)")
             yield opened
             opened.execute("(pop)")
-            if len(known) < _MOST_DECLARATIONS:
-                pending = {name: new for name, new in opened.declared.items() if name not in known}
+            pending = {name: new for name, new in opened.declared.items() if name not in known}
+            if len(known) + len(pending) < _MOST_DECLARATIONS:
                 _idle.state = opened.egraph, known, pending
         finally:
             # A traceback could carry this to another thread, which cannot free the e-graph.
