@@ -2,7 +2,6 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -81,7 +80,6 @@ class Summary:
             "illegal_ops": ("illegal ops", count),
             "widened_ops": ("ops that the runtime widens", count),
             "copies_to_host": ("copies to the host", count),
-            "copies_to_device": ("copies from it", count),
             "casts": ("casts", count),
             "cast_bytes": ("cast bytes", format_bytes),
             "transposes": ("transposes", count),
@@ -164,7 +162,7 @@ def summarize(result: Selection) -> Summary:
     guessed = sum(size for size, is_guess in moved if is_guess)
     on_host, range_advice = fallbacks_of(result)
     return Summary(
-        outcome=_outcome(result, before, after, (old.cost, new.cost)),
+        outcome=_outcome(result, before, after, old, new),
         model=program.label,
         target=target.name,
         numerics=str(result.numerics),
@@ -189,7 +187,7 @@ def summarize(result: Selection) -> Summary:
     )
 
 
-def _outcome(result: Selection, before: Legality, after: Legality, costs: Sequence[float]) -> str:
+def _outcome(result: Selection, before: Legality, after: Legality, old: Tally, new: Tally) -> str:
     can_run = result.target.runtime and after.ok and not after.unchecked
     if not result.changed:
         return f"{'Runs as it is' if can_run else 'Unchanged'}: nothing found is cheaper."
@@ -197,10 +195,15 @@ def _outcome(result: Selection, before: Legality, after: Legality, costs: Sequen
         return "Did not load; now runs." if can_run else "Was not legal; now is."
     if result.space.program.repairs:
         return "Did not load; now runs." if can_run else "Was ill-typed; now repaired."
-    old, new = costs
-    share = round(new / old - 1, 3) if old else 0
+    state = "Still runs" if can_run else "Rewritten"
+    # The price of a copy is notional, so a share of the cost would promise too much.
+    if old.copies_to_host != new.copies_to_host:
+        return (
+            f"{state}, and copies to the host go from {old.copies_to_host} to {new.copies_to_host}."
+        )
+    share = round(new.cost / old.cost - 1, 3) if old.cost else 0
     change = f"{abs(share):.1%} {'less' if share < 0 else 'more'}" if share else "about the same"
-    return f"{'Still runs' if can_run else 'Rewritten'}, and costs {change}."
+    return f"{state}, and costs {change}."
 
 
 def _assumptions(result: Selection) -> list[str]:

@@ -28,9 +28,8 @@ class Tally:
     cast_bytes: int
     transposes: int
     transpose_bytes: int
-    #: For a target with a fallback. Each copy to the host makes the device wait.
+    #: For a target with a fallback. Each makes the device wait.
     copies_to_host: int
-    copies_to_device: int
     cost: float
 
 
@@ -60,6 +59,5 @@ def tally(
         transposes=len(transposes),
         transpose_bytes=sum(transposes),
         copies_to_host=sum(view.op == "CopyToHost" for view in running),
-        copies_to_device=sum(view.op == "CopyToDevice" for view in running),
         cost=price.total(views),
     )
