@@ -17,7 +17,7 @@ class Numbering:
 
     def __init__(self) -> None:
         self.items: dict[int, Any] = {}
-        #: The numbers of each class of item and each kind of op, in the order in which they were given.
+        #: The numbers of each class of item and each kind of op, in order.
         self.by_type: dict[type | str, list[int]] = defaultdict(list)
         self._numbers: dict[Hashable, int] = {}
 
