@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 from onnx.reference.ops.op_dequantize_linear import DequantizeLinear_19
 
 _NARROW = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
@@ -58,6 +59,13 @@ def is_float(dtype):
     return "float" in np.dtype(dtype).name
 
 
+class PRelu(OpRun):
+    """The reference scales a zero too, where the specification and ONNX Runtime pass it on."""
+
+    def _run(self, x, slope):
+        return (np.where(x < 0, x * slope, x).astype(x.dtype),)
+
+
 class _ExactEvaluator(ReferenceEvaluator):
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)
@@ -69,6 +77,8 @@ class _ExactEvaluator(ReferenceEvaluator):
         # The reference has no DequantizeLinear before opset 19, where only its dtypes changed.
         if (node.domain, node.op_type) == ("", "DequantizeLinear") and self.opsets[""] < 19:
             return DequantizeLinear_19
+        if (node.domain, node.op_type) == ("", "PRelu"):
+            return PRelu
         return super()._load_impl(node, *args)
 
     def _wrap(self, op, run):

@@ -1,5 +1,6 @@
 import json
 import math
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import egglog.bindings
@@ -130,6 +131,16 @@ def test_rules_that_would_never_end_are_stopped():
     model = pipeline("x:bool[4] | cast f16 | cast bf16 | cast i8")
     result = egraph.optimize(model, "TOSA-1.0+INT+FP+bf16", rules=["-chains"])
     assert result.space.stop_reason == "node limit"
+
+
+def test_a_step_that_would_pass_the_node_limit_many_times_over_is_not_taken():
+    draw, graph = random.Random(0), egraph.GraphBuilder()
+    values = [graph.input("x", "bf16", [2] * 6)]
+    for _ in range(100):
+        values.append(values[-1].transpose(*draw.sample(range(6), 6)) + draw.choice(values[-8:]))
+    space = egraph.saturate(graph.build(y=values[-1]), ORT)
+    assert space.stop_reason == "node limit"
+    assert space.node_count < 3 * (engine.NODES_PER_VALUE * 200 + engine.SPARE_NODES)
 
 
 def test_a_time_out_still_gives_a_legal_program():

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -87,3 +88,9 @@ def test_the_api_runs_beside_a_users_rules_and_extract(installed, tmp_path, firs
 def test_extract_is_one_package_under_both_its_names(installed, tmp_path):
     code = "import extract, egraph.extract as ours; assert extract is ours; print(ours.__file__)"
     assert python(installed, tmp_path, "-c", code).stdout.startswith(str(installed))
+
+
+def test_the_command_prints_its_version(installed, tmp_path):
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    done = python(installed, tmp_path, "-c", "import egraph.cli; egraph.cli.main()", "--version")
+    assert done.stdout == f"castopt {declared}\n"

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Event, Thread
 
-_STOPS = (signal.SIGINT, signal.SIGTERM)
+_KILLS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_STOPS = (signal.SIGINT, *_KILLS)
 _GRACE_SECONDS = 0.5
 _SHOW_CURSOR = "\x1b[?25h"
 
@@ -27,11 +28,14 @@ def stopping_promptly() -> Iterator[None]:
     watcher = Thread(target=_watch, args=(receiver, unwound), daemon=True)
     watcher.start()
     wakeup = signal.set_wakeup_fd(sender.fileno())
-    on_kill = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Under `nohup` a hang-up is ignored, and must stay so.
+    kills = [number for number in _KILLS if signal.getsignal(number) is not signal.SIG_IGN]
+    handlers = {number: signal.signal(number, signal.default_int_handler) for number in kills}
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, on_kill)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
         signal.set_wakeup_fd(wakeup)
         unwound.set()
         sender.shutdown(socket.SHUT_WR)

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from hashlib import blake2s
+from math import inf
 
 from egraph.errors import InputError
 from egraph.ir.inference import TermTypeError
@@ -31,7 +32,7 @@ from egraph.saturation.terms import Terms
 MAX_ITERATIONS = 128
 #: or once there are this many e-nodes for each value of the model, and this many more.
 NODES_PER_VALUE, SPARE_NODES = 40, 5000
-_LEGALIZING_ALLOWANCE = 4
+_LEGALIZING_ALLOWANCE, _MATCHES_PER_NODE = 4, 4
 
 _OURS = (analysis, *FAMILIES.values())
 #: The parts of an iteration. The last hands the new keys to Python.
@@ -105,7 +106,6 @@ class Session:
         #: The egglog rules of each part of an iteration, with the statistics that each adds to.
         self._rulesets: dict[str, dict[str, RuleStats | None]] = {part: {} for part in _PARTS}
         self._combined: set[str] = set()
-        self._node_count = 0
         schema.load(database, lifted.rows)
         self._queries = Queries(database, lifted, self._rows)
         database.declare("new_keys", relation("new_keys", ["String"]))
@@ -113,28 +113,24 @@ class Session:
 
     def saturate(self, families: Sequence[Family], deadline: float) -> None:
         """Legalize to the end, whatever the time, and then improve while the budget lasts."""
-        node_limit = NODES_PER_VALUE * len(self._lifted.values) + SPARE_NODES
         patterns = [pattern for family in (analysis, *families) for pattern in _patterns_of(family)]
         self.run.rules = {p.name: RuleStats() for p in patterns if p.family is not analysis}
         context = {CONTEXT_NAME: self._lifted}
         patterns = [p for p in patterns if all(holds(context) for holds in p.preconditions)]
         legalizing = [p for p in patterns if p.family in (analysis, *LEGALIZING.values())]
+        node_limit = NODES_PER_VALUE * len(self._lifted.values) + SPARE_NODES
         # Ours end by themselves. Without `chains` they would not, so even they have a limit.
-        while self._iterate(legalizing) and self._node_count <= _LEGALIZING_ALLOWANCE * node_limit:
+        while self._iterate(legalizing, _LEGALIZING_ALLOWANCE * node_limit, inf):
             pass
-        while self._iterate(patterns):
+        self.run.stop_reason = "saturated"
+        while self._iterate(patterns, node_limit, deadline):
             self.run.iterations += 1
-            spent = {
-                "iteration limit": self.run.iterations >= MAX_ITERATIONS,
-                "node limit": self._node_count > node_limit,
-                "time limit": time.monotonic() > deadline,
-            }
-            if any(spent.values()):
-                self.run.stop_reason = next(name for name, is_spent in spent.items() if is_spent)
+            if self.run.iterations >= MAX_ITERATIONS:
+                self.run.stop_reason = "iteration limit"
                 return
 
-    def _iterate(self, patterns: Sequence[Pattern]) -> bool:
-        """Whether anything is new."""
+    def _iterate(self, patterns: Sequence[Pattern], node_limit: int, deadline: float) -> bool:
+        """Whether to go on: something is new, and the budget lasts."""
         for pattern in patterns:
             for query in self._queries.new_for(pattern):
                 self._add_query(pattern, query)
@@ -143,15 +139,25 @@ class Session:
         self.run.script += self._rows.items()
         self._rows.clear()
         changed, sizes = self._step(), self._database.sizes()
-        self._node_count = sum(
-            n for name, n in sizes.items() if name.startswith(schema.CONSTRUCTORS)
-        )
+
+        def rows_in(*tables: str) -> int:
+            return sum(size for name, size in sizes.items() if name.startswith(tables))
+
+        # Matches are counted before they are applied, as one step can make ten times the e-nodes.
+        if max(rows_in(*schema.CONSTRUCTORS), rows_in("matches_") / _MATCHES_PER_NODE) > node_limit:
+            self.run.stop_reason = "node limit"
+            return False
         new_keys = self._database.texts("new_keys") if sizes["new_keys"] else []
         for name, *numbers in sorted(map(str.split, new_keys)):
+            if time.monotonic() > deadline:
+                break
             matches = self._matches[name]
             matches.keys.append(tuple(map(int, numbers)))
             for pattern in matches.patterns:
                 self._derive(pattern, matches, matches.keys[-1])
+        if changed and time.monotonic() > deadline:
+            self.run.stop_reason = "time limit"
+            return False
         return changed or bool(self._rows)
 
     def _step(self) -> bool:

@@ -54,7 +54,10 @@ def stop():
 
 @pytest.mark.parametrize(
     ("number", "moment"),
-    [*((signal.SIGINT, moment) for moment in MOMENTS), (signal.SIGTERM, "before the rename")],
+    [
+        *((signal.SIGINT, moment) for moment in MOMENTS),
+        *((n, "before the rename") for n in (signal.SIGTERM, signal.SIGHUP)),
+    ],
 )
 def test_a_signal_ends_the_command_and_leaves_nothing(folder, number, moment):
     before = contents(folder)
