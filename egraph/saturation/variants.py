@@ -31,7 +31,7 @@ class VariantSearch:
         nodes = support.signatures if support.has_fallback else support.lacking
         # A device may lack what its table lists, as many lack f16. So no new dtype but these.
         written = (dtype for each in set(support.signatures.values()) for dtype in _dtypes(each))
-        self._on_device = {DType.BOOL, DType.I32, DType.F32, *written}
+        self._on_device = {None, DType.BOOL, DType.I32, DType.F32, *written}
         self._keys = {node: self._key(node) for node in nodes if self.is_lacking(node)}
         illegal = {key: node for node, key in self._keys.items()}
         legal_forms = {key: self._legal(node, NUMERIC) for key, node in illegal.items()}
@@ -77,6 +77,8 @@ class VariantSearch:
         return self._known[key]
 
     def _narrowest(self, node: Node, forms: list[Variant]) -> list[Variant]:
+        if self._support.has_fallback:
+            return [v for v in forms if self._on_device.issuperset(_dtypes(v.signature))] or forms
         if self._wants_f64 or DType.F64 in _dtypes(node.signature):
             return forms
         return [variant for variant in forms if DType.F64 not in _dtypes(variant.signature)]

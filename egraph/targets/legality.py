@@ -173,9 +173,14 @@ def check(model: object, target: PathLike | Target) -> Legality:
 def fallbacks(placement: Placement, target: Target) -> list[Fallback]:
     """The ops that fall back or need a copy to the host, those with the most such copies first.
 
-    A copy to the host is put down to its first reader, and one from the host to its producer.
+    A copy to the host is put down to a reader that the device has in no dtype, or else its first.
+    One from the host is put down to its producer.
     """
-    to_host = Counter(copy.readers[0] for copy in placement.to_host)
+    device = target.device or target
+    to_host = Counter(
+        min(copy.readers, key=lambda node: bool(device.accepted(node.op)))
+        for copy in placement.to_host
+    )
     to_device = Counter(copy.producer for copy in placement.to_device)
     uses: dict[tuple[Op, Signature, bool], list[Node]] = defaultdict(list)
     for node, step in placement.steps.items():
@@ -191,7 +196,7 @@ def fallbacks(placement: Placement, target: Target) -> list[Fallback]:
             sum(to_device[node] for node in nodes),
             "Its kernel reads an operand on the host, and the device computes that operand."
             if has_kernel
-            else (target.device or target).alternatives(op, signature, "The device"),
+            else device.alternatives(op, signature, "The device"),
             nodes,
         )
         for (op, signature, has_kernel), nodes in uses.items()
