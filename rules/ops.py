@@ -28,6 +28,8 @@ class Op:
     graph: int = 0
     #: `dtype` or `layout`, if a kernel would give another result after a change to that.
     fixed: tuple[str, ...] = ()
+    #: A number of its own, if a target fuses it with others. Two patterns must not share an op.
+    pattern: int = 0
     _retyped: dict[tuple[DType, ...], Op] = field(default_factory=dict, repr=False)
 
     @property
@@ -49,6 +51,7 @@ class Op:
         return (
             self.graph,
             self.fixed,
+            self.pattern,
             node.op,
             node.fingerprint,
             reshaped_to(node),
@@ -71,7 +74,7 @@ class Op:
         return applied(self, *operands)
 
     def like(self, node: Node) -> Op:
-        return Op(node, self.index, self.graph, self.fixed)
+        return Op(node, self.index, self.graph, self.fixed, self.pattern)
 
     def with_attributes(self, **attributes: object) -> Op:
         return self.like(replace(self.node, attributes={**self.node.attributes, **attributes}))

@@ -41,7 +41,7 @@ def quantization(
     for name, guards, move in (
         ("transpose", [alike], lambda y: y.transpose(p)),
         ("reshape", [alike], lambda y: y.reshape(s)),
-        ("layout", [alike, moves_first(g)], lambda y: g(y, xs)),
+        ("layout", [alike, moves_first(g), _is_alone(f)], lambda y: g(y, xs)),
     ):
         late, early = f(move(x), scales), move(f(x, scales))
         yield equality(f"convert-before-{name}", late, early, *guards)
@@ -61,6 +61,12 @@ def quantization(
 @computed
 def _is_per_tensor(f: Op) -> bool:
     return converts_per_tensor(f.node)
+
+
+@computed
+def _is_alone(f: Op) -> bool:
+    """A slice or the like would part a fused conversion from its op."""
+    return not f.pattern
 
 
 @computed

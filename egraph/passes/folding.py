@@ -12,6 +12,7 @@ from egraph.ir.edit import gives_static_sizes, has_effects, new_node, readers_of
 from egraph.ir.graph import Array
 from egraph.numerics.casts import numpy_dtype
 from egraph.numerics.evaluator import evaluate_node
+from egraph.targets.runtime_patterns import fused_nodes
 from egraph.targets.support import Support
 
 #: A constant with no more elements than this is read and computed freely.
@@ -79,7 +80,7 @@ class ConstantFolder:
         fed = [node for node in self._graph.nodes if self._admit(node)]
         if not fed:
             return self._graph
-        readers = readers_of(self._graph)
+        readers, fused = readers_of(self._graph), fused_nodes(self._graph, self._support.targets)
         for node in fed:
             # A runtime that folds can compute a lacking op at load, in other dtypes.
             needs_f64 = node.result.dtype is DType.F64 and node.op.kind.role is Role.ARITHMETIC
@@ -88,6 +89,8 @@ class ConstantFolder:
                     continue
                 if not self._fold_now(node, settled=True) and self._fold_now(node, settled=False):
                     self.evaluated.append(node.result.name)
+            elif node in fused and node.op.name == "rescale":
+                continue  # With a wide constant in its place, the rest would not fuse.
             elif self._is_worth_storing(node, readers):
                 if all(map(is_small, _tensors(node))):
                     self._fold_now(node, settled=True)

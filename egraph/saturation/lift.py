@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import cache
 from math import prod
 from typing import Any
@@ -155,11 +156,12 @@ class Lifted:
     def _add_graph(self, graph: Graph, number: int) -> None:
         self._constants.clear()
         self._unmergeable = {*graph.outputs, *graph.kept, *graph.captures}
-        fuses = any(target.fuses_quantized for target in self.support.targets)
-        fused = fused_nodes(graph) - self.support.lacking.keys() if fuses else set()
+        fused = fused_nodes(graph, self.support.targets) - self.support.lacking.keys()
         ops: dict[Node, Op] = {}
         for node in graph.nodes:
-            is_left = node in fused or node in self.support.left_to_runtime
+            # Fusion changes the bits of floats. A pattern of integers may take another layout.
+            is_float = node in fused and any(v.dtype.is_float for v in (*node.reads(), node.result))
+            is_left = is_float or node in self.support.left_to_runtime
             is_unusual = not any(node.results) or len(node.operands) > MOST_OPERANDS
             if has_effects(node) or is_left or is_unusual:
                 self.pinned.add(node)
@@ -168,6 +170,8 @@ class Lifted:
                     self._number(result)
             else:
                 ops[node] = self.op_of(node, number)
+                if node in fused:
+                    ops[node] = replace(ops[node], pattern=len(ops))
                 self._add_node(ops[node])
         self._add_roots([*graph.outputs, *graph.kept])
 

@@ -70,7 +70,7 @@ def _adds_zero(node: Node) -> bool:
 
 
 def _is_on_integers(node: Node) -> bool:
-    """Whether it gives integers or truth values, or only converts them."""
+    """Whether it gives integers or truth values, or only _converts them."""
     is_cast = node.op.kind.role is Role.CAST
     values = (node.result, *node.reads()[:is_cast])
     return node.op.kind.name != "transpose" and not all(value.dtype.is_float for value in values)
@@ -217,12 +217,13 @@ def with_casts_apart(
     return rewrite_graphs(graphs, rewrite)
 
 
-def fused_nodes(graph: Graph) -> set[Node]:
-    """Each op that computes between a dequantize and a quantize, with those conversions.
+def fused_nodes(graph: Graph, targets: Sequence[Target]) -> set[Node]:
+    """Each op that computes next to a conversion from or to quantized values, with those.
 
-    A runtime finds its integer kernels by these patterns, so they must stay as they are.
+    A runtime finds its integer kernels by these patterns, so they must stay whole.
     """
-    conversions = [node for node in graph.nodes if node.op.kind.name in QDQ_KINDS]
+    fuses = any(target.fuses_quantized for target in targets)
+    conversions = list(filter(_converts, graph.nodes)) if fuses else []
     if not conversions:
         return set()
     readers = readers_of(graph)
@@ -230,17 +231,30 @@ def fused_nodes(graph: Graph) -> set[Node]:
     producers = {value: node for node in reversed(graph.nodes) for value in node.results}
     fused = set()
     for node in conversions:
-        if node.op.kind.name == "dequantize":
+        if _unpacks(node):
             neighbours = readers.get(node.result, [])
         else:
             neighbours = [producers[value] for value in node.reads()[:1] if value in producers]
-        if computing := [neighbour for neighbour in neighbours if _computes(neighbour)]:
+        # A rescale is fused across a reshape too.
+        crossed = ("reshape",) if node.op.name == "rescale" else ()
+        if computing := [n for n in neighbours if _computes(n) or n.op.kind.name in crossed]:
             fused.update([node, *computing])
     return fused
+
+
+def _converts(node: Node) -> bool:
+    # A rescale with a short shift has another kind.
+    return node.op.kind.name in QDQ_KINDS or node.op.name == "rescale"
+
+
+def _unpacks(conversion: Node) -> bool:
+    if conversion.op.kind.name in QDQ_KINDS:
+        return conversion.op.kind.name == "dequantize"
+    return conversion.result.dtype.bits > conversion.reads()[0].dtype.bits
 
 
 def _computes(node: Node) -> bool:
     kind = node.op.kind
     # Operands with different scales make a concat or a select more than a move.
     only_moves = kind.role in (Role.LAYOUT, Role.SHAPE) and len(node.data_positions()) <= 1
-    return node.source is not None and not only_moves and kind.name not in QDQ_KINDS
+    return node.source is not None and not only_moves and not _converts(node)
