@@ -9,9 +9,9 @@ from egraph.errors import InputError
 from egraph.files import PathLike, check_writable
 from egraph.ir import Program
 
-_BY_SUFFIX = {".onnx": "onnx", ".mlir": "tosa", ".pt2": "torch"}
+_BY_SUFFIX = {".onnx": "onnx", ".mlir": "tosa", ".mlirbc": "tosa", ".tosa": "tosa", ".pt2": "torch"}
 #: Files that other tools would take for what they are not.
-_OTHER_SUFFIXES = (".tosa", ".mlirbc", ".ort", ".tflite", ".pt", ".pte", ".toml", ".npz")
+_OTHER_SUFFIXES = (".ort", ".tflite", ".pt", ".pte", ".toml", ".npz")
 _BY_PACKAGE = {"onnx": "onnx", "onnx_ir": "onnx", "torch": "torch"}
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -38,10 +38,11 @@ def check_output(path: PathLike, suffix: str) -> None:
     """Refuse a place where a model cannot be written, if its own files end in `suffix`."""
     check_writable(path)
     given = Path(path).suffix.lower()
-    if suffix in _BY_SUFFIX and given != suffix and given in (*_BY_SUFFIX, *_OTHER_SUFFIXES):
+    own = [each for each, name in _BY_SUFFIX.items() if name == _BY_SUFFIX.get(suffix)]
+    if own and given not in own and given in (*_BY_SUFFIX, *_OTHER_SUFFIXES):
         raise InputError(
             f"{path}: castopt writes the format that it read, and no {given} file. "
-            f"End the name in {suffix}."
+            f"End the name in {' or '.join(own)}."
         )
 
 

@@ -1,4 +1,4 @@
-"""A TOSA model in MLIR text."""
+"""A TOSA model in MLIR text, which Arm's tools make from the binary forms and back."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from egraph.errors import InputError
 from egraph.files import PathLike, replacing, write_chunks
+from egraph.formats.tosa import binary
 from egraph.formats.tosa.evaluation import evaluate
 from egraph.formats.tosa.new_ops import custom_op, new_op, op_for
 from egraph.formats.tosa.reader import Reader
@@ -39,13 +40,18 @@ class TosaProgram(Program):
 
     def save(self, graphs: Sequence[Graph], path: PathLike) -> None:
         with replacing(path) as file:
-            write_chunks(file, map(str.encode, write(self._reader, graphs)))
+            if binary.is_binary(Path(path)):
+                file.write(binary.encoded(self.build(graphs), Path(path)))
+            else:
+                write_chunks(file, map(str.encode, write(self._reader, graphs)))
 
     def evaluate(self, node: Node, operands: Sequence[Array | None]) -> Sequence[Array | None]:
         return evaluate(node, operands, self)
 
 
 def read(path: Path) -> Program:
+    if binary.is_binary(path):
+        return TosaProgram(Document(binary.decoded(path), str(path)))
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path}: MLIR text is limited to 16 GiB. Split the model.")
@@ -58,7 +64,7 @@ def read(path: Path) -> Program:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(
             f"{path}, line {line}: this is not UTF-8 text. Save it as UTF-8, or if it is MLIR "
-            "bytecode, print it as text with mlir-opt."
+            "bytecode, end its name in .mlirbc."
         ) from error
     text = IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
     return TosaProgram(Document(text, str(path)))
