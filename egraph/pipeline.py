@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from math import inf
 
 from egraph.costs.models import CostModel
@@ -83,10 +82,9 @@ def select(
         usable, problem = space.priced(target, price)
         problem, surcharge = favouring_the_model(problem, space.terms)
         placed = target.host and space.placed(usable, problem, target, price)
+        problem = placed.problem if placed else problem
         try:
-            solution = (extractor or partial(solve, time_limit=time_limit))(
-                placed.problem if placed else problem
-            )
+            solution = extractor(problem) if extractor else solve(problem, time_limit)
         except InfeasibleError:
             raise space.refusal(target) from None
     # A part of the problem is given up once it has had half of the time.

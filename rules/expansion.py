@@ -34,9 +34,8 @@ def expansion(
     is_integer = has_dtype(x, "integer")
     yield equality("relu-as-maximum", relu, op("maximum", x, 0), lacks(relu), is_integer)
     yield equality("neg-as-product", -x, x * -1, lacks(-x), is_integer)
-    yield equality(
-        "abs-as-maximum", op("abs", x), op("maximum", x, -x), lacks(op("abs", x)), is_integer
-    )
+    absolute, is_signed = op("abs", x), has_dtype(x, "i8", "i16", "i32", "i64")
+    yield equality("abs-as-maximum", absolute, op("maximum", x, -x), lacks(absolute), is_signed)
     bounded = op("minimum", op("maximum", x, constant(low, x)), constant(high, x))
     yield equality("clamp-as-extrema", clamp, bounded, lacks(clamp), is_integer)
 

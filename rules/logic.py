@@ -36,8 +36,10 @@ def logic(x: Tensor, y: Tensor, c: Tensor, d: DType, axis: int, keeps: bool) -> 
         "equal-as-ordering", op("equal", x, y), between, has_dtype(x, "integer", "float")
     )
 
-    yield expansion("or-as-and", op("logical_or", x, y), _not(op("logical_and", _not(x), _not(y))))
-    yield expansion("xor-as-equal", op("logical_xor", x, y), _not(op("equal", x, y)))
+    # PyTorch's also take numbers.
+    is_truth, neither = has_dtype(x, "bool"), op("logical_and", _not(x), _not(y))
+    yield expansion("or-as-and", op("logical_or", x, y), _not(neither), is_truth)
+    yield expansion("xor-as-equal", op("logical_xor", x, y), _not(op("equal", x, y)), is_truth)
 
     # An integer has one zero and no NaN, so its sign is a difference of two truths.
     above, below = (op(kind, x, 0).cast(x.dtype) for kind in ("greater", "less"))
@@ -46,9 +48,9 @@ def logic(x: Tensor, y: Tensor, c: Tensor, d: DType, axis: int, keeps: bool) -> 
     # A device may have the cast and not what reads it. As a select it stays on the host with that.
     has_host = _has_fallback(CONTEXT)
     true, false = (constant(number, c, d) for number in (1, 0))
-    from_truth = has_host, has_dtype(c, "bool"), has_dtype(c.cast(d), "i64")
-    yield equality("count-as-select", c.cast(d), op("select", c, true, false), *from_truth)
-    yield equality("swap-choices", op("select", _not(c), x, y), op("select", c, y, x), has_host)
+    on_host, is_index = (has_host, has_dtype(c, "bool")), has_dtype(c.cast(d), "i64")
+    yield equality("count-as-select", c.cast(d), op("select", c, true, false), *on_host, is_index)
+    yield equality("swap-choices", op("select", _not(c), x, y), op("select", c, y, x), *on_host)
 
     # A device may give an index that it cannot convert. It is the count of places before the first.
     for kind, extreme in (("argmax", "reduce_max"), ("argmin", "reduce_min")):

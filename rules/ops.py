@@ -30,7 +30,7 @@ class Op:
     fixed: tuple[str, ...] = ()
     #: A number of its own, if a target fuses it with others. Two patterns must not share an op.
     pattern: int = 0
-    _retyped: dict[tuple[DType, ...], Op] = field(default_factory=dict, repr=False)
+    _retyped: dict[tuple[DType, ...], Op] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def kind(self) -> str:

@@ -18,6 +18,8 @@ _COLUMN_SORTS = {"elements": "Elements", "shape": "Shape", "unrounded": "Roundin
 
 
 class Actions:
+    """What one equation adds to the e-graph: its terms, their analyses, and their union."""
+
     def __init__(self, lifted: Lifted, pattern: Pattern, equation: Equation) -> None:
         self._lifted, self._makes_originals = lifted, pattern.makes_originals
         self.lines: list[str] = []
@@ -76,19 +78,15 @@ class Actions:
             constructor, sort = f"Apply{len(names)}", "Op"
             head = self._lifted.op_of(node) if node and isinstance(head, NewOp) else head
         self.arities.add(len(names))
-        self.lines.append(
-            f"(let {name} ({' '.join([constructor, self._column(head, sort), *names])}))"
-        )
+        arguments = " ".join([self._column(head, sort), *names])
+        self.lines.append(f"(let {name} ({constructor} {arguments}))")
 
+        # The root shares the analyses of what it equals, and casts and moves have rules for theirs.
         if term.function not in UNARY and not is_root:
             result = head.result if isinstance(head, Op) else head
-            if node:
-                within = self._lifted.sets.get(self._value(term))
-            self._note(
-                "elements",
-                name,
-                Elements(result.dtype, within) if within else Elements.of(result.dtype),
-            )
+            values = self._lifted.sets.get(self._value(term)) if node else within
+            elements = Elements(result.dtype, values) if values else Elements.of(result.dtype)
+            self._note("elements", name, elements)
             self._note("shape", name, result.shape)
         op = node and (head.like(node) if isinstance(head, Op) else self._lifted.op_of(node))
         if op and (original := self._lifted.original_of(op)):

@@ -33,16 +33,11 @@ class Lifted:
     """A model as rows, what finds its nodes again in the e-graph, and the rules' `Context`."""
 
     def __init__(self, prepared: Prepared) -> None:
-        self.program, self.graphs, self.support = (
-            prepared.program,
-            prepared.graphs,
-            prepared.support,
-        )
-        self.may_reorder_sums, self.sets = (
-            prepared.options.numerics.drops_roundings,
-            value_sets(prepared),
-        )
-        self.numbering, self.has_fallback = Numbering(), self.support.has_fallback
+        self.program, self.graphs = prepared.program, prepared.graphs
+        self.support, self.sets = prepared.support, value_sets(prepared)
+        self.may_reorder_sums = prepared.options.numerics.drops_roundings
+        self.has_fallback = self.support.has_fallback
+        self.numbering = Numbering()
         cast = self.program.op("cast")
         assert cast
         self._cast = cast
@@ -84,23 +79,15 @@ class Lifted:
             )
         return Op(node, 0, graph, fixed)
 
-    def original_of(
-        self, op: Op, sinking: Sequence[Permutation] = (), number: int | None = None
-    ) -> Original | None:
-        """None where no rule would have a use for it. `number` is the op's, if it has one."""
+    def original_of(self, op: Op, sinking: Sequence[Permutation] = ()) -> Original | None:
+        """None where no rule would have a use for it."""
         variants, is_legal = self.variants.of(op.node), not self.variants.is_lacking(op.node)
         if is_legal and not (variants or sinking):
             return None
         # A rule may read the integer constants of an illegal op.
         read = () if is_legal else [v for v in op.node.reads() if v.load and v.dtype.is_integer]
         # Nodes share a list of variants only if their values have the same sets.
-        key = (
-            number or op.key,
-            op.index,
-            id(variants) if variants or not is_legal else 0,
-            *sinking,
-            *read,
-        )
+        key = op.key, op.index, id(variants) if variants or not is_legal else 0, *sinking, *read
         if key not in self._originals:
             self._originals[key] = Original(op, self.sets, is_legal, variants, sinking)
         return self._originals[key]
@@ -178,10 +165,7 @@ class Lifted:
         sinking = self._sinking(ops)
         for node, op in ops.items():
             for each in _each_result(op) if node in self.heads else ():
-                constructor, head = self.heads[node]
-                if original := self.original_of(
-                    each, sinking.get(node, ()), head * (constructor[0] == "A")
-                ):
+                if original := self.original_of(each, sinking.get(node, ())):
                     reads = node.reads()[: original.arity]
                     self._add_row(f"Original{len(reads)}", each.result, original, reads)
 
@@ -193,11 +177,10 @@ class Lifted:
         elif op.kind == "identity":
             self._add_row("Copy", node.result, None, reads[:1])
         elif (move := op.move) and move[0] is terms.transposed:
-            is_idle = list(move[1]) == sorted(move[1])
-            head = self._add_row(
-                "Copy" if is_idle else "Transpose", node.result, move[1], reads[:1]
-            )
-            self.heads |= {} if is_idle else {node: head}
+            if list(move[1]) == sorted(move[1]):
+                self._add_row("Copy", node.result, None, reads[:1])
+            else:
+                self.heads[node] = self._add_row("Transpose", node.result, move[1], reads[:1])
         else:
             if move:
                 self.heads[node] = self._add_row("Reshape", node.result, move[1], reads[:1])
@@ -250,8 +233,9 @@ class Lifted:
             return bool(permuted(op.node, invert(axes), may_reorder_sums=self.may_reorder_sums))
 
         def passes(node: Node, axes: Permutation) -> bool:
-            constructor, number = self.heads.get(node, ("Cast", 0))
-            return takes(number, axes) if constructor[0] == "A" else constructor == "Cast"
+            constructor, number = self.heads.get(node, ("Copy", 0))
+            is_op = constructor.startswith("Apply")
+            return takes(number, axes) if is_op else constructor in ("Cast", "Copy")
 
         sources = {
             n: n.attributes["perm"] for n, head in self.heads.items() if head[0] == "Transpose"
@@ -263,4 +247,4 @@ def _each_result(op: Op) -> list[Op]:
     results = op.node.results
     if len(results) == 1:
         return [op]
-    return [Op(op.node, at, op.graph, op.fixed) for at, value in enumerate(results) if value]
+    return [replace(op, index=at) for at, value in enumerate(results) if value]

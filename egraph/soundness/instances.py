@@ -15,7 +15,7 @@ from egraph.rules.language import Rule
 from egraph.rules.terms import Elements, NotApplicableError, Tensor
 from egraph.saturation.nodes import node_of
 
-_DTYPES = (DType.F32, DType.F16, DType.BF16, DType.I32, DType.I8, DType.BOOL)
+_DTYPES = (DType.F32, DType.F16, DType.BF16, DType.I32, DType.I8, DType.U8, DType.BOOL)
 #: For each operand in turn, so that some instances broadcast and some are products of matrices.
 _SHAPES: Sequence[Sequence[Shape]] = (
     [(8, 8)],

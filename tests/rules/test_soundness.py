@@ -20,7 +20,8 @@ UNWITNESSED = {
         count-as-select""",
     1: """drop-identity-cast share-cast cast-after-concat cast-before-layout relu-as-maximum
         clamp-as-extrema prelu-as-select cancel-requantization divide-before-quantize
-        abs-as-maximum neg-as-product equal-as-ordering inf-as-comparison index-as-count""",
+        neg-as-product equal-as-ordering inf-as-comparison index-as-count
+        or-as-and xor-as-equal swap-choices""",
     2: "nonzero-of-truth count-as-select",
 }
 

@@ -80,6 +80,6 @@ def test_the_summary_says_why_an_op_stays_and_which_range_would_help():
 
 def test_a_model_without_f16_gets_none():
     # A `Where` on truth values has no kernel on either side.
-    chain = "m = Equal(h, x) w = Where(m, m, mask) c = Cast<to=7>(w) s = Slice(c, first, sizes) y = Gather(h, s)"
-    space = egraph.saturate(model(f"{SIZES} {chain}"), "onnxruntime-webgpu")
+    chain = "m = Equal(h, x) w = Where(m, m, mask) c = Cast<to=7>(w) s = Slice(c, first, sizes)"
+    space = egraph.saturate(model(f"{SIZES} {chain} y = Gather(h, s)"), "onnxruntime-webgpu")
     assert {dtype.label for dtype in space.terms.dtypes} == {"bool", "i32", "i64", "f32"}
