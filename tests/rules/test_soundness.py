@@ -22,7 +22,7 @@ UNWITNESSED = {
         clamp-as-extrema prelu-as-select cancel-requantization divide-before-quantize
         neg-as-product equal-as-ordering inf-as-comparison index-as-count
         or-as-and xor-as-equal swap-choices""",
-    2: "nonzero-of-truth count-as-select",
+    2: "nonzero-of-truth count-as-select convert-before-layout convert-after-layout",
 }
 
 
