@@ -47,6 +47,11 @@ def quantization(
         yield equality(f"convert-before-{name}", late, early, *guards)
         yield equality(f"convert-after-{name}", early, late, *guards)
 
+    # A rescale never reverses the order of two integers, so the extreme one stays the extreme.
+    late, early = g(f(x, [f_scale])), f(g(x), [f_scale])
+    is_wanted = _should_narrow(CONTEXT, g)
+    yield equality("rescale-after-extremum", late, early, is_wanted, _widens(f, f_scale))
+
     # The other order rounds to the integers' grid, and never cancels.
     is_pair = is_kind(f, "quantize"), is_kind(g, "dequantize")
     for outer, inner in product(([f_scale], [f_scale, f_zero]), ([g_scale], [g_scale, g_zero])):
@@ -67,6 +72,25 @@ def _is_per_tensor(f: Op) -> bool:
 def _is_alone(f: Op) -> bool:
     """A slice or the like would part a fused conversion from its op."""
     return not f.pattern
+
+
+@computed
+def _should_narrow(context: Context, g: Op) -> bool:
+    """Along any axis but the last, the narrow reduction is often the slower one."""
+    node = g.node
+    if g.kind not in ("reduce_max", "reduce_min") or "nonstandard" in node.attributes:
+        return False
+    last = len(node.reads()[0].shape or ()) - 1
+    return node.attributes.get("axes") == (last,) or context.lacks(node)
+
+
+@computed
+def _widens(f: Op, multiplier: Constant) -> bool:
+    """Whether it rescales signed integers to more bits, all by one factor of zero or more."""
+    node = f.node
+    if f.kind != "rescale" or "nonstandard" in node.attributes or not converts_per_tensor(node):
+        return False
+    return f.result.dtype.bits > node.reads()[0].dtype.bits and array(multiplier).item() >= 0
 
 
 @computed

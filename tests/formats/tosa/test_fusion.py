@@ -101,3 +101,23 @@ def test_transposes_cancel_across_a_whole_pattern(target):
         "%y",
     )
     assert left == PATTERN
+
+
+@pytest.mark.parametrize("op", ["reduce_max", "reduce_min"])
+def test_an_extremum_moves_ahead_of_its_rescale(target, op):
+    """As in TFLite's softmax. The U55 has these only in i8 and i16."""
+    left = ops_left(
+        target,
+        "%x: i8[64,64]",
+        widened("%w", "%x", "64,64"),
+        f"%e = {op} %w {{axis = 1 : i32}} -> i32[64,1]",
+        "%y = sub %w, %e -> i32[64,64]",
+        "%y",
+    )
+    assert sorted(left) == [op, "rescale", "rescale", "sub"]
+
+
+def test_along_another_axis_it_moves_only_if_it_must(target):
+    lines = widened("%w", "%x", "64,64"), "%y = reduce_max %w {axis = 0 : i32} -> i32[1,64]", "%y"
+    first = {"ethos-u55": "reduce_max", "ethos-u85": "rescale"}[target]
+    assert ops_left(target, "%x: i8[64,64]", *lines)[0] == first

@@ -97,3 +97,26 @@ def test_elements_are_moved_once_they_are_narrow(op, shape):
 def test_a_rescale_never_meets_a_discarded_element_that_it_is_undefined_on(shift, first):
     lines = "%a = shape 0, 0, 0", "%n = shape 2, 3, 3", "%v = slice %x, %a, %n -> i32[2,3,3]"
     assert ops_left(*lines, *rescaled("%v", "2,3,3", [shift]), "%r")[0] == first
+
+
+@pytest.mark.parametrize(
+    ("shifts", "flags", "first"),
+    [
+        ([30], {}, "reduce_max"),
+        ([30], {"input_unsigned": True}, "rescale"),
+        ([30, 31, 32, 33], {"per_channel": True}, "rescale"),
+    ],
+    ids=["signed", "unsigned", "per channel"],
+)
+def test_a_maximum_crosses_only_a_rescale_that_keeps_the_order(shifts, flags, first):
+    text = function(
+        "%x: i8[64,4]",
+        f"%m = const 1073741824 -> i32[{len(shifts)}]",
+        f"%s = const {shifts} -> i8[{len(shifts)}]",
+        "%zi = const 0 -> i8[1]",
+        "%zo = const 0 -> i16[1]",
+        f"%r = rescale %x, %m, %s, %zi, %zo {rescale(**flags)} -> i16[64,4]",
+        "%y = reduce_max %r {axis = 1 : i32} -> i16[64,1]",
+        "%y",
+    )
+    assert egraph.optimize(read(text), target=TARGET).graphs[0].nodes[0].op.name == first
