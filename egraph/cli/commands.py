@@ -53,6 +53,8 @@ def lower_casts(
     from egraph.formats.tosa import lowering
     from egraph.formats.tosa.program import TosaProgram
 
+    if output.suffix.lower() in (".tosa", ".mlirbc"):
+        raise InputError(f"{output}: lower-casts writes MLIR text. End the name in .mlir.")
     program = read(model)
     if not isinstance(program, TosaProgram):
         raise InputError(f"{model}: this is not TOSA. lower-casts reads .mlir files.")

@@ -135,3 +135,7 @@ def test_a_bad_e_graph(folder, content, cause):
 )
 def test_a_bad_option(folder, options, cause):
     refuse(folder, f"{OPTIMIZE} {options}", cause)
+
+
+def test_lowered_casts_are_not_written_under_the_name_of_a_binary_form(folder):
+    refuse(folder, "lower-casts good.mlir -o out.tosa", "out.tosa", "writes MLIR text")
