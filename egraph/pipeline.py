@@ -8,7 +8,7 @@ from math import inf
 from egraph.costs.models import CostModel
 from egraph.costs.pricing import Pricer
 from egraph.extract import InfeasibleError, Problem, Solution, solve
-from egraph.ir import Program
+from egraph.ir import Graph, Program
 from egraph.ir.sizes import Sizes
 from egraph.passes.interface import size_bounds
 from egraph.passes.options import Options
@@ -106,10 +106,15 @@ def select(
             # Pinned ops and the copies under outputs are not in the problem.
             optimal, gap = False, inf
         if space.may_keep_input:
-            before = space.legal_cost(space.program.graphs, target, price)
+            given = list(space.program.graphs)
+            before = total if _is_same(graphs, given) else space.legal_cost(given, target, price)
             if before <= total:
-                graphs, total = list(space.program.graphs), before
+                graphs, total = given, before
         if total == inf:
             raise space.refusal(target)
     bound, level = max(total - gap, 0.0), space.options.numerics
     return Selection(space, target, cost, graphs, total, bound, optimal, timed_out, level, stages)
+
+
+def _is_same(graphs: Sequence[Graph], others: Sequence[Graph]) -> bool:
+    return all(list(a.nodes) == list(b.nodes) for a, b in zip(graphs, others, strict=True))

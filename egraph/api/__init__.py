@@ -39,6 +39,7 @@ class SaturateOptions(TypedDict, total=False):
     progress: Callable[[str], None] | None
 
 
+@collector_paused()
 def saturate(
     model: object,
     target: TargetSpec | Sequence[TargetSpec] | None = None,
@@ -94,11 +95,11 @@ def saturate(
     if not loaded:
         # No promise can be made for a user's own rules, which should see the whole model.
         loaded = [default_target(program) if options.has_only_our_rules else targets.load("any")]
-    with collector_paused():
-        deadline = time.monotonic() + time_limit
-        return Space(list(saturate_levels(program, loaded, options, stages, deadline)), stages)
+    deadline = time.monotonic() + time_limit
+    return Space(list(saturate_levels(program, loaded, options, stages, deadline)), stages)
 
 
+@collector_paused()
 def optimize(
     model: object,
     target: TargetSpec | None = None,

@@ -11,7 +11,9 @@ from egraph.errors import InputError
 Parsed = TypeVar("Parsed")
 
 TARGET_HELP = "A name from `castopt targets`, or a TOML file."
-ModelArgument = Annotated[Path, typer.Argument(help="An .onnx, .mlir, .mlirbc, .tosa or .pt2 file.")]
+ModelArgument = Annotated[
+    Path, typer.Argument(help="An .onnx, .mlir, .mlirbc, .tosa or .pt2 file.")
+]
 DimOption = Annotated[
     list[str] | None,
     typer.Option(

@@ -34,10 +34,10 @@ def analyse(
         admit(graph.inputs)
         admit(graph.captures)
         for node in graph.nodes:
-            admit(node.operands)
             if node in unknown:
                 admit(node.results)
                 continue
+            admit(node.operands)
             for result, values in zip(node.results, infer(node, sets), strict=True):
                 if result and values:
                     sets[result] = values & given[result] if result in given else values

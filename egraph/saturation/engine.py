@@ -184,18 +184,27 @@ class Session:
             for actions in direct:
                 self._add_right_side(pattern, query.atoms, actions)
             return
-        name, key = _digest(*query.atoms, *pattern.key_columns), pattern.key_columns
+        name = _digest(*query.atoms, *pattern.key_columns)
         columns = " ".join(f"?{each}" for each in query.sorts)
         matches = self._matches.setdefault(name, _Matches(name, f"(matches_{name} {columns})"))
-        for table, sorts in (("matches", query.sorts.values()), ("keys", pattern.key_sorts)):
-            self._database.declare(f"{table}_{name}", relation(f"{table}_{name}", list(sorts)))
-        keys, text = f"(keys_{name} {' '.join(key)})", " ".join(f'" " (to-string {k})' for k in key)
+        self._database.declare(
+            f"matches_{name}", relation(f"matches_{name}", [*query.sorts.values()])
+        )
+        key = f'({self._keys_table(pattern.key_sorts)} "{name}" {" ".join(pattern.key_columns)})'
         part = "analyse" if pattern.family is analysis else "match"
-        self._add_rule(part, f"match_{name}", query.atoms, [matches.atom, keys])
-        self._add_rule("report", f"report_{name}", [keys], [f'(new_keys (+ "{name}" {text}))'])
+        self._add_rule(part, f"match_{name}", query.atoms, [matches.atom, key])
         matches.patterns.append(pattern)
         for known in matches.keys:
             self._derive(pattern, matches, known)
+
+    def _keys_table(self, sorts: list[str]) -> str:
+        """With a rule that hands its new rows over as text, since reading a table copies it all."""
+        name, numbers = "_".join(["keys", *sorts]), [f"?{at}" for at in range(len(sorts))]
+        self._database.declare(name, relation(name, ["String", *sorts]))
+        text = " ".join(f'" " (to-string {number})' for number in numbers)
+        found = f"({name} ?matches {' '.join(numbers)})"
+        self._add_rule("report", f"report_{name}", [found], [f"(new_keys (+ ?matches {text}))"])
+        return name
 
     def _derive(self, pattern: Pattern, matches: _Matches, key: tuple[int, ...]) -> None:
         """Right sides that differ only in their numbers share a table, and one rule applies it."""
