@@ -6,7 +6,7 @@ import pandas as pd
 
 import egraph
 
-models = sorted((Path(__file__).parent / "models").glob("*.onnx"))
+models = sorted((Path(__file__).parent / "models").glob("*16.onnx"))
 levels = ["exact", "excess-precision", "relaxed"]
 
 table = egraph.sweep(models, targets="onnxruntime-cpu", numerics=levels, costs="casts")

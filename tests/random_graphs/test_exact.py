@@ -71,9 +71,10 @@ def run(count, seed):
     tally, graphs_by_rule = Counter(), Counter()
     for_each(cases(), count, partial(holds_its_promises, tally, graphs_by_rule), start=seed)
     print(dict(tally), dict(graphs_by_rule))
-    # These need a target that lacks one given op, and have tests of their own.
+    # These need TOSA, or a target that lacks one given op, and have tests of their own.
     expansions = {rule.name for name in EXPANDING for rule in rules_of(FAMILIES[name])}
-    assert {name for name, graphs in graphs_by_rule.items() if not graphs} <= expansions
+    idle = {name for name, graphs in graphs_by_rule.items() if not graphs}
+    assert idle <= {*expansions, "rescale-after-extremum"}
     assert tally["rewritten"] > count / 3
 
 

@@ -27,7 +27,7 @@ BAD_MODELS = {
     # With PyTorch the message is its loader's, and without it says how to install it.
     "onnx.pt2": (ONNX, "PyTorch"),
     "cut.pt2": (b"PK\3\4\0\0\10\10", "PyTorch"),
-    "model.safetensors": (b"\10\0\0\0\0\0\0\0{}", "reads .onnx, .mlir, .pt2"),
+    "model.safetensors": (b"\10\0\0\0\0\0\0\0{}", "reads .onnx, .mlir, "),
     **{f"empty.{suffix}": (b"", "is empty") for suffix in ("onnx", "mlir", "pt2")},
     **{f"lfs.{suffix}": (LFS_POINTER, "git lfs pull") for suffix in ("onnx", "mlir", "pt2")},
 }

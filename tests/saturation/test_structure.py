@@ -98,7 +98,7 @@ def test_a_second_target_does_not_take_a_step_away_from_the_first(text, lossy):
 
 def test_a_lossy_cast_from_a_float_to_bool_does_not_pass_through_an_integer(tmp_path):
     rows = [
-        'deny = ["equal"]',
+        'deny = ["equal", "greater_equal", "less_equal"]',
         'deny = ["cast"]\nsignatures = ["f16|bf16|f32|f64 -> bool"]',
     ]
     result = egraph.optimize(
