@@ -99,7 +99,7 @@ class Pattern:
         )
         conditions: list[tuple[str | None, Any]] = []
         for guard in guards:
-            reads = variables_in(guard) - variables_in(CONTEXT)
+            reads = variables_in(guard) - {CONTEXT_NAME}
             if isinstance(guard, Expr) and guard.function is among:
                 conditions.append((guard.arguments[0].name, guard.arguments[1]))
             elif not reads:
@@ -125,7 +125,7 @@ class Pattern:
         else:
             right = _untyped(right, read, passed_on, chosen)
 
-        key = variables_in(*read) - variables_in(CONTEXT) - chosen
+        key = variables_in(*read) - {CONTEXT_NAME} - chosen
         for name in sorted((key | passed_on) - chosen - self.sorts.keys()):
             if name not in self._analyses:
                 raise self._error(f"{name.partition('.')[0]!r} is not on its left side")

@@ -52,8 +52,9 @@ class VariantSearch:
     def is_lacking(self, node: Node) -> bool:
         """Whether it is illegal, or has no kernel on a device and is more than a few sizes."""
         support = self._support
-        if support.lacks(node) or not support.has_fallback:
-            return support.lacks(node)
+        is_illegal = support.lacks(node)
+        if is_illegal or not support.has_fallback:
+            return is_illegal
         is_on_sizes = all(map(_holds_sizes, filter(None, (*node.operands, *node.results))))
         return support.falls_back(node.op, node.signature) and not is_on_sizes
 

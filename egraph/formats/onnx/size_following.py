@@ -16,7 +16,7 @@ import numpy as np
 from onnx import ModelProto, defs, helper, numpy_helper, shape_inference
 
 from egraph.formats.onnx import size_terms as terms
-from egraph.formats.onnx.protos import annotation, domain_of, read_type
+from egraph.formats.onnx.protos import annotation, attributes_of, domain_of, read_type
 from egraph.formats.onnx.size_terms import Term
 from egraph.ir import Dim, DType, Node, Shape, Value
 from egraph.ir.graph import Array
@@ -123,8 +123,8 @@ class _Use:
         self.node, self.follower = node, follower
 
     def get(self, name: str, default: Any = None) -> Any:
-        found = [entry for entry in self.node.source.resolved.attribute if entry.name == name]
-        return helper.get_attribute_value(found[0]) if found else default
+        entry = attributes_of(self.node.source.resolved).get(name)
+        return default if entry is None else helper.get_attribute_value(entry)
 
     def shapes(self) -> list[list[Term]]:
         return list(map(self.follower.sizes, self.node.reads()))
