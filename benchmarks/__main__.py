@@ -7,7 +7,10 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import (
+from egraph.cli.output import show, tell
+from egraph.errors import CastoptError, InputError, did_you_mean
+
+from . import (
     arm_passes,
     corpus,
     features,
@@ -19,12 +22,10 @@ from benchmarks import (
     tools,
     webgpu,
 )
-from benchmarks.claims import broken_claims
-from benchmarks.compare import compare
-from benchmarks.folders import BUNDLED
-from benchmarks.timing import FEWEST_ROUNDS
-from egraph.cli.output import show, tell
-from egraph.errors import CastoptError, InputError, did_you_mean
+from .claims import broken_claims
+from .compare import compare
+from .folders import BUNDLED
+from .timing import FEWEST_ROUNDS
 
 RESULTS = Path("build/benchmarks")
 WARM_UPS = {".onnx": "resnet_bf16.onnx", ".mlir": "torchmlir_llama_bf16.mlir"}

@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.compare import Row
-from benchmarks.timing import Job, needing, take_turns
+from .compare import Row
+from .timing import Job, needing, take_turns
 
 #: Each is a function of `benchmarks.programs`, and the dtype to give it.
 CASES = [("layout", "int16"), ("layout", "int32"), ("encoder", "float32")]
@@ -27,7 +27,7 @@ def compare(scratch: Path, runs: int) -> Iterator[Row]:
 def _lower(function: str, dtype: str, ours: bool, judge: bool, _: Path) -> dict[str, Any]:
     import torch
 
-    from benchmarks import arm_backend, programs
+    from . import arm_backend, programs
 
     model, example = getattr(programs, function)(dtype)
     lowered = arm_backend.lower(torch.export.export(model, (example,)), ours=ours)

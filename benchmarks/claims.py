@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from benchmarks.compare import INPUT, Row
+from .compare import INPUT, Row
 
 #: Beyond the error that the input has itself, as a quantized model does.
 LARGEST_ERROR = 0.03

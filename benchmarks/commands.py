@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from benchmarks.timing import Run, needing
+from .timing import Run, needing
 
 if TYPE_CHECKING:
-    from benchmarks.corpus import Model
+    from .corpus import Model
 
 #: Stands for the path that a run is given.
 OUTPUT = "<output>"

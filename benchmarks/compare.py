@@ -11,11 +11,12 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import egraph
-from benchmarks.corpus import Model
-from benchmarks.oracles import Array, Judgement, relative_error, runtime, tosa
-from benchmarks.timing import Timing, run_untimed, take_turns
-from benchmarks.tools import Tool
 from egraph.errors import CastoptError
+
+from .corpus import Model
+from .oracles import Array, Judgement, relative_error, runtime, tosa
+from .timing import Timing, run_untimed, take_turns
+from .tools import Tool
 
 INPUT = "input"
 

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import onnx
 
-from benchmarks import generated
-from benchmarks.folders import BUNDLED, FULL_SIZE
-from benchmarks.oracles import tosa
 from egraph.errors import InputError
+
+from . import generated
+from .folders import BUNDLED, FULL_SIZE
+from .oracles import tosa
 
 TARGETS = {".onnx": "onnxruntime-cpu", ".mlir": "TOSA-1.0+INT+FP+bf16", ".pt2": "ascend-910b"}
 #: The formats that have peers and oracles.
@@ -95,7 +96,7 @@ def find(selection: str, scratch: Path, formats: Collection[str] = TARGETS) -> l
     if name == "encoder" and ".pt2" in formats:
         if not find_spec("torch"):
             raise InputError(f"{selection}: this needs PyTorch: pip install '.[torch]'.")
-        from benchmarks import programs
+        from . import programs
 
         return [programs.write_encoder(_size(selection, 1, "layers, as in encoder:12"), scratch)]
     if name == "generated" or name in generated.FAMILIES:

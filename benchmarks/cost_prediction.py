@@ -19,15 +19,16 @@ import numpy as np
 import onnx
 
 import egraph
-from benchmarks.compare import load_sample
-from benchmarks.corpus import Model, collect
-from benchmarks.folders import BUNDLED, FULL_SIZE
-from benchmarks.oracles import Array
-from benchmarks.oracles.runtime import Session, latencies
 from egraph import formats
 from egraph.costs.lookup import cost_model
 from egraph.costs.models import CostModel, ENode, traffic
 from egraph.passes.levels import Numerics
+
+from .compare import load_sample
+from .corpus import Model, collect
+from .folders import BUNDLED, FULL_SIZE
+from .oracles import Array
+from .oracles.runtime import Session, latencies
 
 TARGET = "onnxruntime-cpu"
 #: For the bundled models. Any other runs at the size of its sample.

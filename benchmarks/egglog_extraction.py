@@ -9,7 +9,7 @@ from typing import Any
 
 from egglog import bindings
 
-from extract import InfeasibleError, Problem, Solution
+from egraph.extract import InfeasibleError, Problem, Solution
 
 # egglog's built-in costs have 64 bits, which the tree cost of a deep network overflows. Python's
 # integers do not, and at this scale they keep a cost's fraction too.

@@ -17,7 +17,7 @@ from typing import Any
 import highspy
 import numpy as np
 
-import extract
+from egraph import extract
 from egraph.extract.highs import BinaryProgram
 
 BEST_KNOWN = "best_known.json"

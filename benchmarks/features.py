@@ -7,10 +7,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import egraph
-from benchmarks import tools
-from benchmarks.commands import OUTPUT, command, optimize_command
-from benchmarks.corpus import Model
-from benchmarks.timing import Job, Run, Timing, take_turns
+
+from . import tools
+from .commands import OUTPUT, command, optimize_command
+from .corpus import Model
+from .timing import Job, Run, Timing, take_turns
 
 #: An exit code of 1 is a verdict on the model, and takes as long to reach.
 _VERDICTS = (0, 1)
@@ -81,6 +82,6 @@ def _verify(before: Path, after: Path, _: Path) -> None:
 
 
 def _extract(serialized: Path, _: Path) -> None:
-    import extract
+    from egraph import extract
 
     extract.solve(extract.from_json(serialized.read_bytes()).problem)

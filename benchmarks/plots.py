@@ -6,9 +6,9 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullFormatter
 
-from benchmarks.claims import moved_bytes
-from benchmarks.compare import Row
-from benchmarks.speed import Growth
+from .claims import moved_bytes
+from .compare import Row
+from .speed import Growth
 
 _MARKERS = "xosD^v<>p*h"
 _COMPARED: list[tuple[str, str, Callable[[Row], float | None]]] = [

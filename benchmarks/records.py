@@ -16,8 +16,9 @@ from typing import Any
 
 import cpuinfo
 
-from benchmarks.oracles.tosa import MLIR_OPT
 from egraph.files import replacing
+
+from .oracles.tosa import MLIR_OPT
 
 PACKAGES = [
     "castopt",

@@ -8,13 +8,13 @@ from tempfile import TemporaryDirectory
 
 import onnx
 
-from benchmarks import generated
-from benchmarks.commands import OUTPUT, command, optimize_command
-from benchmarks.compare import Row
-from benchmarks.corpus import Model
-from benchmarks.oracles.tosa import MLIR_OPT
-from benchmarks.timing import Job, Timing, take_turns
-from benchmarks.tools import MLIR_PIPELINE, select
+from . import generated
+from .commands import OUTPUT, command, optimize_command
+from .compare import Row
+from .corpus import Model
+from .oracles.tosa import MLIR_OPT
+from .timing import Job, Timing, take_turns
+from .tools import MLIR_PIPELINE, select
 
 _ONNXSCRIPT = (
     "import sys, onnx_ir, onnxscript.optimizer as optimizer; "

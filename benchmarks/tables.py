@@ -6,12 +6,12 @@ from typing import Any
 from rich.filesize import decimal
 from tabulate import tabulate
 
-from benchmarks.claims import moved_bytes
-from benchmarks.compare import INPUT, Row
-from benchmarks.features import FeatureTime
-from benchmarks.speed import Growth
-from benchmarks.timing import Timing
-from benchmarks.webgpu import Placed
+from .claims import moved_bytes
+from .compare import INPUT, Row
+from .features import FeatureTime
+from .speed import Growth
+from .timing import Timing
+from .webgpu import Placed
 
 ABSENT = "-"
 

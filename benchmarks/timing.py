@@ -18,7 +18,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from benchmarks.oracles import first_line
+from .oracles import first_line
 
 FEWEST_ROUNDS, MOST_ROUNDS = 5, 101
 #: Seconds for the average job: rounds go on until the first, and never start after the second.

@@ -10,10 +10,11 @@ from pkgutil import resolve_name
 from typing import Any
 
 import egraph
-from benchmarks.corpus import Model
-from benchmarks.oracles.tosa import MLIR_OPT
-from benchmarks.timing import Job, needing
 from egraph.errors import InputError, did_you_mean
+
+from .corpus import Model
+from .oracles.tosa import MLIR_OPT
+from .timing import Job, needing
 
 MLIR_PIPELINE = [
     "--verify-each=false",
@@ -105,7 +106,7 @@ def mlir_opt(model: Model, output: Path) -> None:
 
 
 def wrap(model: Model, output: Path, shorten: bool = False) -> None:
-    from benchmarks import baselines
+    from . import baselines
 
     baselines.wrap(model.path, output, model.target, shorten=shorten)
 
@@ -126,11 +127,11 @@ TOOLS = [
     Tool("mlir-opt", "peers", mlir_opt, (".mlir",), MLIR_OPT),
     Tool("wrap", "baselines", wrap, _ONNX),
     Tool("wrap-and-shorten", "baselines", partial(wrap, shorten=True), _ONNX, drops_roundings=True),
-    Tool("greedy-extraction", "baselines", partial(_exact, extractor="extract:greedy")),
+    Tool("greedy-extraction", "baselines", partial(_exact, extractor="egraph.extract:greedy")),
     Tool(
         "egglog-extraction",
         "baselines",
-        partial(_exact, extractor="benchmarks.egglog_extraction:extract"),
+        partial(_exact, extractor=f"{__package__}.egglog_extraction:extract"),
     ),
 ]
 

@@ -12,13 +12,14 @@ import onnxruntime
 from onnx.helper import tensor_dtype_to_np_dtype
 
 import egraph
-from benchmarks import tools
-from benchmarks.compare import INPUT, load_sample
-from benchmarks.corpus import Model
-from benchmarks.oracles import Array, first_line, relative_error
-from benchmarks.timing import TIMEOUT_SECONDS, run_untimed
-from benchmarks.tools import Tool
 from egraph.formats.onnx import session
+
+from . import tools
+from .compare import INPUT, load_sample
+from .corpus import Model
+from .oracles import Array, first_line, relative_error
+from .timing import TIMEOUT_SECONDS, run_untimed
+from .tools import Tool
 
 TARGET = "onnxruntime-webgpu"
 TURNS, RUNS_A_TURN = 10, 10

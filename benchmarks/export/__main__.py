@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from benchmarks.export import pretrained, random_weights, speech
-from benchmarks.folders import FULL_SIZE
+from ..folders import FULL_SIZE
+from . import pretrained, random_weights, speech
 
 MODELS = pretrained.MODELS | {
     f"webgpu/{name}": write for name, write in (random_weights.MODELS | speech.MODELS).items()

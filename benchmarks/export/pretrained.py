@@ -16,7 +16,7 @@ import transformers
 from huggingface_hub import hf_hub_download, snapshot_download
 from onnxruntime import quantization
 
-from benchmarks.export.writers import Inputs, write, write_sample
+from .writers import Inputs, write, write_sample
 
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
 TEXT = (

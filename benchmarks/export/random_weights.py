@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import transformers as hf
 
-from benchmarks.export.writers import PAST, write_onnx
+from .writers import PAST, write_onnx
 
 Sample = tuple[dict[str, torch.Tensor], dict[str, dict[int, str]]]
 

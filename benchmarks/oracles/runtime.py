@@ -12,9 +12,10 @@ import onnx
 import onnxruntime as ort
 from onnx.reference import ReferenceEvaluator
 
-from benchmarks.oracles import Array, Judgement, first_line
 from egraph.formats.onnx.session import from_runtime, to_runtime
 from egraph.verification.worker import Worker, peak_memory
+
+from . import Array, Judgement, first_line
 
 GUESSED_SIZE = 32
 FEWEST_ROUNDS = 5

@@ -12,7 +12,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 
-from benchmarks.oracles import Array, Judgement, first_line
+from . import Array, Judgement, first_line
 
 MLIR_OPT, MLIR_RUNNER = "mlir-opt-22", "mlir-runner-22"
 #: The runner executes plain loops, and would take minutes on a full-size model.
