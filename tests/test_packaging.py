@@ -4,25 +4,13 @@ import os
 import subprocess
 import sys
 import tomllib
-import zipfile
 from pathlib import Path
 
 import pytest
-from hatchling.builders.wheel import WheelBuilder
 
 ROOT = Path(__file__).parents[1]
-PACKAGES = ("egraph", "extract", "rules")
+PACKAGES = ("benchmarks", "egraph", "extract", "rules")
 MODEL = ROOT / "examples" / "models" / "resnet_bf16.onnx"
-
-
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """The folder that the wheel was unpacked into."""
-    folder = tmp_path_factory.mktemp("site")
-    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(folder), versions=["standard"])
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(folder / "packages")
-    return folder / "packages"
 
 
 def files_in(folder):

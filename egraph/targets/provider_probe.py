@@ -226,7 +226,7 @@ def webgpu() -> Target:
         placed = Path(folder, "placed.onnx")
         # While one session lives, the others need not open the device again.
         _held = _load(probe.schemas["Relu"][-1], probe.newest_opset, {}, [0], placed)
-        origin = f"{session.VERSION} and its plugin {version('onnxruntime-ep-webgpu')}"
+        origin = f"{session.version()} and its plugin {version('onnxruntime-ep-webgpu')}"
         return _table(probe, partial(_webgpu_kernels, placed=placed), origin)
 
 

@@ -8,13 +8,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from onnxruntime import SessionOptions
-
 from egraph import formats, targets
 from egraph.errors import InputError
 from egraph.files import PathLike
 from egraph.formats.onnx import session
 from egraph.formats.onnx.program import OnnxProgram
+from egraph.formats.onnx.runtime_import import import_runtime
 from egraph.ir import Node, NotEvaluableError, Role, Value, walk
 from egraph.numerics.values import ValueSet
 from egraph.verification import runs
@@ -54,8 +53,8 @@ class RuntimePairing(Pairing):
                 f"--target {target.name}: castopt cannot run models on it. Name "
                 f"{' or '.join(session.PROVIDERS)}, or a target file that extends it. {_OTHERWISE}"
             )
-        # A provider that is missing is no fault of either model.
-        session.PROVIDERS[runtime](SessionOptions())
+        # A runtime or provider that is missing is no fault of either model.
+        session.PROVIDERS[runtime](import_runtime().SessionOptions())
         programs = [formats.read(model, copy_weights=False) for model in models]
         for model, program in zip(models, programs, strict=True):
             if model is program or not isinstance(program, OnnxProgram):
@@ -188,7 +187,7 @@ class RuntimePairing(Pairing):
         feeds = dict(zip((self._old, self._new), self._feeds(self._timed), strict=True))
         before, after = measure(feeds, self._limit)
         reference = "evaluator" if self.evaluates_before else "runtime"
-        return Runs(self._runtime, session.VERSION, reference, self._timed.name, before, after)
+        return Runs(self._runtime, session.version(), reference, self._timed.name, before, after)
 
 
 def _may_be_undefined(node: Node) -> bool:

@@ -93,7 +93,7 @@ def verify(
             if target is None:
                 pairing = Pairing(formats.read(before), formats.read(after), tolerance)
             else:
-                # The runtime is slow to import, and other formats do not need it.
+                # onnx is slow to import, and other formats do not need it.
                 from egraph.verification.runtime import RuntimePairing
 
                 pairing = RuntimePairing(target, (before, after), tolerance, stack)

@@ -1,6 +1,8 @@
 """The `onnxruntime-cpu` target against real sessions."""
 
 import json
+import shutil
+import signal
 import subprocess
 from itertools import product
 
@@ -177,7 +179,7 @@ def cold(tmp_path, monkeypatch):
 
 
 def crash(*args, **kwargs):
-    raise subprocess.CalledProcessError(-11, "probe")
+    return subprocess.CompletedProcess(args, -signal.SIGSEGV)
 
 
 def test_the_runtime_is_asked_once(cold, monkeypatch):
@@ -195,6 +197,25 @@ def test_the_snapshot_stands_in_for_a_runtime_that_crashes(cold, monkeypatch):
     assert "snapshot" in target.description
     model, _ = one_op("Add", "T T", {}, 18, TensorProto.BFLOAT16, 0)
     assert check(model, target).illegal
+
+
+@pytest.mark.parametrize(("number", "is_kept"), [(signal.SIGSEGV, True), (signal.SIGKILL, False)])
+def test_a_crash_is_remembered_and_a_kill_is_not(cold, monkeypatch, number, is_kept):
+    monkeypatch.setattr(subprocess, "run", lambda *a, **_: subprocess.CompletedProcess(a, -number))
+    assert runtime_table.installed_table() is None
+    runtime_table.installed_table.cache_clear()
+    monkeypatch.setattr(runtime_table, "_ask_runtime", runtime_table.SNAPSHOT.read_bytes)
+    assert (runtime_table.installed_table() is None) == is_kept
+
+
+def test_every_install_of_one_build_shares_a_table(cold, monkeypatch, tmp_path):
+    monkeypatch.setattr(runtime_table, "_ask_runtime", runtime_table.SNAPSHOT.read_bytes)
+    runtime_table.installed_table()
+    runtime_table.installed_table.cache_clear()
+    copy = tmp_path / runtime_table._PROBE.name
+    monkeypatch.setattr(runtime_table, "_PROBE", shutil.copyfile(runtime_table._PROBE, copy))
+    runtime_table.installed_table()
+    assert len(list(cold.iterdir())) == 1
 
 
 def test_a_cache_that_cannot_be_written_is_no_error(cold, monkeypatch):

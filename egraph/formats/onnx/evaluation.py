@@ -1,4 +1,4 @@
-"""Runs one node on ONNX Runtime, or on ONNX's reference where the runtime has no kernel."""
+"""Runs one node on ONNX Runtime, or on ONNX's reference where there is no runtime or no kernel."""
 
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
@@ -7,11 +7,11 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from onnx import ModelProto, SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 
 from egraph.formats.onnx.node_writer import emit
 from egraph.formats.onnx.protos import CODES, tensors
+from egraph.formats.onnx.runtime_import import MissingRuntimeError, import_runtime
 from egraph.formats.onnx.weights import LARGE_BYTES, Weights, is_external
 from egraph.ir import DType, Node, NotEvaluableError, Role, Value
 from egraph.ir.edit import in_dtype, version_of
@@ -149,6 +149,12 @@ def _type_of(x: Any, value: Value) -> TypeProto:
 
 
 def _run(model: ModelProto, feeds: dict[str, Any], node: Node) -> Sequence[Any]:
+    try:
+        options = import_runtime().RunOptions()
+    except MissingRuntimeError:
+        with suppress(Exception):
+            return _run_reference(model, feeds)
+        raise
     session = None
     # The runtime aborts the process on a distribution without width.
     if not node.op.name.startswith("Random") and not _is_exotic(node, feeds):
@@ -158,7 +164,6 @@ def _run(model: ModelProto, feeds: dict[str, Any], node: Node) -> Sequence[Any]:
         session = (_session if is_reusable else _session.__wrapped__)(serialized)
     if session is None:
         return _run_reference(model, feeds)
-    options = onnxruntime.RunOptions()
     options.log_severity_level = _NO_LOGS
     try:
         return list(session.run(None, feeds, options))
@@ -186,7 +191,8 @@ def _is_exotic(node: Node, feeds: Mapping[str, Any]) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _session(serialized: bytes) -> onnxruntime.InferenceSession | None:
+def _session(serialized: bytes) -> Any:
+    onnxruntime = import_runtime()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1

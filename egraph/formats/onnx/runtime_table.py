@@ -1,12 +1,13 @@
 """What the installed ONNX Runtime can run on its CPU provider.
 
 The runtime is asked in a subprocess, because some builds crash when asked, and its table is
-cached. Where it cannot be asked, the snapshot beside this file stands in.
+cached. Where there is none or it cannot be asked, the snapshot beside this file stands in.
 """
 
 import hashlib
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -66,7 +67,7 @@ def contrib_schema(domain: str, name: str, version: int) -> Schema | None:
 
 
 def table() -> Table:
-    return installed_table() or _read(SNAPSHOT)
+    return installed_table() or _snapshot()
 
 
 @cache
@@ -77,10 +78,11 @@ def installed_table() -> Table | None:
         return None
     cached = user_cache_path("castopt") / f"onnxruntime-{_build_key(Path(spec.origin))}.json"
     with suppress(OSError, ValueError):
-        return _read(cached)
+        kept: Table | None = json.loads(cached.read_bytes())
+        return kept
     try:
         printed = _ask_runtime()
-        found: Table = json.loads(printed)
+        found: Table | None = json.loads(printed)
     except (OSError, ValueError, subprocess.SubprocessError):
         return None
     # A cache that cannot be written only costs time.
@@ -92,24 +94,35 @@ def installed_table() -> Table | None:
 
 
 @cache
-def _read(path: Path) -> Table:
-    found: Table = json.loads(path.read_bytes())
+def _snapshot() -> Table:
+    found: Table = json.loads(SNAPSHOT.read_bytes())
     return found
 
 
 def _build_key(package: Path) -> str:
-    """Changes with the runtime's binaries and with the probe, and reads neither."""
-    files = [*sorted(package.parent.glob("capi/*onnxruntime*")), _PROBE]
-    stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    return hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
+    """The same in every environment that has this build, this onnx and this probe."""
+    standard = find_spec("onnx")
+    assert standard is not None
+    binaries = [
+        *package.parent.glob("capi/*onnxruntime*"),
+        *Path(str(standard.origin)).parent.glob("onnx_cpp2py_export.*"),
+    ]
+    sizes = sorted((file.name, file.stat().st_size) for file in binaries)
+    facts = package.read_bytes(), sizes, _PROBE.read_bytes()
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
 def _ask_runtime() -> bytes:
-    return subprocess.run(
+    """The table as JSON, or `null` from a build that will crash whenever it is asked."""
+    done = subprocess.run(
         [sys.executable, "-P", "-m", f"{__package__}.{_PROBE.stem}"],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         timeout=_PROBE_SECONDS,
-        check=True,
-    ).stdout
+    )
+    # The GPU build does so where CUDA's libraries are not on the path.
+    if done.returncode == -signal.SIGSEGV:
+        return b"null"
+    done.check_returncode()
+    return done.stdout

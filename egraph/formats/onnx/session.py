@@ -14,28 +14,35 @@ from threading import Timer
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnxruntime
 from onnx import ModelProto, TensorProto, helper, numpy_helper
-from onnxruntime import InferenceSession, OrtValue, RunOptions, SessionOptions
 
 from egraph.errors import InputError
 from egraph.formats.onnx import storage
+from egraph.formats.onnx.runtime_import import import_runtime
 from egraph.formats.onnx.weights import Weights
 from egraph.ir.graph import Array
-
-VERSION = f"ONNX Runtime {onnxruntime.__version__}"
 
 _CPU = ["CPUExecutionProvider"]
 _NO_LOGS = 4
 _KERNEL_EVENT = "_kernel_time"
 
 
+def version() -> str:
+    return f"ONNX Runtime {import_runtime().__version__}"
+
+
 @cache
 def _webgpu_device() -> Any:
+    onnxruntime = import_runtime()
     if not find_spec("onnxruntime_ep_webgpu"):
         raise InputError("the WebGPU provider is missing. Run `pip install onnxruntime-ep-webgpu`.")
     plugin = import_module("onnxruntime_ep_webgpu")
-    onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
+    try:
+        onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
+    except Exception as error:  # The runtime's errors share no narrower base.
+        raise InputError(
+            f"{version()} cannot load the WebGPU provider. Upgrade it. It says: {error}"
+        ) from error
     for device in onnxruntime.get_ep_devices():
         if device.ep_name == plugin.get_ep_name():
             return device
@@ -44,8 +51,8 @@ def _webgpu_device() -> Any:
     )
 
 
-#: For each runtime that a target can name: prepares a session's options, and gives its providers.
-PROVIDERS: dict[str, Callable[[SessionOptions], list[str] | None]] = {
+#: For each runtime that a target can name: prepares `SessionOptions`, and gives its providers.
+PROVIDERS: dict[str, Callable[[Any], list[str] | None]] = {
     "onnxruntime-cpu": lambda options: _CPU,
     "onnxruntime-webgpu": lambda options: options.add_provider_for_devices([_webgpu_device()], {}),
 }
@@ -81,14 +88,15 @@ def profile(
 
 class Session:
     def __init__(self, path: Path | bytes, runtime: str, **settings: Any) -> None:
-        options = SessionOptions()
+        onnxruntime = import_runtime()
+        options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
         options.log_severity_level = _NO_LOGS
         for name, value in settings.items():
             setattr(options, name, value)
         providers = PROVIDERS[runtime](options)
         # A fallback would run the model on the CPU, whichever provider was asked for.
-        self._session = InferenceSession(path, options, providers, enable_fallback=0)
+        self._session = onnxruntime.InferenceSession(path, options, providers, enable_fallback=0)
 
     def overridable(self) -> set[str]:
         """The inputs with a default that can be fed. Before IR version 4, none can."""
@@ -125,8 +133,8 @@ class Session:
 
 
 @contextmanager
-def _limited(seconds: float) -> Iterator[RunOptions]:
-    options = RunOptions()
+def _limited(seconds: float) -> Iterator[Any]:
+    options = import_runtime().RunOptions()
     timer = Timer(seconds, setattr, (options, "terminate", True))
     timer.start()
     try:
@@ -154,21 +162,23 @@ def file_of(model: Any, spare: Path) -> Path:
     return spare
 
 
-def to_runtime(array: Array) -> OrtValue:
+def to_runtime(array: Array) -> Any:
+    """An `OrtValue`."""
+    onnxruntime = import_runtime()
     tensor = numpy_helper.from_array(array, "array")
     if tensor.data_type == TensorProto.STRING:
         # Only a model can make a value of strings.
         output = helper.make_tensor_value_info(tensor.name, tensor.data_type, None)
         graph = helper.make_graph([], "strings", [], [output], [tensor])
         model = helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", 13)])
-        session = InferenceSession(model.SerializeToString(), providers=_CPU)
+        session = onnxruntime.InferenceSession(model.SerializeToString(), providers=_CPU)
         return session.run_with_ort_values(None, {})[0]
-    value = OrtValue.ortvalue_from_shape_and_type(list(array.shape), tensor.data_type)
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(array.shape), tensor.data_type)
     ctypes.memmove(value.data_ptr(), tensor.raw_data, value.tensor_size_in_bytes())
     return value
 
 
-def from_runtime(value: OrtValue) -> Array:
+def from_runtime(value: Any) -> Array:
     code, shape = value.element_type(), value.shape()
     dtype = helper.tensor_dtype_to_np_dtype(code)
     if dtype.isbuiltin == 1:
