@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from egraph.costs.models import ENode
     from egraph.costs.roofline import Roofline
     from egraph.experiments import missing_kernels, sweep
+    from egraph.extractors import TypedProblem
     from egraph.formats.onnx.builder import GraphBuilder
     from egraph.report.explanations import Explanation
     from egraph.soundness import check_rules
@@ -35,6 +36,7 @@ _HOMES = {
     "Roofline": "egraph.costs.roofline",
     "Space": "egraph.api.space",
     "Target": "egraph.targets",
+    "TypedProblem": "egraph.extractors",
     "calibrate": "egraph.costs.calibration",
     "check": "egraph.targets.legality",
     "check_rules": "egraph.soundness",
@@ -57,6 +59,7 @@ __all__ = [
     "Roofline",
     "Space",
     "Target",
+    "TypedProblem",
     "calibrate",
     "check",
     "check_rules",

@@ -1,13 +1,15 @@
 """The stages in order: passes, saturation, pricing, extraction, and back to graphs."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import inf
 
 from egraph.costs.models import CostModel
 from egraph.costs.pricing import Pricer
-from egraph.extract import InfeasibleError, Problem, Solution, solve
+from egraph.extract import InfeasibleError, solve
+from egraph.extractors import Candidates, run_extractor
+from egraph.extractors import Extractor as Extractor
 from egraph.ir import Graph, Program
 from egraph.ir.sizes import Sizes
 from egraph.passes.interface import size_bounds
@@ -20,8 +22,6 @@ from egraph.selection.problem import favouring_the_model
 from egraph.selection.saturated import Saturated, Selection
 from egraph.stages import Stages
 from egraph.targets import Target
-
-Extractor = Callable[[Problem], Solution]
 
 
 def saturate_levels(
@@ -74,17 +74,22 @@ def select(
     time_limit: float,
     extractor: Extractor | None,
 ) -> Selection:
-    """The cheapest legal program of one e-graph, or the input if that is no worse."""
+    """The cheapest legal program of one e-graph, or the input if that is no worse.
+
+    An extractor that states an objective has the last word, as only it can measure that.
+    """
     price, start = Pricer(cost), time.monotonic()
     with stages.timed("extract"):
         if lines := diagnosis.unstorable_ends(space.prepared.graphs[0], target):
             raise space.refusal(target, lines)
         usable, problem = space.priced(target, price)
         problem, surcharge = favouring_the_model(problem, space.terms)
-        placed = target.host and space.placed(usable, problem, target, price)
-        problem = placed.problem if placed else problem
+        candidates = Candidates(space, target, price, usable, problem)
         try:
-            solution = extractor(problem) if extractor else solve(problem, time_limit)
+            if extractor:
+                solution = run_extractor(extractor, candidates)
+            else:
+                solution = solve(candidates.problem, time_limit)
         except InfeasibleError:
             raise space.refusal(target) from None
     # A part of the problem is given up once it has had half of the time.
@@ -93,15 +98,20 @@ def select(
     gap = solution.cost - solution.lower_bound + (0 if optimal else surcharge)
 
     with stages.timed("rebuild"):
-        if placed:
-            graphs = space.rebuilt(placed.chosen_terms(solution.choice), target)
+        graphs = candidates.graphs(solution.choice)
+        if placed := candidates.placed:
             # The homes of pinned ops were taken as they are in the input.
             real = price.total(space.enodes[target].copies(graphs))
             if (unforeseen := real - placed.cost_of_copies(solution.choice)) > 0:
                 optimal, gap = False, gap + unforeseen
-        else:
-            graphs = space.rebuilt({c: usable[n] for c, n in solution.choice.items()}, target)
         total = space.legal_cost(graphs, target, price)
+        if solution.objective and total < inf:
+            figures = solution.cost, solution.lower_bound, solution.optimal, False
+            given, level = list(space.program.graphs), space.options.numerics
+            graphs = given if space.may_keep_input and _is_same(graphs, given) else graphs
+            return Selection(
+                space, target, cost, graphs, *figures, level, stages, objective=solution.objective
+            )
         if total == inf:
             # Pinned ops and the copies under outputs are not in the problem.
             optimal, gap = False, inf

@@ -8,16 +8,19 @@ if __name__ == "extract":
     sys.modules[__name__] = import_module("egraph.extract")
 else:
     from .baselines import greedy, producible, tree
-    from .problem import InfeasibleError, Problem, Solution
+    from .graph import checked
+    from .problem import ChoiceError, InfeasibleError, Problem, Solution
     from .serialized import FormatError, NamedProblem, from_json, to_json
     from .solver import solve
 
 __all__ = [
+    "ChoiceError",
     "FormatError",
     "InfeasibleError",
     "NamedProblem",
     "Problem",
     "Solution",
+    "checked",
     "from_json",
     "greedy",
     "producible",

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import compress
 from math import fsum, inf
+from numbers import Integral
 
-from .problem import Problem, Solution
+from .problem import ChoiceError, Problem, Solution
 
 #: A node for each of some classes.
 Choice = dict[int, int]
@@ -131,6 +132,22 @@ def cost_of(problem: Problem, choice: Mapping[int, int]) -> float:
     return fsum(map(problem.node_cost.__getitem__, choice.values()))
 
 
+def checked(problem: Problem, choice: Mapping[int, int]) -> Solution:
+    """What the roots reach of anyone's choice, and its cost. Raises `ChoiceError`."""
+    for eclass in range(problem.class_count):
+        if eclass in choice:
+            node = choice[eclass]
+            if not (isinstance(node, Integral) and 0 <= node < len(problem.node_class)):
+                raise ChoiceError(eclass, f"has {node!r}, which is not the number of a node")
+            if (owner := problem.node_class[node]) != eclass:
+                raise ChoiceError(eclass, f"has node {node}, which belongs to class {owner}")
+    solution = solution_of(problem, choice, -inf)
+    for eclass, node in solution.choice.items():
+        if problem.node_cost[node] == inf:
+            raise ChoiceError(eclass, f"has node {node}, whose cost is infinite")
+    return solution
+
+
 def solution_of(problem: Problem, choice: Mapping[int, int], lower_bound: float) -> Solution:
     """Check and price what the roots reach of a choice, listed children first.
 
@@ -146,7 +163,9 @@ def solution_of(problem: Problem, choice: Mapping[int, int], lower_bound: float)
             used[~current] = choice[~current]
         elif current not in used:
             if current in entered:
-                raise AssertionError("the extracted term has a cycle")
+                raise ChoiceError(current, "is on a cycle: its node needs the class's own value")
+            if current not in choice:
+                raise ChoiceError(current, "is needed, but has no node")
             entered.add(current)
             stack.append(~current)
             stack += children[choice[current]]

@@ -1,7 +1,8 @@
-"""An extraction problem, its solution, and the two ways in which a search can end without one."""
+"""An extraction problem, its solution, and the ways in which a search can end without one."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
 from time import monotonic
 
 
@@ -21,11 +22,13 @@ class Problem:
 class Solution:
     #: A node for each class that the roots reach through the choice. It has no cycle.
     choice: Mapping[int, int]
-    #: The sum over the chosen nodes, each counted once.
+    #: The sum over the chosen nodes, each counted once, unless there is an `objective`.
     cost: float
-    lower_bound: float
+    lower_bound: float = -inf
     #: True only when no cheaper choice exists, by proof.
-    optimal: bool
+    optimal: bool = False
+    #: The name of what `cost` measures, if that is not the sum.
+    objective: str = ""
 
 
 class InfeasibleError(Exception):
@@ -33,6 +36,17 @@ class InfeasibleError(Exception):
 
     def __init__(self, message: str = "a root has no acyclic term of finite cost") -> None:
         super().__init__(message)
+
+
+class ChoiceError(ValueError):
+    """A choice that is no term, with a class at which it fails."""
+
+    def __init__(self, eclass: int, fault: str) -> None:
+        super().__init__(eclass, fault)
+        self.eclass, self.fault = eclass, fault
+
+    def __str__(self) -> str:
+        return f"class {self.eclass} {self.fault}"
 
 
 def check_deadline(deadline: float) -> None:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import islice
@@ -63,8 +63,12 @@ def from_json(text: str | bytes) -> NamedProblem:
         raise FormatError(f"line {_line(str(text), fault.keys)}: {fault.message}") from None
 
 
-def to_json(problem: Problem, ops: Sequence[str]) -> str:
+def to_json(
+    problem: Problem, ops: Sequence[str], class_data: Sequence[Mapping[str, str]] = ()
+) -> str:
     """Write an e-graph, with an op for each node. Nodes and classes are named by their numbers.
+
+    `class_data` has texts for each class, of which viewers colour by `type` and list the rest.
 
     JSON has no infinity, so a node of infinite cost is marked as subsumed. A class with no node
     gets a subsumed one, for its readers to name.
@@ -83,7 +87,8 @@ def to_json(problem: Problem, ops: Sequence[str]) -> str:
         }
         for node, (op, owner, children, cost) in enumerate(rows)
     }
-    return json.dumps({"nodes": nodes, "root_eclasses": [str(root) for root in problem.roots]})
+    roots, data = list(map(str, problem.roots)), dict(enumerate(class_data))
+    return json.dumps({"nodes": nodes, "root_eclasses": roots, "class_data": data})
 
 
 def _read(document: Any) -> NamedProblem:

@@ -17,7 +17,7 @@ def solve(problem: Problem, time_limit: float | None = None) -> Solution:
 
     >>> shared = Problem(3, [0, 0, 1, 2], [(1, 1), (2,), (), ()], [1, 1, 3, 5], roots=[0])
     >>> solve(shared)
-    Solution(choice={1: 2, 0: 0}, cost=4.0, lower_bound=4.0, optimal=True)
+    Solution(choice={1: 2, 0: 0}, cost=4.0, lower_bound=4.0, optimal=True, objective='')
     """
     deadline = inf if time_limit is None else monotonic() + time_limit
     if min(problem.node_cost, default=0) < 0:

@@ -4,20 +4,26 @@ from __future__ import annotations
 
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from egraph import formats
 from egraph.costs.lookup import CostSpec, cost_model
 from egraph.costs.pricing import Pricer
+from egraph.extractors import Step, schedule
 from egraph.files import PathLike
 from egraph.report.explanations import Explanation, explain
 from egraph.report.summary import Summary, summarize
 from egraph.selection.saturated import Selection
 from egraph.stages import collector_paused
 
+if TYPE_CHECKING:
+    from egraph.api.space import Space
+
 
 class Result(Selection):
     """What `egraph.optimize` and `Space.extract` return. Print it for a summary."""
+
+    space: Space
 
     @cached_property
     def model(self) -> Any:
@@ -39,6 +45,10 @@ class Result(Selection):
     def score(self, cost: CostSpec) -> float:
         """The cost of this program under another cost model."""
         return Pricer(cost_model(cost)).total(self.space.as_run(self.graphs, self.target))
+
+    def schedule(self) -> list[Step]:
+        """Each op in the order of the file, with the tensors that it reads and writes."""
+        return schedule(self.space, self.graphs, self.target)
 
     def summary(self) -> Summary:
         """The figures before and after, the proof, and every assumption that was used."""

@@ -7,9 +7,12 @@ from dataclasses import replace
 
 from egraph.api.result import Result
 from egraph.costs.lookup import CostSpec, cost_model
+from egraph.costs.pricing import Pricer
 from egraph.errors import NoLegalProgramError
+from egraph.extractors import Candidates, Extractor
 from egraph.files import PathLike
-from egraph.pipeline import Extractor, select
+from egraph.pipeline import select
+from egraph.report.serialized import as_json
 from egraph.selection.saturated import Saturated
 from egraph.stages import DEFAULT_TIME_LIMIT, Stages, checked_time_limit, collector_paused
 from egraph.targets import Target
@@ -23,7 +26,7 @@ class Space(Saturated):
 
     def __init__(self, levels: Sequence[Saturated], stages: Stages) -> None:
         super().__init__(levels[0].prepared, levels[0].terms, levels[0].run)
-        self._stricter, self._stages = levels[1:], stages
+        self._stricter, self._stages = [Space([level], stages) for level in levels[1:]], stages
 
     @collector_paused()
     def extract(
@@ -45,12 +48,21 @@ class Space(Saturated):
             left = max(deadline - time.monotonic(), time_limit / _LEAST_SHARE)
             with suppress(NoLegalProgramError):
                 found.append(select(level, chosen, model, stages, left, extractor))
-        best = min(found, key=lambda each: each.cost)
-        optimal = all(each.optimal or each.lower_bound >= best.cost for each in found)
+        best = min(found, key=lambda each: (not each.objective, each.cost))
+        stops = [each.space.stop_reason for each in (best, *found)]
+        stop_reason = next((stop for stop in stops if stop != "saturated"), "saturated")
+        is_cheapest = all(each.optimal or each.lower_bound >= best.cost for each in found)
+        ran_out = not is_cheapest and any(each.timed_out for each in found)
         return replace(
             Result(**vars(best)),
             numerics=self.options.numerics,
-            optimal=optimal,
-            timed_out=not optimal and any(each.timed_out for each in found),
+            optimal=is_cheapest,
+            timed_out=ran_out,
+            stop_reason=stop_reason,
             lower_bound=min(each.lower_bound for each in found),
         )
+
+    def to_json(self, cost: CostSpec = "traffic", target: PathLike | Target | None = None) -> str:
+        """The e-nodes that the target can run, with their costs, as egraph-serialize JSON."""
+        chosen, price = self.target(target), Pricer(cost_model(cost))
+        return as_json(Candidates(self, chosen, price, *self.priced(chosen, price)))

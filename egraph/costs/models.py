@@ -1,8 +1,9 @@
 """Cost models. One is any callable from an `ENode` to a number that is zero or more."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from math import prod
+from typing import Any
 
 from egraph.costs.flops import count_flops
 
@@ -33,6 +34,9 @@ class TensorView:
     def elements(self) -> int:
         return prod(self.shape)
 
+    def __str__(self) -> str:
+        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+
 
 @dataclass(frozen=True, slots=True)
 class ENode:
@@ -51,6 +55,10 @@ class ENode:
     is_constant: bool
     #: For a copy to the host: what the device could have moved in the time that it waits.
     bytes_waited: int = 0
+    #: The catalogue's, such as `perm` and `axis`, and the format's others, such as `strides`.
+    attributes: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    #: The name of the model's node that this is, in whatever dtype and layout. "" for a new op.
+    origin: str = ""
 
     @property
     def bytes(self) -> int:

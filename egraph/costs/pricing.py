@@ -1,11 +1,15 @@
 """The cost of a program, op by op."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from math import fsum, isnan, prod
 from numbers import Real
 
-from egraph.costs.models import CostModel, ENode, TensorView
+from egraph.costs.models import CostModel, ENode, TensorView, casts, traffic
+from egraph.costs.roofline import Roofline
+from egraph.costs.table import CostTable
 from egraph.errors import InputError
+from egraph.formats.attributes import attributes_of, name_of
 from egraph.ir import DType, Graph, Node, Op, Program, Role, Shape, Trait, Value, walk
 from egraph.ir.sizes import Sizes
 from egraph.passes.folding import may_fold
@@ -101,25 +105,45 @@ def _traffic(
     return sum(read), written
 
 
+def in_full(view: ENode, node: Node) -> ENode:
+    """With the attributes and origin of the node, which the views that nodes share leave out."""
+    if view.kind == "copy":
+        return view
+    return replace(view, attributes=attributes_of(node), origin=name_of(node))
+
+
 class Pricer:
     """Asks a cost model about each distinct view once, and checks what it says."""
 
     def __init__(self, model: CostModel) -> None:
         self._model = model
+        #: Ours go by types alone, so repeated layers share their costs.
+        self.tells_nodes_apart = not (
+            model in (traffic, casts) or type(model) in (Roofline, CostTable)
+        )
         # The views are kept so that no other can take their identity.
-        self._costs: dict[int, tuple[float, ENode]] = {}
+        self._shared: dict[int, tuple[float, ENode]] = {}
+        self._in_full: dict[ENode, float] = {}
 
-    def __call__(self, view: ENode) -> float:
-        known = self._costs.get(id(view))
+    def __call__(self, view: ENode, node: Node | None = None) -> float:
+        if self.tells_nodes_apart:
+            view = in_full(view, node) if node else view
+            if view not in self._in_full:
+                self._in_full[view] = self._ask(view)
+            return self._in_full[view]
+        known = self._shared.get(id(view))
         if known is None:
-            cost = self._model(view)
-            if not isinstance(cost, Real) or isnan(cost) or cost < 0:
-                raise InputError(
-                    f"the cost model gave {cost!r} for {view.op} on {view.dtype}. "
-                    "A cost must be a number that is zero or more; infinity rules the node out."
-                )
-            known = self._costs[id(view)] = float(cost), view
+            known = self._shared[id(view)] = self._ask(view), view
         return known[0]
 
     def total(self, views: Iterable[tuple[Node, ENode]]) -> float:
-        return fsum([self(view) for _, view in views])
+        return fsum([self(view, node) for node, view in views])
+
+    def _ask(self, view: ENode) -> float:
+        cost = self._model(view)
+        if not isinstance(cost, Real) or isnan(cost) or cost < 0:
+            raise InputError(
+                f"the cost model gave {cost!r} for {view.op} on {view.dtype}. "
+                "A cost must be a number that is zero or more; infinity rules the node out."
+            )
+        return float(cost)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from egraph.costs.models import ENode
 from egraph.costs.pricing import Pricer
-from egraph.ir import DType
+from egraph.ir import DType, Node
 from egraph.passes.levels import Numerics, drop_roundings
 from egraph.report.formatting import some
 from egraph.report.tally import Tally
@@ -41,13 +41,13 @@ def _relaxed_saving(result: Selection, after: Tally) -> Iterator[str]:
     graphs, _ = drop_roundings(space.program, result.graphs, Numerics.RELAXED, support, space.sizes)
     if graphs == list(result.graphs):
         return
-    views: dict[object, ENode] = {}
+    views: dict[object, tuple[Node, ENode]] = {}
     for node, view in space.as_run(graphs, target):
         if view.kind != "cast":
-            views[node] = view
+            views[node] = node, view
         elif view.dtype != view.data_dtype:
-            views[node.operands[0], view.dtype] = view
-    saving = 1 - sum(map(Pricer(result.cost_model), views.values())) / (after.cost or 1)
+            views[node.operands[0], view.dtype] = node, view
+    saving = 1 - Pricer(result.cost_model).total(views.values()) / (after.cost or 1)
     if saving < _LEAST_SAVING:
         yield "--numerics relaxed would drop roundings, but save next to nothing."
     else:

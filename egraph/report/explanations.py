@@ -57,7 +57,7 @@ def explain(result: Selection) -> list[Explanation]:
             source=cast.reads()[0].dtype,
             target=cast.result.dtype,
             bytes=view.bytes,
-            cost=price(view),
+            cost=price(view, cast),
             at_load=view.is_constant,
             reason=reasoner.reason(cast),
             # A rounding of a constant may look dropped only because it was folded.

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from egraph.ir import DType, Shape
+
 _NAMES_SHOWN = 4
 
 
@@ -15,6 +17,12 @@ def format_bytes(count: float) -> str:
         if count >= size:
             return f"{count / size:.1f} {unit}"
     return f"{count:.0f} B"
+
+
+def format_type(dtype: DType, shape: Shape | None) -> str:
+    if shape is None:
+        return str(dtype)
+    return f"{dtype}[{','.join('?' if size is None else str(size) for size in shape)}]"
 
 
 def format_cost(cost: float) -> str:

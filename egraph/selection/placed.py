@@ -37,6 +37,11 @@ class Placed:
         self._terms, self._target, self._copy_cost = terms, target, copy_cost
         self._steps: dict[Hashable, Step] = {}
         self._classes: dict[Hashable, int] = {}
+        #: For each class of the problem: its e-class, and its homes unless it is a copy or a root.
+        self.eclasses: list[int] = []
+        self.homes: dict[int, _Homes] = {}
+        #: The classes that are copies, and whether each goes to the host.
+        self.copies: dict[int, bool] = {}
         #: The homes in which each e-class can be made.
         self._homes: list[list[_Homes]] = [[] for _ in range(terms.class_count)]
         #: For each node: its class, its children, its cost, and the e-node that it is, if any.
@@ -82,6 +87,7 @@ class Placed:
             term, known = usable[number], self._homes[usable[number].eclass]
             for homes, children in self._versions(term, leaves):
                 eclass = self._class(term.eclass, homes)
+                self.homes[eclass] = homes
                 self._nodes.setdefault((number, children), (eclass, children, costs[number], term))
                 if homes not in known:
                     known.append(homes)
@@ -119,15 +125,19 @@ class Placed:
             )
         return self._steps[key]
 
-    def _class(self, *key: Hashable) -> int:
-        return self._classes.setdefault(key, len(self._classes))
+    def _class(self, eclass: int, version: Hashable) -> int:
+        number = self._classes.setdefault((eclass, version), len(self._classes))
+        if number == len(self.eclasses):
+            self.eclasses.append(eclass)
+        return number
 
     def _read(self, eclass: int, homes: _Homes, is_copied: bool) -> int:
         own = self._class(eclass, homes)
         if not is_copied:
             return own
-        copy, cost = self._class(own), self._copy_cost(eclass, homes == (Home.DEVICE,))
-        self._nodes[copy] = copy, (own,), cost, None
+        copy = self._class(eclass, own)
+        self.copies[copy] = homes == (Home.DEVICE,)
+        self._nodes[copy] = copy, (own,), self._copy_cost(eclass, self.copies[copy]), None
         return copy
 
     def _reads_from_outside(self) -> Iterator[tuple[int, Home | None]]:

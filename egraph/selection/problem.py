@@ -2,15 +2,65 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import cached_property
 from math import inf
 
-from egraph.costs.pricing import ENodeBuilder, Pricer
+from egraph.costs.models import ENode
+from egraph.costs.pricing import ENodeBuilder, Pricer, in_full
 from egraph.extract import Problem
 from egraph.ir import Node
 from egraph.numerics.grid import quantum_of
 from egraph.saturation.terms import Term, Terms
+from egraph.selection.origins import Origins
 from egraph.selection.stored import StoredForms
 from egraph.targets import Target
+
+
+class TermViews:
+    """E-nodes and e-classes as a cost model sees them."""
+
+    def __init__(self, terms: Terms, enodes: ENodeBuilder) -> None:
+        self._terms, self._enodes = terms, enodes
+        self.tensors = list(
+            map(enodes.tensor, terms.dtypes, terms.likely_shapes, terms.is_constant)
+        )
+
+    def shared(self, term: Term) -> ENode:
+        assert term.prototype
+        is_fed, tensor = self._terms.is_constant[term.eclass], self._enodes.tensor
+        results = [
+            tensor(v.dtype, v.likely_shape, is_fed) for v in self._terms.results_of(term) if v
+        ]
+        return self._enodes.op(term.prototype, [self.tensors[c] for c in term.children], results)
+
+    def node(self, term: Term) -> Node:
+        """The e-node's op, under the name that it has in a result."""
+        assert term.prototype
+        origin = self.origins.version(term)
+        return replace(origin, attributes=term.prototype.attributes) if origin else term.prototype
+
+    def in_full(self, term: Term) -> ENode:
+        return in_full(self.shared(term), self.node(term))
+
+    @cached_property
+    def origins(self) -> Origins:
+        return Origins(self._terms)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The model's value that each class holds, or else one that it is a move away from."""
+        names = {eclass: values[0].name for eclass, values in self.origins.values.items()}
+        neighbours: dict[int, list[int]] = {}
+        for term in self._terms.terms:
+            if self._terms.is_move(term) or (term.children and not term.prototype):
+                neighbours.setdefault(term.eclass, []).append(term.children[0])
+                neighbours.setdefault(term.children[0], []).append(term.eclass)
+        for eclass in (reached := list(names)):
+            for neighbour in neighbours.get(eclass, ()):
+                if neighbour not in names:
+                    names[neighbour] = names[eclass]
+                    reached.append(neighbour)
+        return [names.get(eclass, "") for eclass in range(self._terms.class_count)]
 
 
 def price_terms(
@@ -27,18 +77,14 @@ def price_terms(
     A term with neither a leaf nor children nor a prototype is a stored form of a constant.
     """
     support, unstorable = terms.lifted.support, target.unstorable
-    views = list(map(enodes.tensor, terms.dtypes, terms.likely_shapes, terms.is_constant))
-    view_id = list(map(id, views)).__getitem__
+    views = TermViews(terms, enodes)
+    view_id = list(map(id, views.tensors)).__getitem__
     costs: dict[tuple[object, ...], float] = {}
 
     def cost_of(term: Term, prototype: Node) -> float:
         if not support.permits(target, prototype.op, terms.signature_of(term)):
             return inf
-        is_fed = terms.is_constant[term.eclass]
-        results = [
-            enodes.tensor(v.dtype, v.likely_shape, is_fed) for v in terms.results_of(term) if v
-        ]
-        return price(enodes.op(prototype, [views[child] for child in term.children], results))
+        return price(views.shared(term), views.node(term) if price.tells_nodes_apart else None)
 
     usable = [
         Term(eclass)
@@ -60,6 +106,8 @@ def price_terms(
             continue
         if prototype is None:
             cost = inf if term.leaf and term.leaf.load and term.leaf.dtype in unstorable else 0.0
+        elif price.tells_nodes_apart:
+            cost = cost_of(term, prototype)
         else:
             key = (prototype, view_id(eclass), *map(view_id, children))
             if (cost := costs.get(key, -1.0)) < 0:
@@ -69,7 +117,7 @@ def price_terms(
             node_costs.append(cost)
     unheld = {eclass for eclass in terms.constants if terms.dtypes[eclass] in unstorable}
     problem = Problem(
-        len(views),
+        terms.class_count,
         [term.eclass for term in usable],
         [t.children if unheld.isdisjoint(t.children) else _needed(t, unheld) for t in usable],
         node_costs,

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import inf
 
-from egraph.costs.lookup import CostSpec, cost_model
 from egraph.costs.models import CostModel, ENode, traffic
 from egraph.costs.pricing import ENodeBuilder, Pricer
 from egraph.errors import InputError, NoLegalProgramError
-from egraph.extract import Problem, producible, to_json
+from egraph.extract import Problem, producible
 from egraph.files import PathLike
 from egraph.ir import Graph, Node
 from egraph.passes.levels import Numerics
@@ -41,11 +40,6 @@ class Saturated:
         #: `saturated`, `iteration limit`, `node limit` or `time limit`.
         self.stop_reason = run.stop_reason
         self.enodes = {target: ENodeBuilder(target, self.sizes) for target in self.targets}
-
-    def to_json(self, cost: CostSpec = "traffic", target: PathLike | Target | None = None) -> str:
-        """The e-nodes that the target can run, with their costs, as egraph-serialize JSON."""
-        usable, problem = self.priced(self.target(target), Pricer(cost_model(cost)))
-        return to_json(problem, [self._label(term) for term in usable])
 
     def to_egg(self) -> str:
         """A program that egglog runs to this e-graph: the rules, the model and the schedule."""
@@ -132,13 +126,6 @@ class Saturated:
     def _origins(self) -> Origins:
         return Origins(self.terms)
 
-    def _label(self, term: Term) -> str:
-        if term.prototype:
-            return f"{term.prototype.op.name} {self.terms.signature_of(term)}"
-        if term.children:
-            return f"result {term.result}"
-        return f"{term.leaf.name if term.leaf else 'constant'} {self.terms.dtypes[term.eclass]}"
-
 
 @dataclass(eq=False, repr=False)
 class Selection:
@@ -146,19 +133,23 @@ class Selection:
     target: Target
     cost_model: CostModel
     graphs: Sequence[Graph]
-    #: The cost of this program under the cost model that chose it.
+    #: The cost of this program under the cost model that chose it, or else the `objective`.
     cost: float
-    #: No program in the space costs less than this.
+    #: No program that saturation reached costs less than this.
     lower_bound: float
-    #: Whether it is proven that no program in the space costs less than `cost`.
+    #: Whether saturation ran to its end, and no program that it reached costs less than `cost`.
     optimal: bool
-    #: Whether extraction reached its time limit before it had a proof.
+    #: Whether the time limit cut saturation short, or extraction before it had a proof.
     timed_out: bool
     #: The level that was asked for. That of `space` is stricter if its program was cheaper.
     numerics: Numerics
     stages: Stages
     #: The size of its files, once it has been saved.
     file_bytes: int | None = None
+    #: What `cost` measures, if an extractor stated an objective of its own.
+    objective: str = ""
+    #: `saturated`, or the budget that ran out in any e-graph that was searched.
+    stop_reason: str = "saturated"
 
     @property
     def changed(self) -> bool:
