@@ -51,3 +51,9 @@ def test_verifying_on_the_runtime_names_the_fault_and_the_extra(source, fault):
     prelude = ABSENT if source is None else "import sys; sys.path.insert(0, '.')"
     done = castopt_process("verify", MODEL, MODEL, "-t", "onnxruntime-cpu", prelude=prelude)
     assert_refused(done, fault, "`onnxruntime` extra")
+
+
+def test_calibrating_names_the_extra():
+    prelude = f"{ABSENT}; from egraph import *"
+    done = castopt_process("calibrate", "-o", "costs.toml", prelude=prelude)
+    assert_refused(done, "`onnxruntime` extra")

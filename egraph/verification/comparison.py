@@ -1,6 +1,5 @@
 """Comparing two tensors by the numbers that they hold, whatever their dtypes."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from egraph.ir.graph import Array
+from egraph.numerics.digests import digest, in_64_bits, is_real
 from egraph.verification.result import Outcome, OutputReport
 
 ONLY_EMPTY = "it was only ever empty"
@@ -29,14 +29,14 @@ def compare(name: str, before: Any, after: Any, tolerance: Tolerance) -> OutputR
     if isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
         reports = [compare(name, *pair, tolerance) for pair in zip(before, after, strict=True)]
         return worst_of(reports) if reports else OutputReport(name, Outcome.SAME_BITS)
-    if not (_is_real(before) and _is_real(after)):
+    if not (is_real(before) and is_real(after)):
         if digest(before) == digest(after):
             return OutputReport(name, Outcome.SAME_BITS)
         return mismatch(name, "its contents changed")
     if before.shape != after.shape:
         return mismatch(name, f"shape {list(before.shape)} became {list(after.shape)}")
 
-    old, new = _numbers(before).ravel(), _numbers(after).ravel()
+    old, new = in_64_bits(before).ravel(), in_64_bits(after).ravel()
     same = (old == new) & (np.signbit(old) == np.signbit(new)) | np.isnan(old) & np.isnan(new)
     places = np.flatnonzero(~same)
     if not places.size:
@@ -72,32 +72,18 @@ def severity(report: OutputReport) -> tuple[int, float]:
     return -1 if is_silent else report.outcome.rank, report.largest_error
 
 
-def digest(tensor: Any) -> bytes:
-    """Equal for two tensors of the same floats, NaN payloads aside, or of the same integers."""
-    if isinstance(tensor, list | tuple):
-        content = b"".join(map(digest, tensor))
-    elif _is_real(tensor):
-        numbers = _numbers(tensor)
-        if numbers.dtype.kind == "f":
-            numbers = np.where(np.isnan(numbers), np.nan, numbers)
-        content = repr(tensor.shape).encode() + numbers.tobytes()
-    else:
-        content = repr(tensor.tolist() if isinstance(tensor, np.ndarray) else tensor).encode()
-    return hashlib.blake2b(content).digest()
-
-
 def vacancy(output: Any) -> str | None:
     """Why it proves nothing that two models both gave this output, if that is so."""
     tensors = [tensor for tensor in _tensors(output) if tensor.size]
     if not tensors:
         return ONLY_EMPTY
-    if all(_is_real(tensor) and not np.isfinite(_numbers(tensor)).any() for tensor in tensors):
+    if all(is_real(tensor) and not np.isfinite(in_64_bits(tensor)).any() for tensor in tensors):
         return "it was only ever NaN or infinite"
     return None
 
 
 def dtype_names(output: Any) -> set[str]:
-    return {tensor.dtype.name for tensor in _tensors(output) if _is_real(tensor)}
+    return {tensor.dtype.name for tensor in _tensors(output) if is_real(tensor)}
 
 
 def _tensors(output: Any) -> list[Array]:
@@ -106,17 +92,6 @@ def _tensors(output: Any) -> list[Array]:
     if isinstance(output, dict):
         return [np.array([*output.values()])]
     return [] if output is None else [np.asarray(output)]
-
-
-def _is_real(tensor: Any) -> bool:
-    return isinstance(tensor, np.ndarray) and tensor.dtype.kind not in "cOSTU"
-
-
-def _numbers(tensor: Array) -> Array:
-    """The same numbers, in a 64-bit dtype."""
-    if tensor.dtype == np.uint64:
-        return tensor
-    return tensor.astype(np.float64 if "float" in tensor.dtype.name else np.int64)
 
 
 def _relative(errors: Array, numbers: Array) -> float:

@@ -10,8 +10,8 @@ from typing import Any
 from egraph.formats.onnx.session import Session
 from egraph.ir import NotEvaluableError
 from egraph.ir.graph import Array
+from egraph.numerics.runs import Feeds
 from egraph.verification.result import Measurement
-from egraph.verification.runs import Feeds
 from egraph.verification.worker import Worker, WorkerError, peak_memory
 
 #: Models take turns at being timed, so that drift falls on all alike.

@@ -7,10 +7,10 @@ from typing import Any
 
 from egraph.ir import NotEvaluableError, Program, Value
 from egraph.ir.graph import Array
+from egraph.numerics import runs
 from egraph.numerics.casts import convert
 from egraph.numerics.values import ValueSet
 from egraph.passes.interface import input_ranges
-from egraph.verification import runs
 from egraph.verification.comparison import Tolerance, compare, dtype_names, mismatch, vacancy
 from egraph.verification.result import Outcome, OutputReport, Verification
 from egraph.verification.trials import Trial

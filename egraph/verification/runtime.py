@@ -15,8 +15,8 @@ from egraph.formats.onnx import session
 from egraph.formats.onnx.program import OnnxProgram
 from egraph.formats.onnx.runtime_import import import_runtime
 from egraph.ir import Node, NotEvaluableError, Role, Value, walk
+from egraph.numerics import runs
 from egraph.numerics.values import ValueSet
-from egraph.verification import runs
 from egraph.verification.comparison import Tolerance
 from egraph.verification.flow import downstream
 from egraph.verification.loaded import LoadedModel, measure

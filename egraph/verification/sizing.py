@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from egraph.ir import Node, Value
+from egraph.numerics.runs import Arrays
 from egraph.verification.flow import downstream, is_filter
 from egraph.verification.pairing import Pairing
 from egraph.verification.result import format_sizes
-from egraph.verification.runs import Arrays
 from egraph.verification.trials import Trials
 
 #: Small sizes are quick. Most vision transformers run on only one of 224, 256 and 384.

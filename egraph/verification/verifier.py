@@ -13,10 +13,10 @@ from egraph.files import PathLike
 from egraph.ir import NotEvaluableError, Value, walk
 from egraph.ir.graph import Array
 from egraph.ir.sizes import Sizes, require_within
+from egraph.numerics.given import read_given
 from egraph.passes.interface import size_bounds
 from egraph.verification.comparison import ONLY_EMPTY, Tolerance, severity, worst_of
 from egraph.verification.flow import downstream, is_call, is_filter
-from egraph.verification.given import read_given
 from egraph.verification.pairing import FailureError, Pairing, UndefinedTrialError
 from egraph.verification.result import Outcome, OutputReport, Verification
 from egraph.verification.sizing import choose_sizes

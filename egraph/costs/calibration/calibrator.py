@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from statistics import median
 
 import numpy as np
-import onnxruntime
 
 from egraph import formats, targets
 from egraph.costs import file as cost_file
@@ -17,6 +16,7 @@ from egraph.costs.pricing import ENodeBuilder
 from egraph.costs.table import HELD_PRICE, CostRow, CostTable
 from egraph.errors import InputError
 from egraph.files import PathLike, check_writable
+from egraph.formats.onnx.runtime_import import import_runtime
 from egraph.ir import DType
 from egraph.ir.sizes import Sizes
 from egraph.targets import Target, Verdict
@@ -90,7 +90,7 @@ def measure(
                 progress(f"pass {number} of {PASSES}: {kernel.probe.op} in {kernel.dtype}")
             kernel.measure(threads)
     description = (
-        f"Microseconds on ONNX Runtime {onnxruntime.__version__}, CPU provider, "
+        f"Microseconds on ONNX Runtime {import_runtime().__version__}, CPU provider, "
         f"{platform.machine()}, {threads} thread{'s' * (threads > 1)}."
     )
     return _table([(kernel, kernel.prices(idle_seconds)) for kernel in kernels], description)

@@ -4,12 +4,13 @@ import time
 from collections.abc import Mapping
 from functools import lru_cache
 from math import prod
+from typing import Any
 
 import numpy as np
-import onnxruntime
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from egraph.costs.calibration.probes import Operand, Probe, Use
+from egraph.formats.onnx.runtime_import import import_runtime
 from egraph.ir import DType
 from egraph.ir.graph import Array
 from egraph.numerics.casts import numpy_dtype
@@ -47,7 +48,8 @@ def model_of(
     return helper.make_model_gen_version(graph, opset_imports=[_OPSET]), feeds
 
 
-def session_of(model: ModelProto, threads: int, *, optimized: bool) -> onnxruntime.InferenceSession:
+def session_of(model: ModelProto, threads: int, *, optimized: bool) -> Any:
+    onnxruntime = import_runtime()
     options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
     options.graph_optimization_level = (
         levels.ORT_ENABLE_ALL if optimized else levels.ORT_DISABLE_ALL

@@ -8,12 +8,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from egraph.ir import Node, NotEvaluableError, Program, Role, Value
+from egraph.ir import Graph, Node, NotEvaluableError, Program, Role, Value
 from egraph.ir.graph import Array
 from egraph.numerics.casts import agreed_operands, convert, numpy_dtype
-from egraph.numerics.evaluator import evaluate_graph, evaluate_node, stepping, trace
+from egraph.numerics.digests import digest
+from egraph.numerics.evaluator import Step, evaluate_graph, evaluate_node, stepping, trace
 from egraph.numerics.values import ValueSet
-from egraph.verification.comparison import digest
 
 #: An input that is left out takes its default.
 Feeds = Mapping[Value, Array]
@@ -60,23 +60,31 @@ class Run:
     #: What an undefined cast gives: zero, or the low or high limit of its dtype.
     filler: str = "zero"
     watcher: Watcher | None = None
+    #: A version of the program's main graph, to run in its place.
+    graph: Graph | None = None
+    #: Runs each node that is not random.
+    evaluate: Step = evaluate_node
     drawn: int = 0
     #: Why the first undefined cast was so.
     undefined: NotEvaluableError | None = None
 
     def outputs(self) -> list[Array]:
         with stepping(self._step):
-            return evaluate_graph(self.program.graphs[0], self._inputs(), (), self.program)
+            return evaluate_graph(self._main, self._inputs(), (), self.program)
 
     def digests(self) -> dict[Value, tuple[tuple[int, ...], bytes]]:
         """The shape and digest of each tensor of the main graph, in the order of the run."""
         with stepping(self._step):
-            tensors = trace(self.program.graphs[0], self._inputs(), (), self.program)
+            tensors = trace(self._main, self._inputs(), (), self.program)
             return {v: (x.shape, digest(x)) for v, x in tensors if isinstance(x, np.ndarray)}
+
+    @property
+    def _main(self) -> Graph:
+        return self.graph or self.program.graphs[0]
 
     def _inputs(self) -> list[Array]:
         feeds, defaults = self.feeds, self.program.defaults
-        return [feeds[v] if v in feeds else defaults[v]() for v in self.program.graphs[0].inputs]
+        return [feeds[v] if v in feeds else defaults[v]() for v in self._main.inputs]
 
     def _step(self, node: Node, operands: Arrays, program: Program) -> Arrays:
         results = None
@@ -90,7 +98,7 @@ class Run:
 
     def _compute(self, node: Node, operands: Arrays, program: Program) -> Arrays:
         try:
-            return evaluate_node(node, operands, program)
+            return self.evaluate(node, operands, program)
         except NotEvaluableError as error:
             located = NodeError(node, error)
             if (filled := self._filled_cast(node, operands[0] if operands else None)) is None:
