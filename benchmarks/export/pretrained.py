@@ -16,7 +16,7 @@ import transformers
 from huggingface_hub import hf_hub_download, snapshot_download
 from onnxruntime import quantization
 
-from .writers import Inputs, write, write_sample
+from .writers import Inputs, write, write_onnx, write_sample
 
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
 TEXT = (
@@ -100,6 +100,29 @@ def genai_smollm2(dtype: str, path: Path) -> None:
         file.rename(path.with_name(file.name))
 
 
+def detr(path: Path) -> None:
+    """Its backbone was saved from timm, and is loaded into transformers' own ResNet."""
+    repository, layer = "facebook/detr-resnet-50", "encoder.stages.{}.layers"
+    names = {
+        r"\.model\.conv1": ".model.embedder.embedder.convolution",
+        r"\.model\.bn1": ".model.embedder.embedder.normalization",
+        r"\.downsample\.0": ".shortcut.convolution",
+        r"\.downsample\.1": ".shortcut.normalization",
+        **{rf"\.layer{n + 1}\.": f".{layer.format(n)}." for n in range(4)},
+        **{rf"\.conv{n + 1}\.": f".layer.{n}.convolution." for n in range(3)},
+        **{rf"\.bn{n + 1}\.": f".layer.{n}.normalization." for n in range(3)},
+    }
+    backbone = transformers.ResNetConfig(out_features=["stage4"])
+    config = transformers.DetrConfig(backbone_config=backbone, num_labels=91)
+    model, loaded = transformers.DetrForObjectDetection.from_pretrained(
+        repository, config=config, key_mapping=names, output_loading_info=True
+    )
+    assert not loaded["missing_keys"], loaded["missing_keys"]
+    torch.manual_seed(0)
+    axes = {"pixel_values": {2: "height", 3: "width"}}
+    write_onnx(model, image(repository, torch.float32), path, axes)
+
+
 class Calibration:
     def __init__(self, inputs: Inputs) -> None:
         self.batches = iter([{name: x.numpy() for name, x in inputs.items()}])
@@ -138,6 +161,7 @@ MODELS: dict[str, Callable[[Path], None]] = {
     "resnet50_f16.onnx": partial(RESNET.export, "f16"),
     "resnet50_f32.onnx": partial(RESNET.export, "f32"),
     "resnet50_int8.onnx": partial(quantized, RESNET),
+    "detr.onnx": detr,
     "tosa_minilm_f16.mlir": partial(MINILM.export, "f16"),
     "tosa_resnet50_f16.mlir": partial(RESNET.export, "f16"),
 }
