@@ -1,6 +1,5 @@
 """Gives each value the shape that can be proven, and an estimate of the rest."""
 
-import re
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from functools import partial
 
@@ -9,9 +8,9 @@ from onnx import GraphProto, ModelProto, defs, helper, shape_inference
 from egraph.formats.onnx.outline import outline, part_of
 from egraph.formats.onnx.propagation import refresh_stand_ins
 from egraph.formats.onnx.protos import body_attributes, call_key, function_key, read_type
-from egraph.formats.onnx.size_following import SizeFollower, has_gap, is_few_integers
+from egraph.formats.onnx.size_following import SizeFollower, fill_shape, has_gap, is_few_integers
 from egraph.formats.onnx.weights import Weights
-from egraph.ir import Dim, DType, Graph, Node, Shape, Value, walk
+from egraph.ir import Dim, DType, Graph, Node, Value, walk
 from egraph.ir.size_expressions import estimated
 
 Infer = Callable[[ModelProto], ModelProto]
@@ -19,8 +18,6 @@ Infer = Callable[[ModelProto], ModelProto]
 _infer_plainly = partial(shape_inference.infer_shapes, data_prop=True)
 # Symbolic inference is fifteen times slower than ONNX's, and a few unknown sizes cost little.
 _TOLERATED_GAPS, _TOLERATED_SHARE = 4, 0.05
-# What the two kinds of inference call a size that they do not know.
-_MADE_UP_NAME = re.compile(r"\b(unk__|_d)\d+\b")
 
 
 def infer_shapes(graph: Graph, header: ModelProto, weights: Weights) -> None:
@@ -52,22 +49,24 @@ class _Inference:
     def prove(self) -> None:
         functions = {function_key(function) for function in self.header.functions}
         for node in (node for each in walk([self.graph]) for node in each.nodes):
-            proto = node.source.proto
-            if proto.domain and not defs.has(proto.op_type, proto.domain):
-                _take_annotated_dtypes(() if call_key(proto) in functions else node.results)
+            operation = node.source.operation
+            if operation.domain and not defs.has(operation.op_type, operation.domain):
+                is_call = call_key(node.source.proto) in functions
+                _take_annotated_dtypes(() if is_call else node.results)
         self.fill(self.graph, self.graph.nodes)
         _take_annotated_dtypes(self.values)
         self.fill_gaps(self.values)
 
     def estimate(self, values: Collection[Value]) -> None:
-        annotated = [value for value in values if value.source.annotation is not None]
+        annotated = {value for value in values if value.source.annotation is not None}
         for value in annotated:
-            _merge(value, read_type(value.source.annotation)[1], self.declared)
-        if annotated:
+            fill_shape(value, read_type(value.source.annotation)[1], self.declared)
+        if annotated and not _are_last(annotated, self.graph):
             self.fill_gaps(values)
         tolerated = _TOLERATED_GAPS + _TOLERATED_SHARE * len(self.values)
         has_ranks = all(value.shape is not None for value in self.graph.inputs)
-        if has_ranks and sum(map(has_gap, values)) > tolerated:
+        gaps = set(filter(has_gap, values if has_ranks else ()))
+        if len(gaps) > tolerated and len(gaps - _sized_by_data(self.graph)) > tolerated:
             from egraph.formats.onnx.symbolic_inference import infer_symbolically
 
             for each in walk([self.graph]):
@@ -82,8 +81,7 @@ class _Inference:
         if any(map(has_gap, values)):
             follower = SizeFollower(self.header, self.declared)
             for node in _nodes_with_gaps(self.graph):
-                for value, shape in follower.follow(node):
-                    _merge(value, shape, self.declared)
+                follower.follow(node)
             self.fill(self.graph, _nodes_with_gaps(self.graph))
 
     def fill(self, graph: Graph, nodes: Sequence[Node], infer: Infer = _infer_plainly) -> None:
@@ -110,21 +108,29 @@ def _take_annotated_dtypes(values: Iterable[Value | None]) -> None:
             value.dtype = read_type(value.source.annotation)[0]
 
 
-def _merge(value: Value, shape: Shape | None, declared: Container[Dim]) -> None:
-    """Fill the gaps in a value's shape, but not with names that only stand for a gap."""
-    for dim in shape or ():
-        if shape and isinstance(dim, str) and dim not in declared and _MADE_UP_NAME.search(dim):
-            shape = tuple([None if each == dim else each for each in shape])
-    if value.shape is None:
-        value.shape = shape
-    elif shape and None in value.shape and len(shape) == len(value.shape):
-        pairs = zip(value.shape, shape, strict=True)
-        value.shape = tuple([new if old is None else old for old, new in pairs])
+def _are_last(values: set[Value], graph: Graph) -> bool:
+    """Whether they are outputs that nothing reads."""
+    return values <= {*graph.outputs} and all(values.isdisjoint(n.reads()) for n in graph.nodes)
+
+
+def _sized_by_data(graph: Graph) -> set[Value]:
+    """The values that have a rank, and a size that no inference can find."""
+    found: set[Value] = set()
+    from_sizes: set[Value | None] = set()
+    for node in graph.nodes:
+        reads = node.reads()
+        data = [value for value in reads if not (value.load or value in from_sizes)]
+        inherits = not found.isdisjoint(reads)
+        if not inherits and (not data or node.source.operation.op_type in ("Shape", "Size")):
+            from_sizes.update(node.results)
+        elif inherits or any(len(value.shape or ()) < 2 and not has_gap(value) for value in data):
+            found.update(v for v in node.results if v and None in (v.shape or ()))
+    return found
 
 
 def _misjudged(nodes: Sequence[Node], inferred: GraphProto) -> set[Node]:
     """ONNX's inference of Attention gives 0 for some of the sizes that it does not know."""
-    suspects = [node for node in nodes if node.source.proto.op_type == "Attention"]
+    suspects = [node for node in nodes if node.source.operation.op_type == "Attention"]
     if not suspects:
         return set()
     empty = {info.name for info in inferred.value_info if 0 in (read_type(info)[1] or ())}
@@ -140,9 +146,13 @@ def _nodes_with_gaps(graph: Graph) -> list[Node]:
     nodes: list[Node] = []
     sizes: set[Value] = set()
     for node in reversed(graph.nodes):
-        if node.bodies or any(v and (v in sizes or has_gap(v)) for v in node.results):
+        is_needed = bool(node.bodies)
+        for value in node.results:
+            if value and (value in sizes or value.shape is None or None in value.shape):
+                is_needed = True
+        if is_needed:
             nodes.append(node)
-            sizes.update(filter(_may_be_sizes, node.reads()))
+            sizes.update([v for v in node.reads() if not v.load and _may_be_sizes(v)])
     return nodes[::-1]
 
 
@@ -163,7 +173,7 @@ def _adopt(graph: Graph, inferred: GraphProto, declared: Container[Dim]) -> None
         dtype, shape = read_type(info)
         if value.dtype is DType.OPAQUE:
             value.dtype = dtype
-        _merge(value, shape, declared)
+        fill_shape(value, shape, declared)
     for position, node in enumerate(graph.nodes):
         if node.bodies:
             entries = body_attributes(inferred.node[position])

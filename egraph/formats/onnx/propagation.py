@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 
 from egraph.formats.onnx.ops import Definition
-from egraph.formats.onnx.protos import CODES, attributes_of, dtype_of_code
+from egraph.formats.onnx.protos import CODES, dtype_of_code
 from egraph.formats.onnx.table import DTYPE_ATTRIBUTES
 from egraph.ir import NUMERIC, DType, Node, Value
 from egraph.numerics.values import ValueSet
@@ -108,7 +108,7 @@ def _stated_result(node: Node, definition: Definition) -> tuple[int, DType] | No
     attribute = DTYPE_ATTRIBUTES.get(name)
     if attribute is None and not name.startswith("Constant"):
         return None
-    entries = attributes_of(node.source.resolved)
+    entries = node.source.operation.attributes
     if name == "ConstantOfShape":
         return 0, dtype_of_code(entries["value"].t.data_type) if "value" in entries else DType.F32
     if name == "Constant" and "sparse_value" in entries:

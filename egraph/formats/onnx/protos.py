@@ -57,11 +57,11 @@ def dtype_of_schema_name(name: str) -> DType:
 
 def read_type(info: ValueInfoProto) -> tuple[DType, Shape | None]:
     # Few types are distinct, and serializing one is much quicker than walking it.
-    return _parse_type(info.type.SerializeToString())
+    return parse_type(info.type.SerializeToString())
 
 
 @lru_cache(maxsize=4096)
-def _parse_type(serialized: bytes) -> tuple[DType, Shape | None]:
+def parse_type(serialized: bytes) -> tuple[DType, Shape | None]:
     tensor = TypeProto.FromString(serialized).tensor_type
     shape = tuple(map(_read_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
     return dtype_of_code(tensor.elem_type), shape
@@ -76,7 +76,14 @@ def _read_dim(dim: Any) -> Dim:
 def annotation(name: str, value: Value) -> ValueInfoProto:
     if value.dtype is DType.OPAQUE:
         return ValueInfoProto(name=name)
-    return helper.make_tensor_value_info(name, CODES[value.dtype], value.shape)
+    return ValueInfoProto(name=name, type=type_of(value.dtype, value.shape))
+
+
+@lru_cache(maxsize=4096)
+def type_of(dtype: DType, shape: Shape | None) -> TypeProto:
+    """It is shared, so it must not be changed."""
+    is_tensor = dtype is not DType.OPAQUE
+    return helper.make_tensor_type_proto(CODES[dtype], shape) if is_tensor else TypeProto()
 
 
 def without(message: Message, *fields: str) -> Message:

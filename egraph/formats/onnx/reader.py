@@ -17,7 +17,6 @@ from egraph.formats.onnx.propagation import (
 )
 from egraph.formats.onnx.protos import (
     FunctionKey,
-    attributes_of,
     body_attributes,
     call_key,
     domain_of,
@@ -26,7 +25,7 @@ from egraph.formats.onnx.protos import (
 )
 from egraph.formats.onnx.reading import Reading
 from egraph.formats.onnx.repairs import Repairer
-from egraph.formats.onnx.sources import NodeSource
+from egraph.formats.onnx.sources import NodeSource, use_of
 from egraph.formats.onnx.structure import Context, Scope, describe
 from egraph.formats.onnx.table import Row
 from egraph.formats.onnx.weights import Weights
@@ -102,9 +101,13 @@ class Reader:
 
     def interpret_graph(self, graph: Graph, opsets: Mapping[str, int]) -> None:
         nodes: list[Node] = []
+        interpreted: dict[Hashable, Node] = {}
         for node in graph.nodes:
-            proto = node.source.resolved
-            domain = domain_of(proto.domain)
+            use, is_annotated = use_of(node), not self.annotated.isdisjoint(node.operands)
+            if (twin := interpreted.get(use)) and not is_annotated:
+                nodes.append(_read_like(node, twin))
+                continue
+            proto, domain = node.source.resolved, node.source.operation.domain
             definition = define(domain, proto.op_type, opsets.get(domain, 1))
             node.op = definition.opaque
             if fault := definition.fault_in(node.operands):
@@ -112,12 +115,16 @@ class Reader:
             if node.bodies:
                 nodes += self.interpret_bodies(node, definition, opsets)
             elif definition.has_schema:
-                nodes += self.settle_dtypes(node, definition)
+                nodes += (casts := self.settle_dtypes(node, definition))
                 self.interpret(node, definition)
+                if node.op.name == "ai.onnx.ml.ZipMap" and any(node.results):
+                    self.repairer.retype_maps(node)
+                elif not (casts or is_annotated):
+                    interpreted[use] = node
             # Runtimes prefer their own op to a function of the same name.
             if not definition.has_schema and call_key(proto) in self.functions:
                 self.interpret_call(node, self.functions[call_key(proto)])
-            elif not definition.has_schema or not self.annotated.isdisjoint(node.operands):
+            elif not definition.has_schema or is_annotated:
                 self.annotated.update(filter(None, node.results if node.op.name != "Cast" else ()))
             nodes.append(node)
         graph.nodes = nodes
@@ -128,8 +135,6 @@ class Reader:
         wanted = well_typed(definition, given)
         casts = [] if wanted == given else self.repairer.cast_operands(node, wanted)
         settle_results(node, definition, wanted)
-        if node.op.name == "ai.onnx.ml.ZipMap" and any(node.results):
-            self.repairer.retype_maps(node)
         return casts
 
     def interpret(self, node: Node, definition: Definition) -> None:
@@ -151,7 +156,8 @@ class Reader:
         is_lifted = node.op.kind.name == reading.kind
         if is_lifted:
             node.operands, node.attributes = reading.operands, reading.attributes
-        node.fingerprint = _fingerprint(reading.entries if is_lifted else attributes_of(proto))
+        entries = reading.entries if is_lifted else node.source.operation.attributes
+        node.fingerprint = _fingerprint(entries)
 
     def interpret_bodies(
         self, node: Node, definition: Definition, opsets: Mapping[str, int]
@@ -197,6 +203,14 @@ class Reader:
             self.complete(graph, read_opsets(function.opset_import) | self.opsets)
         source.callee = self.instances[key]
         pass_dtypes(source.callee.outputs, node.results)
+
+
+def _read_like(node: Node, twin: Node) -> Node:
+    node.op, node.attributes, node.fingerprint = twin.op, twin.attributes, twin.fingerprint
+    if twin.attributes:
+        node.operands = [kept and v for v, kept in zip(node.operands, twin.operands, strict=False)]
+    pass_dtypes(twin.results, node.results)
+    return node
 
 
 def _fingerprint(entries: Mapping[str, AttributeProto]) -> Hashable:

@@ -7,13 +7,11 @@ import numpy as np
 from onnx import NodeProto, helper
 
 from egraph.formats.onnx.protos import attributes_of
+from egraph.formats.onnx.structure import MOST_SETTINGS
 from egraph.formats.onnx.table import Row
 from egraph.formats.onnx.weights import Weights
 from egraph.ir import Node, Value
 from egraph.numerics.casts import numpy_dtype
-
-# No rank comes near this, and a larger constant is not worth loading.
-_MOST_INTEGERS = 256
 
 
 class Reading:
@@ -54,7 +52,7 @@ class Reading:
             given = self.get(name, default)
             return None if given is None else tuple(given)
         shape = value.static_shape
-        if not value.load or shape is None or len(shape) > 1 or sum(shape) > _MOST_INTEGERS:
+        if not value.load or shape is None or len(shape) > 1 or sum(shape) > MOST_SETTINGS:
             return None
         return tuple(map(int, value.load().ravel().tolist()))
 

@@ -6,7 +6,8 @@ has a rule here, and ONNX's inference carries the sizes through any other.
 
 import math
 import operator
-from collections.abc import Callable, Container, Iterator, Sequence
+import re
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial, reduce
 from itertools import zip_longest
@@ -16,8 +17,9 @@ import numpy as np
 from onnx import ModelProto, defs, helper, numpy_helper, shape_inference
 
 from egraph.formats.onnx import size_terms as terms
-from egraph.formats.onnx.protos import annotation, attributes_of, domain_of, read_type
+from egraph.formats.onnx.protos import domain_of, parse_type, type_of
 from egraph.formats.onnx.size_terms import Term
+from egraph.formats.onnx.sources import use_of
 from egraph.ir import Dim, DType, Node, Shape, Value
 from egraph.ir.graph import Array
 from egraph.ir.size_expressions import unnamed
@@ -27,6 +29,8 @@ _MOST_SIZES = 64
 _FAR = 2**62
 #: What a rule raises on an operand that is unknown, or that its op does not allow.
 _UNKNOWN = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+# What the two kinds of inference call a size that they do not know.
+_MADE_UP_NAME = re.compile(r"\b(unk__|_d)\d+\b")
 
 
 def is_few_integers(value: Value) -> bool:
@@ -36,40 +40,60 @@ def is_few_integers(value: Value) -> bool:
 
 
 class SizeFollower:
-    """Takes nodes in order. The shapes that it gives must be adopted before it gets the next."""
+    """Takes nodes in order, and fills the gaps in the shapes of their results."""
 
     def __init__(self, header: ModelProto, declared: Container[Dim]) -> None:
-        self._header, self._declared = header, declared
-        self._opsets = {domain_of(entry.domain): entry.version for entry in header.opset_import}
-        self._elements: dict[Value, Array] = {}
+        self._imports, self._declared = header.opset_import[:], declared
+        self._opsets = {domain_of(entry.domain): entry.version for entry in self._imports}
+        #: Equal arrays are one object.
+        self._elements: dict[Value | None, Array] = {}
+        self._arrays: dict[Hashable, Array] = {}
         self._masks: dict[Value, int] = {}
+        self._followed: dict[Hashable, Node] = {}
 
-    def follow(self, node: Node) -> Iterator[tuple[Value, Shape | None]]:
-        proto, result = node.source.resolved, node.results[0] if node.results else None
+    def follow(self, node: Node) -> None:
+        operation, elements = node.source.operation, self._elements
         # ONNX's inference of Attention gives 0 for some of the sizes that it does not know.
-        if node.bodies or domain_of(proto.domain) or proto.op_type == "Attention" or not result:
+        is_foreign = node.bodies or operation.domain or operation.op_type == "Attention"
+        if is_foreign or not (node.results and (result := node.results[0])):
             return
-        use, rule = _Use(node, self), _SHAPES.get(proto.op_type)
+        key = use_of(node), *map(id, map(elements.get, node.operands))
+        twin = node if operation.op_type == "NonZero" else self._followed.setdefault(key, node)
+        if twin is node:
+            self._apply_rules(node, operation.op_type, result)
+            return
+        for value, like in zip(node.results, twin.results, strict=True):
+            if value and like:
+                value.shape = like.shape
+                if like in elements:
+                    elements[value] = elements[like]
+
+    def _apply_rules(self, node: Node, op_type: str, result: Value) -> None:
+        use, rule = _Use(node, self), _SHAPES.get(op_type)
         if rule and has_gap(result):
             with suppress(*_UNKNOWN):
                 sizes = [None if isinstance(n, int) and n < 0 else n for n in rule(use)]
-                yield result, tuple(map(terms.as_dim, sizes))
+                fill_shape(result, tuple(map(terms.as_dim, sizes)), self._declared)
         if any(value and has_gap(value) for value in node.results):
-            yield from self._inferred(node)
-        if proto.op_type in _ELEMENTS and is_few_integers(result):
+            for value, shape in self._inferred(node):
+                fill_shape(value, shape, self._declared)
+        # Only in i64 does arithmetic on sizes never wrap.
+        is_exact = result.dtype in (DType.I64, DType.BOOL)
+        if is_exact and op_type in _ELEMENTS and is_few_integers(result):
             with suppress(*_UNKNOWN):
-                elements = np.asarray(_ELEMENTS[proto.op_type](use), object)
-                # Only in i64 does arithmetic on sizes never wrap.
-                if result.dtype in (DType.I64, DType.BOOL):
-                    self._elements[result] = elements.reshape(result.static_shape or ())
+                found = np.asarray(_ELEMENTS[op_type](use), object)
+                found = found.reshape(result.static_shape or ())
+                key = result.dtype, found.shape, *found.flat
+                self._elements[result] = self._arrays.setdefault(key, found)
 
     def elements(self, value: Value) -> Array:
+        if value in self._elements:
+            return self._elements[value]
         if not is_few_integers(value):
             raise ValueError(value)
         if value.load:
             return value.load().astype(object)
-        unknown = np.full(value.static_shape or (), None, object)
-        return self._elements.get(value, unknown)
+        return np.empty(value.static_shape or (), object)
 
     def sizes(self, value: Value) -> list[Term]:
         if value.shape is None:
@@ -94,15 +118,15 @@ class SizeFollower:
             types = shape_inference.infer_node_outputs(
                 defs.get_schema(proto.op_type, self._opsets[""]),
                 proto,
-                {value.name: annotation(value.name, value).type for value in reads},
+                {value.name: type_of(value.dtype, value.shape) for value in reads},
                 constants,
-                opset_imports=self._header.opset_import[:],
+                opset_imports=self._imports,
             )
         # Inference fails in many ways on models that run, and shapes are optional.
         except Exception:
             return []
         return [
-            (value, read_type(helper.make_value_info(value.name, types[value.name]))[1])
+            (value, parse_type(types[value.name].SerializeToString())[1])
             for value in node.results
             if value and value.name in types
         ]
@@ -116,6 +140,18 @@ def has_gap(value: Value) -> bool:
     return value.shape is None or None in value.shape
 
 
+def fill_shape(value: Value, shape: Shape | None, declared: Container[Dim]) -> None:
+    """Fill the gaps in a value's shape, but not with names that only stand for a gap."""
+    for dim in shape or ():
+        if shape and isinstance(dim, str) and dim not in declared and _MADE_UP_NAME.search(dim):
+            shape = tuple([None if each == dim else each for each in shape])
+    if value.shape is None:
+        value.shape = shape
+    elif shape and None in value.shape and len(shape) == len(value.shape):
+        pairs = zip(value.shape, shape, strict=True)
+        value.shape = tuple([new if old is None else old for old, new in pairs])
+
+
 class _Use:
     """What a rule can ask about a node."""
 
@@ -123,7 +159,7 @@ class _Use:
         self.node, self.follower = node, follower
 
     def get(self, name: str, default: Any = None) -> Any:
-        entry = attributes_of(self.node.source.resolved).get(name)
+        entry = self.node.source.operation.attributes.get(name)
         return default if entry is None else helper.get_attribute_value(entry)
 
     def shapes(self) -> list[list[Term]]:
@@ -246,6 +282,20 @@ def _windows(use: _Use, is_transposed: bool = False) -> list[Term]:
     return [None, None, *sizes]
 
 
+def _resize(use: _Use) -> list[Term]:
+    if use.get("axes") or use.get("keep_aspect_ratio_policy", b"stretch") != b"stretch":
+        raise ValueError(use.node)
+    # Beside scales, some exporters write sizes without elements.
+    return [size for size, _ in zip(use.numbers("", 3), use.shape, strict=True)]
+
+
+def _stft(use: _Use) -> list[Term]:
+    """ONNX's inference gives up on a signal of open length."""
+    (length,) = use.numbers("", 3) or use.shapes()[2]
+    bins = terms.add(terms.count(length, 2), 1) if use.get("onesided", 1) else length
+    return [use.shape[0], None, bins, 2]
+
+
 _BROADCASTING = """Add Sub Mul Div Pow Mod Max Min Where And Or Xor Equal Less LessOrEqual Greater
     GreaterOrEqual"""
 _SHAPES: dict[str, Callable[[_Use], Sequence[Term]]] = {
@@ -262,6 +312,8 @@ _SHAPES: dict[str, Callable[[_Use], Sequence[Term]]] = {
     "Pad": _pad,
     "Range": _range,
     "Slice": _slice,
+    "Resize": _resize,
+    "STFT": _stft,
 }
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
 
 from egraph.ir import Graph, Node, Value, walk
 
@@ -33,6 +33,17 @@ class ValueSource:
     tensor: TensorProto | None = None
     #: The Constant node that holds them, unless they are an initializer.
     constant: NodeProto | None = None
+    #: Equal for two small constants only if their elements are. All large ones have True.
+    content: Hashable = None
+
+
+@dataclass(eq=False, slots=True)
+class Operation:
+    """An op with its attributes. Nodes share one, so that repeated layers are read once."""
+
+    domain: str
+    op_type: str
+    attributes: Mapping[str, AttributeProto]
 
 
 @dataclass(eq=False, slots=True)
@@ -44,9 +55,18 @@ class NodeSource:
     resolved: NodeProto
     #: Its place among the graph's nodes, or -1 if it stands for a sparse initializer.
     index: int
+    operation: Operation
     #: Includes the constants that were moved into attributes.
     operands: Sequence[Value | None] = ()
     callee: Graph | None = None
+
+
+def use_of(node: Node) -> Hashable:
+    """Equal for two nodes that differ only in names, and in the elements of large constants."""
+    types: list[Hashable] = [node.source.operation, len(node.operands)]
+    for value in (*node.operands, *node.results):
+        types.append(value and (value.dtype, value.shape, value.load and value.source.content))
+    return tuple(types)
 
 
 def unlink(graphs: Sequence[Graph]) -> None:

@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import chain, repeat
+from math import prod
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, helper
 
 from egraph.errors import InputError
-from egraph.formats.onnx.protos import body_attributes, domain_of, dtype_of_code, read_type, without
-from egraph.formats.onnx.sources import GraphSource, NodeSource, ValueSource
+from egraph.formats.onnx.protos import (
+    attributes_of,
+    body_attributes,
+    domain_of,
+    dtype_of_code,
+    read_type,
+    without,
+)
+from egraph.formats.onnx.sources import GraphSource, NodeSource, Operation, ValueSource
 from egraph.formats.onnx.weights import Weights
 from egraph.ir import KINDS, DType, Graph, Node, Op, Value
+from egraph.ir.graph import Array
 from egraph.ir.sizes import axis_name
 
 #: Protobuf itself parses no deeper.
 MAX_NESTING = 32
+#: No rank comes near this, and a larger constant is not worth loading to read a node.
+MOST_SETTINGS = 256
 
 _UNREAD = Op("onnx", "", KINDS["opaque"])
 # Each attribute of Constant, other than a tensor, with its field and its dtype.
@@ -37,6 +48,9 @@ class Context:
     ir_version: int
     #: Inside a function: the attributes that it was called with.
     arguments: Mapping[str, AttributeProto] | None = None
+    operations: dict[Hashable, Operation] = field(default_factory=dict)
+    #: Equal small constants share one `load`, which keeps its array.
+    loads: dict[Hashable, Callable[[], Array]] = field(default_factory=dict)
 
     def refuse(self, fault: str) -> InputError:
         return InputError(f"{self.weights.label}: {fault}. Export the model again.")
@@ -111,36 +125,51 @@ class Scope:
         return Graph(inputs, nodes, outputs, [*self.captured], name=proto.name, source=self.source)
 
     def define(self, name: str, index: int = -1) -> Value:
-        self.context.require_text(name)
-        if name in self.visible:
+        if name in self.visible or isinstance(name, bytes):
+            self.context.require_text(name)
             raise self.context.refuse(f"the value {name!r} is defined twice")
         value = self.visible[name] = self.source.values[name] = Value(name, DType.OPAQUE, None)
         value.source = ValueSource(value, self.source, index)
         return value
 
     def define_constant(self, name: str, tensor: TensorProto, index: int = -1) -> Value:
-        value = self.define(name, index)
-        value.dtype, value.shape = dtype_of_code(tensor.data_type), tuple(tensor.dims[:])
-        if value.dtype is DType.OPAQUE or min(tensor.dims, default=0) < 0:
+        value, loads = self.define(name, index), self.context.loads
+        dtype, shape = dtype_of_code(tensor.data_type), tuple(tensor.dims[:])
+        if dtype is DType.OPAQUE or (shape and min(shape) < 0):
             raise self.context.refuse(f"tensor {name!r} has an unknown dtype or a negative size")
-        value.load = partial(self.context.weights.load, tensor)
-        value.source.tensor = tensor
+        load: Callable[[], Array] = partial(self.context.weights.load, tensor)
+        is_small = prod(shape) <= MOST_SETTINGS
+        if is_small and (data := tensor.raw_data):
+            key = dtype, shape, data
+            load = loads.get(key) or loads.setdefault(key, cache(load))
+        value.dtype, value.shape, value.load = dtype, shape, load
+        value.source.tensor, value.source.content = tensor, load if is_small else True
         return value
 
     def define_results(self, proto: NodeProto, index: int) -> Node | None:
         arguments, names = self.context.arguments, proto.output[:]
-        self.context.require_text(proto.name, proto.op_type, proto.domain)
+        label, op_type, domain, resolved = proto.name, proto.op_type, proto.domain, proto
+        if isinstance(label, bytes):
+            self.context.require_text(label)
         if arguments is not None:
             self.context.require_text(*names, *proto.input, *(e.name for e in proto.attribute))
-        resolved = proto if arguments is None else _resolve(proto, arguments)
-        if proto.op_type == "Constant" and len(names) == 1 and not domain_of(proto.domain):
+            resolved = _resolve(proto, arguments)
+        if op_type == "Constant" and len(names) == 1 and not domain_of(domain):
             tensor = _constant_tensor(resolved)
             if tensor is not None:
                 self.define_constant(names[0], tensor, index).source.constant = proto
                 return None
+        # A node with bodies has an operation of its own.
+        entries = resolved.attribute[:]
+        key = domain, op_type, *[e.HasField("g") or e.SerializeToString() for e in entries]
+        if (operation := self.context.operations.get(key)) is None:
+            self.context.require_text(op_type, domain)
+            operation = Operation(domain_of(domain), op_type, attributes_of(resolved))
+            if True not in key:
+                self.context.operations[key] = operation
         results = [self.define(name, index) if name else None for name in names]
-        node = Node(_UNREAD, (), results, name=proto.name)
-        node.source = NodeSource(node, proto, resolved, index)
+        node = Node(_UNREAD, (), results, name=label)
+        node.source = NodeSource(node, proto, resolved, index, operation)
         return node
 
     def annotate(self, proto: GraphProto, inputs: Sequence[Value]) -> None:
@@ -162,8 +191,9 @@ class Scope:
     def connect(self, node: Node) -> None:
         """Find what the node and its bodies read."""
         source: NodeSource = node.source
-        node.operands = source.operands = [self.find(name, node) for name in source.proto.input[:]]
-        if not (entries := body_attributes(source.resolved)):
+        known, names = self.visible.get, source.proto.input[:]
+        node.operands = source.operands = [known(name) or self.find(name, node) for name in names]
+        if not (source.operation.attributes and (entries := body_attributes(source.resolved))):
             return
         scopes = [Scope(entry.g, self.context, self) for entry in entries]
         node.bodies = [scope.graph(entry.g) for scope, entry in zip(scopes, entries, strict=True)]
@@ -184,8 +214,15 @@ class Scope:
         role = f"which {describe(reader)} reads" if reader else "an output"
         raise self.context.refuse(f"the value {name!r}, {role}, is never defined")
 
-    def sort(self, reads: Mapping[Node, Sequence[Value]]) -> list[Node]:
+    def sort(self, reads: dict[Node, list[Value]]) -> list[Node]:
         """Producers first, and otherwise in the file's order."""
+        later: set[Value | None] = set()
+        for node, values in reversed(reads.items()):
+            later.update(node.results)
+            if not later.isdisjoint(values):
+                break
+        else:
+            return [*reads]
         producers = {value: node for node in reads for value in node.results if value}
         done: dict[Node, None] = {}
         pending, entered = [*reads][::-1], set()
@@ -225,9 +262,9 @@ def _constant_tensor(proto: NodeProto) -> TensorProto | None:
             tensor: TensorProto = entry.t
             return tensor
         if entry.name in _LITERALS:
-            field, code = _LITERALS[entry.name]
-            given = getattr(entry, field)
-            if len(field) == 1:
+            place, code = _LITERALS[entry.name]
+            given = getattr(entry, place)
+            if len(place) == 1:
                 return helper.make_tensor("", code, [], [given])
             return helper.make_tensor("", code, [len(given)], given[:])
     return None

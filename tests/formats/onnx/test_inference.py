@@ -145,3 +145,39 @@ def test_sizes_that_have_names_are_computed_with(body, shape):
     y = values_of(f"""(float[batch,seq] x, float[?,1] z) => (y)
         <int64[2] twice = {{1, 2}}, float[batch,seq] t> {{ s = Shape(x) {body} }}""")["y"]
     assert (y.shape, y.likely_shape) == (shape, shape or ("batch", "2 * seq"))
+
+
+def test_nodes_that_differ_only_in_a_constant_or_a_size_are_told_apart():
+    values = values_of("""(float[n,6] x, float[m,6] z) => (a, b, c, d)
+        <int64[2] two = {-1, 2}, int64[2] pair = {-1, 2}, int64[2] three = {-1, 3}> {
+        a = Reshape(x, two) b = Reshape(x, pair) c = Reshape(x, three) d = Reshape(z, two) }""")
+    shapes = [values[name].shape for name in "abcd"]
+    assert shapes == [("3 * n", 2), ("3 * n", 2), ("2 * n", 3), ("3 * m", 2)]
+
+
+def test_a_resize_has_the_sizes_that_it_is_given():
+    values = values_of("""(float[1,1,2,2] x, float[1,1,h,w] z) => (y) {
+        tall = Concat<axis=2>(z, z) s = Shape(tall) y = Resize(x, , , s) }""")
+    assert values["y"].shape == (1, 1, "2 * h", "w")
+
+
+@pytest.mark.parametrize("operands", ["x, step, , length", "x, step, window"])
+@pytest.mark.parametrize("attributes", ["", "<onesided=0>"])
+def test_a_spectrum_of_an_open_length_has_its_other_sizes(operands, attributes):
+    text = f"""(float[2,n,1] x, float[8] window) => (float[?,?,?,?] y)
+        <int64 step = {{4}}, int64 length = {{8}}> {{ y = STFT{attributes}({operands}) }}"""
+    (result,) = run(model_of(text), x=np.zeros((2, 16, 1), "f"), window=np.ones(8, "f"))
+    assert values_of(text)["y"].shape == (2, None, *result.shape[2:])
+
+
+def test_no_symbolic_inference_is_tried_on_sizes_that_depend_on_the_data(monkeypatch):
+    calls = []
+    monkeypatch.setattr(
+        "egraph.formats.onnx.symbolic_inference.infer_symbolically", lambda m: calls.append(m) or m
+    )
+    tail = " ".join(f"e{i + 1} = Neg(e{i})" for i in range(12))
+    text = "(int64[n] x) => (e12) <int64 one = {{1}}> {{ {} e0 = Range(one, end, one) {} }}"
+    values_of(text.format("end = ReduceMax<keepdims=0>(x)", tail))
+    assert not calls
+    values_of(text.format("s = Shape(x) end = ReduceProd<keepdims=0>(s)", tail))
+    assert calls
