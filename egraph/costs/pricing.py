@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 from math import fsum, isnan, prod
 from numbers import Real
 
@@ -25,6 +26,8 @@ class ENodeBuilder:
         self._target, self._sizes = target, sizes
         self._tensors: dict[tuple[DType, Shape | None, bool], TensorView] = {}
         self._ops: dict[tuple[object, ...], ENode] = {}
+        #: An extraction asks more than once where the ops of the input and of its result run.
+        self.placement = lru_cache(2)(partial(place, target=target))
 
     def tensor(self, dtype: DType, shape: Shape | None, is_constant: bool) -> TensorView:
         view = self._tensors.get((dtype, shape, is_constant))
@@ -58,7 +61,7 @@ class ENodeBuilder:
 
     def copies(self, graphs: Sequence[Graph]) -> Iterator[tuple[Node, ENode]]:
         """Each copy between a device and its host, with its first reader. Inputs go up anyway."""
-        placement = place(graphs, self._target)
+        placement = self.placement(tuple(graphs))
         for copies in (placement.to_host, placement.to_device):
             for copy in (copy for copy in copies if copy.producer):
                 tensor = self.tensor(copy.value.dtype, copy.value.likely_shape, False)

@@ -81,7 +81,7 @@ class Lifted:
 
     def original_of(self, op: Op, sinking: Sequence[Permutation] = ()) -> Original | None:
         """None where no rule would have a use for it."""
-        variants, is_legal = self.variants.of(op.node), not self.variants.is_lacking(op.node)
+        variants, is_legal = self.variants.of(op.node), not self.variants.needs_variant(op.node)
         if is_legal and not (variants or sinking):
             return None
         # A rule may read the integer constants of an illegal op.
@@ -102,9 +102,7 @@ class Lifted:
         return self.made_constants[key]
 
     def lacks(self, node: Node) -> bool:
-        use = node.op, node.signature
-        is_illegal = any(target.judge(*use) is Verdict.ILLEGAL for target in self.support.targets)
-        return is_illegal or self.support.falls_back(*use)
+        return self.support.lacks(node)
 
     def has_kernels(self, kinds: Sequence[str], dtype: DType) -> bool:
         ops, signature = list(map(self.program.op, kinds)), Signature((dtype, dtype), (dtype,))

@@ -32,7 +32,7 @@ class VariantSearch:
         # A device may lack what its table lists, as many lack f16. So no new dtype but these.
         written = (dtype for each in set(support.signatures.values()) for dtype in _dtypes(each))
         self._on_device = {None, DType.BOOL, DType.I32, DType.F32, *written}
-        self._keys = {node: self._key(node) for node in nodes if self.is_lacking(node)}
+        self._keys = {node: self._key(node) for node in nodes if self.needs_variant(node)}
         illegal = {key: node for node, key in self._keys.items()}
         legal_forms = {key: self._legal(node, NUMERIC) for key, node in illegal.items()}
         # f64 is never the cheaper of two floats that both serve, and would double the e-graph.
@@ -49,17 +49,15 @@ class VariantSearch:
                     if old is not new:
                         self._substitutes.setdefault(old, set()).add(new)
 
-    def is_lacking(self, node: Node) -> bool:
-        """Whether it is illegal, or has no kernel on a device and is more than a few sizes."""
-        support = self._support
-        is_illegal = support.lacks(node)
-        if is_illegal or not support.has_fallback:
-            return is_illegal
-        is_on_sizes = all(map(_holds_sizes, filter(None, (*node.operands, *node.results))))
-        return support.falls_back(node.op, node.signature) and not is_on_sizes
+    def needs_variant(self, node: Node) -> bool:
+        """A host may as well keep the arithmetic on a few sizes."""
+        values = filter(None, (*node.operands, *node.results))
+        return self._support.lacks(node) and (
+            self._support.is_illegal(node) or not all(map(_holds_sizes, values))
+        )
 
     def of(self, node: Node) -> list[Variant]:
-        is_lacking = self.is_lacking(node)
+        is_lacking = self.needs_variant(node)
         is_idle = not (is_lacking or self._cast_ends or self._substitutes)
         if is_idle or node in self._moving_constants:
             return []
@@ -97,8 +95,8 @@ class VariantSearch:
         )
 
     def _legal(self, node: Node, dtypes: Sequence[DType]) -> list[Variant]:
-        support, is_lacking = self._support, self._support.lacks(node)
-        falls_back = not is_lacking and self.is_lacking(node)
+        support, is_lacking = self._support, self._support.is_illegal(node)
+        falls_back = not is_lacking and self.needs_variant(node)
         # A host that has a kernel for a narrow float op fixes its bits.
         is_free = falls_back and not half_floats(node.reads())
         if falls_back:

@@ -14,7 +14,7 @@ from egraph.extract import Problem
 from egraph.ir import Value
 from egraph.saturation.terms import Term, Terms
 from egraph.targets import Target
-from egraph.targets.placement import Home, Step, place, step
+from egraph.targets.placement import Home, Placement, Step, step
 
 #: An op with more combinations of its operands' homes gets only those in which all prefer one.
 _MOST_COMBINATIONS = 64
@@ -24,7 +24,7 @@ _Homes = tuple[Home, ...]
 
 
 class Placed:
-    """`copy_cost` gives the cost of copying an e-class to the host, or from it."""
+    """`given` places the model's ops. `copy_cost` is that of an e-class, to the host or back."""
 
     def __init__(
         self,
@@ -32,6 +32,7 @@ class Placed:
         usable: Sequence[Term],
         unplaced: Problem,
         target: Target,
+        given: Placement,
         copy_cost: Callable[[int, bool], float],
     ) -> None:
         self._terms, self._target, self._copy_cost = terms, target, copy_cost
@@ -47,9 +48,7 @@ class Placed:
         #: For each node: its class, its children, its cost, and the e-node that it is, if any.
         self._nodes: dict[Hashable, tuple[int, tuple[int, ...], float, Term | None]] = {}
         self._pinned = {
-            node: taken
-            for node, taken in place(terms.lifted.graphs, target).steps.items()
-            if node in terms.lifted.pinned
+            node: taken for node, taken in given.steps.items() if node in terms.lifted.pinned
         }
         self._add_terms(usable, unplaced.node_cost)
         roots = [self._root(eclass, side) for eclass, side in self._reads_from_outside()]

@@ -74,7 +74,8 @@ class Saturated:
             tensor = enodes.tensor(terms.dtypes[eclass], terms.likely_shapes[eclass], False)
             return price(enodes.copy(tensor, to_host))
 
-        return Placed(terms, usable, problem, target, copy_cost)
+        given = enodes.placement(tuple(self.prepared.graphs))
+        return Placed(terms, usable, problem, target, given, copy_cost)
 
     def rebuilt(self, choice: dict[int, Term], target: Target) -> list[Graph]:
         choice = self.terms.constants | choice  # Settings are not in the problem.

@@ -4,14 +4,14 @@ What it makes of one turns on every op in it. So a model that runs keeps its ans
 stay as they are, and a rewrite must not make a new one.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 
 from egraph.ir import CastMode, DType, Graph, Node, Program, Role, Trait, Value
-from egraph.ir.catalogue import QDQ_KINDS
-from egraph.ir.edit import has_effects, in_dtype, new_node, readers_of, rewrite_graphs
-from egraph.ir.partition import Partition
+from egraph.ir.catalogue import QDQ_KINDS, Kind
+from egraph.ir.edit import in_dtype, new_node, readers_of, rewrite_graphs
 from egraph.numerics.chains import chain_is_direct
 from egraph.numerics.values import ValueSet
 from egraph.targets.target import Target
@@ -19,6 +19,9 @@ from egraph.targets.target import Target
 _PRODUCTS = ("matmul", "gemm")
 #: No runtime moves a transpose through these, nor through a contraction.
 _FIXED_LAYOUT = ("normalize", "avg_pool", "float_kernel", "fixed_kernel")
+
+#: For each value of a region, the nodes that its values join.
+_Regions = dict[Value, frozenset[Node]]
 
 
 def in_patterns(
@@ -37,9 +40,9 @@ def in_patterns(
         left |= _connected(graph, _merged_casts(graph, left), _may_vanish)
         left.update(filter(_adds_zero, graph.nodes))
     if any(target.moves_transposes for target in targets):
+        regions = _regions(graph, _transposes(graph), _is_crossed, least_rank=2)
         sensitive = (n for n in graph.nodes if n not in widened and _depends_on_layout(n, targets))
-        moved = _in_reach_of_transposes(graph, left)
-        reached = _in_reach_of_transposes(graph, sensitive)
+        moved, reached = _touched(regions, left), _touched(regions, sensitive)
         # On a device these keep only their layout, or the copies that they cause would stay too.
         has_host = any(target.host for target in targets)
         exact = set(filter(_is_on_integers, reached | moved)) if has_host else set()
@@ -78,22 +81,22 @@ def _is_on_integers(node: Node) -> bool:
 
 def _moves_plain_floats(node: Node) -> bool:
     dtypes = {value.dtype for value in (*node.reads(), node.result)}
-    return _may_vanish(node) and dtypes <= {DType.F16, DType.F32}
+    return _may_vanish(node.op.kind) and dtypes <= {DType.F16, DType.F32}
 
 
-def _only_moves(node: Node) -> bool:
-    return node.op.kind.role in (Role.LAYOUT, Role.CAST)
+def _only_moves(kind: Kind) -> bool:
+    return kind.role in (Role.LAYOUT, Role.CAST)
 
 
-def _may_vanish(node: Node) -> bool:
-    return node.op.kind.name in ("cast", "identity", "transpose")
+def _may_vanish(kind: Kind) -> bool:
+    return kind.name in ("cast", "identity", "transpose")
 
 
 def _merged_casts(graph: Graph, left: Collection[Node]) -> list[Node]:
     """The casts that the runtime may merge wrongly with the one before, or with one of its own."""
     last_cast: dict[Value, Node] = {}
     found = []
-    for node in filter(_may_vanish, graph.nodes):
+    for node in [node for node in graph.nodes if _may_vanish(node.op.kind)]:
         operand = node.reads()[0]
         first, is_cast = last_cast.get(operand), node.op.kind.role is Role.CAST
         if is_cast and (node in left or (first and merges_wrongly(first, node))):
@@ -125,21 +128,17 @@ def _transposes(graph: Graph) -> list[Node]:
     return [n for n in moves if n.result in flags or not ((x := n.reads()[0]).load and x.source)]
 
 
-def _in_reach_of_transposes(graph: Graph, nodes: Iterable[Node]) -> set[Node]:
-    """The transposes that a runtime could move to one of these nodes, and the ops on the way."""
-    return _connected(graph, _transposes(graph), _is_crossed, touching=nodes, least_rank=2)
-
-
-def _is_crossed(node: Node) -> bool:
-    kind = node.op.kind
+@cache
+def _is_crossed(kind: Kind) -> bool:
+    """Whether a runtime could move a transpose through such an op."""
     is_fixed = Trait.CONTRACTION in kind.traits or kind.name in _FIXED_LAYOUT
-    return not (is_fixed or has_effects(node) or kind.role is Role.SHAPE)
+    return not (is_fixed or kind.role in (Role.OPAQUE, Role.RANDOM, Role.SHAPE))
 
 
 def _depends_on_layout(node: Node, targets: Sequence[Target]) -> bool:
     """A product takes a transpose as a flag, and then sums in another order too."""
     kind = node.op.kind
-    if not (_is_crossed(node) or kind.name in _PRODUCTS):
+    if not (_is_crossed(kind) or kind.name in _PRODUCTS):
         return False
     return (Trait.ACCUMULATES in kind.traits and node.result.dtype.is_float) or any(
         "layout" in row.varies_with
@@ -149,37 +148,49 @@ def _depends_on_layout(node: Node, targets: Sequence[Target]) -> bool:
     )
 
 
-def _connected(
-    graph: Graph,
-    seeds: Sequence[Node],
-    is_crossed: Callable[[Node], bool],
-    touching: Iterable[Node] | None = None,
-    least_rank: int = 0,
-) -> set[Node]:
-    """The seeds and the crossed nodes that values join to one, and to one of `touching`."""
-    if not seeds:
-        return set()
+def _connected(graph: Graph, seeds: Sequence[Node], crosses: Callable[[Kind], bool]) -> set[Node]:
+    """The seeds, and the crossed nodes that values join to one."""
+    return _touched(_regions(graph, seeds, crosses), seeds)
 
-    def tensors(node: Node) -> list[Value]:
-        operands = (
-            value
-            for at, value in enumerate(node.operands)
-            if value and not (value.dtype is DType.I64 and node.op.is_setting(at))
-        )
-        return [
-            value
-            for value in (*operands, *node.results)
-            if value and not value.load and (value.shape is None or len(value.shape) >= least_rank)
-        ]
 
-    regions: Partition[Value] = Partition()
-    members = {node: tensors(node) for node in (*filter(is_crossed, graph.nodes), *seeds)}
-    for values in members.values():
-        regions.join(values)
-    roots = {regions.find(value) for node in seeds for value in members[node]}
-    if touching is not None:
-        roots &= {regions.find(value) for node in touching for value in tensors(node)}
-    return {node for node, values in members.items() if values and regions.find(values[0]) in roots}
+def _regions(
+    graph: Graph, seeds: Sequence[Node], crosses: Callable[[Kind], bool], least_rank: int = 0
+) -> _Regions:
+    users = defaultdict(list)
+    for node in {*seeds, *(n for n in graph.nodes if crosses(n.op.kind))} if seeds else ():
+        for value in (*node.operands, *node.results):
+            if value and (value.shape is None or len(value.shape) >= least_rank):
+                users[value].append(node)
+    regions: _Regions = {}
+    for seed in (seed for seed in seeds if regions.keys().isdisjoint(_tensors(seed))):
+        nodes, values, pending = {seed}, set[Value](), [seed]
+        for node in pending:
+            for value in _tensors(node):
+                if value in users and value not in values:
+                    values.add(value)
+                    new = {user for user in users[value] if user not in nodes}
+                    if value.dtype is DType.I64:
+                        new = {user for user in new if value in _tensors(user)}
+                    nodes |= new
+                    pending += new
+        regions |= dict.fromkeys(values, frozenset(nodes))
+    return regions
+
+
+def _touched(regions: _Regions, nodes: Iterable[Node]) -> set[Node]:
+    """The nodes of each region that has a tensor of one of these."""
+    found = {regions[v] for n in (nodes if regions else ()) for v in _tensors(n) if v in regions}
+    return set[Node]().union(*found)
+
+
+def _tensors(node: Node) -> list[Value]:
+    """What it reads and gives at run time, but for shapes, axes and the like."""
+    operands = [
+        value
+        for at, value in enumerate(node.operands)
+        if value and not value.load and not (value.dtype is DType.I64 and node.op.is_setting(at))
+    ]
+    return [*operands, *filter(None, node.results)]
 
 
 def with_casts_apart(

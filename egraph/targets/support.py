@@ -74,10 +74,15 @@ class Support:
             left |= fixed
             self.fixed_layout |= moved
 
-    def lacks(self, node: Node) -> bool:
+    def is_illegal(self, node: Node) -> bool:
         if node in self.signatures:
             return node in self.lacking
         return not self.all_permit(node.op, node.signature)
+
+    def lacks(self, node: Node) -> bool:
+        """Whether some target has no kernel for the node, or only its host has."""
+        is_illegal = self.is_illegal(node)
+        return is_illegal or (self.has_fallback and self.falls_back(node.op, node.signature))
 
     def falls_back(self, op: Op, signature: Signature) -> bool:
         """Whether some target would run it on its host."""
