@@ -25,6 +25,7 @@ from . import (
 from .claims import broken_claims
 from .compare import compare
 from .folders import BUNDLED
+from .results import Comparison
 from .timing import FEWEST_ROUNDS
 
 RESULTS = Path("build/benchmarks")
@@ -76,6 +77,7 @@ def run_comparison(
             rows += results
     summary = tables.summary(rows)
     records.save(output, rows, summary, tables.details(rows))
+    Comparison(rows).to_csv(f"{output}.csv")
     plots.comparison(rows, Path(f"{output}.svg"))
     show(summary)
     for fault in faults:

@@ -3,17 +3,21 @@
 import glob
 import hashlib
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
 import egraph
+from egraph import targets
 from egraph.errors import CastoptError
 
 from .corpus import Model
+from .measures import measure
 from .oracles import Array, Judgement, relative_error, runtime, tosa
 from .timing import Timing, run_untimed, take_turns
 from .tools import Tool
@@ -37,7 +41,7 @@ class Row:
     error: float | None = None
     #: Whether the output has the bits of the input model's, where both run.
     same_bits: bool | None = None
-    #: Under castopt's `traffic` model: the one figure that no outside oracle gives.
+    #: Under castopt's cost model: the one figure that no outside oracle gives.
     cost: float | None = None
     #: How far `cost` is above castopt's lower bound at like numerics.
     gap: float | None = None
@@ -46,29 +50,52 @@ class Row:
     latency_spread: float | None = None
     #: The peak of a process that loads the result and runs it twice.
     runtime_bytes: int | None = None
+    #: By castopt's own check, which is all there is for a target without an outside tool.
+    fits_target: bool | None = None
+    #: What the target's own runtime or compiler counted, by the names in `measures.py`.
+    measured: Mapping[str, int] = field(default_factory=dict)
 
 
 def compare(
-    model: Model, tools: Sequence[Tool], warm_up: Model | None = None, latency_seconds: float = 0
+    model: Model,
+    tools: Sequence[Tool],
+    warm_up: Model | None = None,
+    latency_seconds: float = 0,
+    **scoring: Any,
 ) -> list[Row]:
-    """Tools are timed only with a model to warm up on, and outputs only with `latency_seconds`."""
+    """Tools are timed only with a model to warm up on, and outputs only with `latency_seconds`.
+
+    `scoring` has keywords of `egraph.score`.
+    """
     rows = [Row(model.name, INPUT)]
     files = {INPUT: model.path}
     tools = [tool for tool in tools if model.format in tool.formats]
     with TemporaryDirectory() as scratch:
-        jobs = [tool.job(model, Path(scratch, tool.name, model.name), warm_up) for tool in tools]
+        jobs = [
+            t.job(model, Path(scratch, str(n), model.name), warm_up) for n, t in enumerate(tools)
+        ]
         timings = take_turns(jobs) if warm_up else map(run_untimed, jobs)
         for tool, job, timing in zip(tools, jobs, timings, strict=True):
             rows.append(Row(model.name, tool.name, tool.group, tool.drops_roundings, timing))
+            if not (timing.failure or job.output.is_file()):
+                timing.runs, timing.failure = [], "wrote no file at the path that it was given"
             if not timing.failure:
                 files[tool.name] = job.output
-        _judge(model, {row.tool: row for row in rows}, files, latency_seconds)
+        by_tool, sample = {row.tool: row for row in rows}, load_sample(model, scoring.get("dims"))
+        _judge(model, by_tool, files, sample, latency_seconds)
+        for name, path in files.items():
+            _judge_on_target(by_tool[name], path, sample, **{"target": model.target, **scoring})
     _add_gaps(rows)
     return rows
 
 
-def _judge(model: Model, rows: dict[str, Row], files: dict[str, Path], seconds: float) -> None:
-    inputs = load_sample(model)
+def _judge(
+    model: Model,
+    rows: dict[str, Row],
+    files: dict[str, Path],
+    inputs: dict[str, Array],
+    seconds: float,
+) -> None:
     expected = inputs.pop("output", None)
     sessions: dict[str, runtime.Session] = {}
     modules: dict[bytes, Judgement] = {}
@@ -87,6 +114,7 @@ def _judge(model: Model, rows: dict[str, Row], files: dict[str, Path], seconds: 
         output = judgement.output
         if name == INPUT:
             original = output
+            expected = output if expected is None else expected
         if output is not None and expected is not None:
             row.error = relative_error(output, expected.astype(np.float64))
         if output is not None and original is not None:
@@ -95,25 +123,26 @@ def _judge(model: Model, rows: dict[str, Row], files: dict[str, Path], seconds: 
         # A result has a folder to itself, and an input's weights are named after it.
         parts = path.parent.glob(f"{glob.escape(path.name)}*" if name == INPUT else "*")
         row.file_bytes = sum(part.stat().st_size for part in parts)
-        row.cost = _cost(model, path) if judgement.legal else None
     for name, times in runtime.latencies(sessions, seconds).items():
         low, rows[name].latency, high = statistics.quantiles(times)
         rows[name].latency_spread = high - low
 
 
-def load_sample(model: Model) -> dict[str, Array]:
+def load_sample(model: Model, dims: Mapping[str, int] | None = None) -> dict[str, Array]:
     if not model.sample.exists():
-        return runtime.make_sample(model.path) if model.format == ".onnx" else {}
+        return runtime.make_sample(model.path, dims or {}) if model.format == ".onnx" else {}
     with np.load(model.sample) as arrays:
         return {"output" if name == "out" else name: arrays[name] for name in arrays}
 
 
-def _cost(model: Model, path: Path) -> float | None:
-    try:
-        cost = egraph.score(path, target=model.target)
-    except CastoptError:
-        return None
-    return cost if np.isfinite(cost) else None
+def _judge_on_target(
+    row: Row, path: Path, inputs: Mapping[str, Array], target: Any, **scoring: Any
+) -> None:
+    with suppress(CastoptError):
+        row.fits_target = egraph.check(path, target).ok
+        if row.fits_target and np.isfinite(cost := egraph.score(path, target, **scoring)):
+            row.cost = cost
+    row.measured = measure(path, targets.load(target), inputs)
 
 
 def _add_gaps(rows: list[Row]) -> None:

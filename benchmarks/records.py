@@ -35,7 +35,7 @@ PACKAGES = [
 ]
 
 
-def environment() -> dict[str, Any]:
+def environment(program: str) -> dict[str, Any]:
     versions = {"Python": platform.python_version()}
     for package in PACKAGES:
         with suppress(metadata.PackageNotFoundError):
@@ -46,22 +46,28 @@ def environment() -> dict[str, Any]:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     processor = cpuinfo.get_cpu_info().get("brand_raw", platform.machine())
     return {
-        "command": shlex.join(["python", "-m", "benchmarks", *sys.argv[1:]]),
+        "command": f"{program} {shlex.join(sys.argv[1:])}".strip(),
         "hardware": f"{processor}, {os.cpu_count()} cores, {memory / 2**30:.0f} GiB",
         "system": platform.system(),
         "versions": versions,
     }
 
 
-def save(stem: Path, results: Sequence[Any], summary: str, details: str = "") -> None:
-    """Write STEM.json, and STEM.md with `summary` first."""
+def save(
+    stem: Path,
+    results: Sequence[Any],
+    summary: str,
+    details: str = "",
+    program: str = "python -m benchmarks",
+) -> None:
+    """Write STEM.json, and STEM.md with `summary` first. A result is a dataclass or a dict."""
     stem.parent.mkdir(parents=True, exist_ok=True)
-    facts = environment()
+    facts = environment(program)
     versions = ", ".join(" ".join(pair) for pair in facts["versions"].items())
     origin = f"From `{facts['command']}` on {facts['hardware']}, {facts['system']}; {versions}."
-    document = {**facts, "summary": summary, "results": [asdict(result) for result in results]}
+    document = {**facts, "summary": summary, "results": results}
     page = "\n\n".join(filter(None, [origin, summary, details])) + "\n"
-    for suffix, text in ((".json", json.dumps(document, indent=1)), (".md", page)):
+    for suffix, text in ((".json", json.dumps(document, indent=1, default=asdict)), (".md", page)):
         with replacing(f"{stem}{suffix}") as file:
             file.write(text.encode())
 

@@ -1,14 +1,18 @@
 """Results as Markdown."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from rich.filesize import decimal
 from tabulate import tabulate
 
+from egraph.report.formatting import format_cost
+
 from .claims import moved_bytes
 from .compare import INPUT, Row
 from .features import FeatureTime
+from .measures import MEASURES
 from .speed import Growth
 from .timing import Timing
 from .webgpu import Placed
@@ -18,11 +22,14 @@ ABSENT = "-"
 
 def summary(rows: Sequence[Row]) -> str:
     """A table for each headline figure, with a line for each model and a column for each tool."""
-    timed = any(row.timing.runs for row in rows)
+    was_timed = any(row.timing.runs for row in rows)
     figures: dict[str, Callable[[Sequence[Row]], str]] = {
         "Bytes moved by casts and transposes": lambda rows: _grid(_cells(rows, _moved)),
-        "Time from load to save": lambda rows: times(rows) if timed else "",
-        "Latency of the result": lambda rows: _grid(_cells(rows, lambda row: _time(row.latency))),
+        **{title: partial(_measured, name) for name, title in MEASURES.items()},
+        "Time from load to save": lambda rows: times(rows) if was_timed else "",
+        "Latency of the result on the CPU": lambda rows: _grid(
+            _cells(rows, lambda row: _time(row.latency))
+        ),
         "Peak memory of the result": lambda rows: _grid(_cells(rows, _runtime_memory)),
     }
     return "\n\n".join(
@@ -33,9 +40,22 @@ def summary(rows: Sequence[Row]) -> str:
     )
 
 
+def costs(rows: Sequence[Row]) -> str:
+    def cost(row: Row) -> str:
+        if row.cost is None:
+            return "illegal" if row.judgement else timed(row.timing)
+        return format_cost(row.cost)
+
+    return _grid(_cells(rows, cost))
+
+
+def _measured(name: str, rows: Sequence[Row]) -> str:
+    return _grid(_cells(rows, lambda row: _format(row.measured.get(name), ",")))
+
+
 def times(rows: Sequence[Row]) -> str:
     """The last column is over 1 where castopt is faster than every peer."""
-    cells = _cells(rows, lambda row: _timed(row.timing))
+    cells = _cells(rows, lambda row: timed(row.timing))
     peers = [(row.timing.seconds, row) for row in rows if row.group == "peers"]
     for ours in rows:
         rivals = [seconds for seconds, peer in peers if seconds and peer.model == ours.model]
@@ -77,7 +97,7 @@ def features(results: Sequence[FeatureTime]) -> str:
     lines: dict[tuple[str, str], dict[str, str]] = {}
     for each in results:
         heading = {"model": each.model, "through": each.through}
-        lines.setdefault((each.model, each.through), heading)[each.feature] = _timed(each.timing)
+        lines.setdefault((each.model, each.through), heading)[each.feature] = timed(each.timing)
     return _table(lines.values())
 
 
@@ -152,7 +172,7 @@ def _runtime_memory(row: Row) -> str:
     return _size(row.runtime_bytes)
 
 
-def _timed(timing: Timing) -> str:
+def timed(timing: Timing) -> str:
     if timing.failure:
         return "missing" if timing.failure.startswith("missing") else "failed"
     return _time(timing.seconds)
@@ -160,7 +180,7 @@ def _timed(timing: Timing) -> str:
 
 def _moved(row: Row) -> str:
     if not row.judgement:
-        return _timed(row.timing)
+        return timed(row.timing)
     if (moved := moved_bytes(row)) is None:
         return "does not load"
     return _size(moved) + ("" if row.judgement.legal else " (illegal)")
@@ -183,8 +203,13 @@ def _table(lines: Iterable[dict[str, str]]) -> str:
     """Leaves out the columns that are empty throughout."""
     lines = list(lines)
     used = {name for line in lines for name, cell in line.items() if cell != ABSENT}
-    kept = [{name: cell for name, cell in line.items() if name in used} for line in lines]
+    kept = [{_plain(n): _plain(cell) for n, cell in line.items() if n in used} for line in lines]
     return tabulate(kept, "keys", "github", missingval=ABSENT, disable_numparse=True)
+
+
+def _plain(text: str) -> str:
+    """A name from a file must not end its cell, or open a tag."""
+    return " ".join(text.replace("|", "\\|").replace("<", "&lt;").splitlines())
 
 
 def _format(number: Any, form: str) -> str:

@@ -1,8 +1,8 @@
 """Timing jobs that take turns, each in a process that shares no memory or crash with another."""
 
 import gc
-import multiprocessing
 import os
+import pickle
 import random
 import resource
 import shutil
@@ -18,6 +18,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+import loky
+
+from egraph.verification.worker import peak_memory
+
 from .oracles import first_line
 
 FEWEST_ROUNDS, MOST_ROUNDS = 5, 101
@@ -25,9 +30,8 @@ FEWEST_ROUNDS, MOST_ROUNDS = 5, 101
 ENOUGH_SECONDS, MOST_SECONDS = 2, 20
 TIMEOUT_SECONDS = 600
 
-# A child of the harness itself would inherit its peak memory.
-_PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload([__name__])
+# loky starts fresh interpreters, and unlike `multiprocessing` does not rerun the main script.
+_PROCESSES = loky.backend.get_context("loky")
 
 Run = Callable[[Path], Mapping[str, Any] | None]
 
@@ -113,7 +117,7 @@ class _Worker:
         # It ends with its pipe, and frees its libraries' semaphores, which a kill would leave.
         self._pipe.close()
         self._process.join(1)
-        self._process.kill()
+        self._process.terminate()
         self._process.join()
 
     def _ask(self, run: Run) -> Timing:
@@ -121,13 +125,17 @@ class _Worker:
         shutil.rmtree(self._job.output.parent)
         self._job.output.parent.mkdir()
         try:
-            self._pipe.send(run)
+            payload = cloudpickle.dumps(run)
+        except Exception as error:  # Pickling runs the user's code, which can raise anything.
+            return Timing(f"cannot be sent to its process: {first_line(error)}")
+        try:
+            self._pipe.send_bytes(payload)
             if self._pipe.poll(TIMEOUT_SECONDS):
                 timing: Timing = self._pipe.recv()
                 return timing
         except (EOFError, ConnectionError):
             return Timing("crashed")
-        self._process.kill()
+        self._process.terminate()
         return Timing(f"over {TIMEOUT_SECONDS} s")
 
 
@@ -137,7 +145,7 @@ def _serve(pipe: Connection, output: Path) -> None:
         os.dup2(nowhere.fileno(), 1)
         os.dup2(nowhere.fileno(), 2)
     while True:
-        run = pipe.recv()
+        run = pickle.loads(pipe.recv_bytes())
         start = time.perf_counter()
         timing = _attempt(run, output)
         # A run pays for freeing all that it made, in cycles or not, and for nothing older.
@@ -157,10 +165,10 @@ def _attempt(run: Run, output: Path) -> Timing:
         return Timing(reported=run(output) or {})
     except _MissingError as error:
         return Timing(f"missing: {error} is not installed")
-    except Exception as error:  # A tool's failure is a result.
+    except (Exception, SystemExit) as error:  # A tool's failure is a result.
         return Timing(f"{type(error).__name__}: {first_line(error)}")
 
 
 def _peak_bytes() -> int:
-    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return max(usage.ru_maxrss for usage in usages) * (1 if sys.platform == "darwin" else 1024)
+    children = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    return max(peak_memory(None) or 0, children * (1 if sys.platform == "darwin" else 1024))

@@ -1,4 +1,4 @@
-"""The tools that are compared. To add one, write a function from file to file, and list it."""
+"""The tools that are compared. Each is a function from file to file."""
 
 import subprocess
 from collections.abc import Callable, Mapping
@@ -47,18 +47,19 @@ class Tool:
 
 def optimized(model: Model, output: Path, **options: Any) -> "egraph.Result":
     """Optimize and save, as the command does."""
-    options = {"target": model.target, "allow_lossy": model.allow_lossy, **options}
-    result = egraph.optimize(model.path, copy_weights=False, **options)
+    usual = {"target": model.target, "allow_lossy": model.allow_lossy, "copy_weights": False}
+    options = {**usual, **options}
+    result = egraph.optimize(model.path, **options)
     result.save(output)
     return result
 
 
-def castopt(model: Model, output: Path, extractor: str = "", **options: Any) -> dict[str, Any]:
-    if extractor:
-        options["extractor"] = resolve_name(extractor)
+def castopt(model: Model, output: Path, **options: Any) -> dict[str, Any]:
+    if isinstance(options.get("extractor"), str):
+        options["extractor"] = resolve_name(options["extractor"])
     result = optimized(model, output, **options)
     return {
-        "lower_bound": result.lower_bound,
+        "lower_bound": None if result.objective else result.lower_bound,
         "optimal": result.optimal,
         "stages": dict(result.timings),
     }
@@ -105,45 +106,61 @@ def mlir_opt(model: Model, output: Path) -> None:
     subprocess.run([MLIR_OPT, str(model.path), *MLIR_PIPELINE, "-o", str(output)], check=True)
 
 
-def wrap(model: Model, output: Path, shorten: bool = False) -> None:
+def wrap(model: Model, output: Path, target: Any = None, shorten: bool = False) -> None:
     from . import baselines
 
-    baselines.wrap(model.path, output, model.target, shorten=shorten)
+    baselines.wrap(model.path, output, target or model.target, shorten=shorten)
 
 
-_ONNX = (".onnx",)
-#: The baselines run at this level, which leaves no f16 op to the runtime.
-_exact = partial(castopt, numerics="exact")
+def built_in(shared: Mapping[str, Any]) -> list[Tool]:
+    """`shared` has keywords of `optimize` for every tool that runs castopt."""
+    ours, onnx = partial(castopt, **shared), (".onnx",)
+    # The baselines run at this level, which leaves no f16 op to the runtime.
+    exact = partial(ours, numerics="exact")
+    wrapped = partial(wrap, target=shared.get("target"))
+    return [
+        Tool("castopt", "ours", ours),
+        Tool("castopt-exact", "ours", exact),
+        Tool("castopt-relaxed", "ours", partial(ours, numerics="relaxed"), drops_roundings=True),
+        Tool("castopt-any", "ours", partial(ours, target="any"), (".mlir",)),
+        Tool("onnxruntime", "peers", onnxruntime, onnx, "onnxruntime", drops_roundings=True),
+        Tool("onnxslim", "peers", onnxslim, onnx, "onnxslim"),
+        Tool("onnxsim", "peers", onnxsim, onnx, "onnxsim"),
+        Tool("onnxscript", "peers", onnxscript, onnx, "onnxscript"),
+        Tool("mlir-opt", "peers", mlir_opt, (".mlir",), MLIR_OPT),
+        Tool("wrap", "baselines", wrapped, onnx),
+        Tool(
+            "wrap-and-shorten",
+            "baselines",
+            partial(wrapped, shorten=True),
+            onnx,
+            drops_roundings=True,
+        ),
+        Tool("greedy-extraction", "baselines", partial(exact, extractor="egraph.extract:greedy")),
+        Tool(
+            "egglog-extraction",
+            "baselines",
+            partial(exact, extractor=f"{__package__}.egglog_extraction:extract"),
+        ),
+    ]
 
-TOOLS = [
-    Tool("castopt", "ours", castopt),
-    Tool("castopt-exact", "ours", _exact),
-    Tool("castopt-relaxed", "ours", partial(castopt, numerics="relaxed"), drops_roundings=True),
-    Tool("castopt-any", "ours", partial(castopt, target="any"), (".mlir",)),
-    Tool("onnxruntime", "peers", onnxruntime, _ONNX, "onnxruntime", drops_roundings=True),
-    Tool("onnxslim", "peers", onnxslim, _ONNX, "onnxslim"),
-    Tool("onnxsim", "peers", onnxsim, _ONNX, "onnxsim"),
-    Tool("onnxscript", "peers", onnxscript, _ONNX, "onnxscript"),
-    Tool("mlir-opt", "peers", mlir_opt, (".mlir",), MLIR_OPT),
-    Tool("wrap", "baselines", wrap, _ONNX),
-    Tool("wrap-and-shorten", "baselines", partial(wrap, shorten=True), _ONNX, drops_roundings=True),
-    Tool("greedy-extraction", "baselines", partial(_exact, extractor="egraph.extract:greedy")),
-    Tool(
-        "egglog-extraction",
-        "baselines",
-        partial(_exact, extractor=f"{__package__}.egglog_extraction:extract"),
-    ),
-]
+
+TOOLS = built_in({})
 
 
-def select(patterns: list[str]) -> list[Tool]:
+def select(patterns: list[str], **shared: Any) -> list[Tool]:
     """The tools whose name or group matches one of the globs."""
     # Imported late, since each peer's process imports this module and should not hold egglog.
     from egraph.rules import FAMILIES
 
-    tools = TOOLS + [
-        Tool(f"without-{family}", "baselines", partial(_exact, rules=[f"-{family}"]))
-        for family in FAMILIES
+    exact = partial(partial(castopt, **shared), numerics="exact")
+    tools = built_in(shared) + [
+        Tool(
+            f"without-{name}",
+            "baselines",
+            partial(exact, rules=[*shared.get("rules", ()), f"-{name}"]),
+        )
+        for name in FAMILIES
     ]
 
     def matches(tool: Tool, pattern: str) -> bool:

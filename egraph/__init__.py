@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from egraph.api import optimize, saturate, score
     from egraph.api.result import Result
     from egraph.api.space import Space
+    from egraph.benchmarks.harness import bench
     from egraph.costs.calibration import calibrate
     from egraph.costs.models import ENode
     from egraph.costs.roofline import Roofline
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
     from egraph.targets.legality import check
     from egraph.verification import verify
 
-# `rules` and `extract` are common names, so they are imported as parts of this package. A wheel
-# has them inside it, and a checkout beside it.
+# `rules`, `extract` and `benchmarks` are common names, so they are imported as parts of this
+# package. A wheel has them inside it, and a checkout beside it.
 if (_checkout := Path(__file__).parents[1]).joinpath("pyproject.toml").exists():
     __path__.append(str(_checkout))
 
@@ -37,6 +38,7 @@ _HOMES = {
     "Space": "egraph.api.space",
     "Target": "egraph.targets",
     "TypedProblem": "egraph.extractors",
+    "bench": "egraph.benchmarks.harness",
     "calibrate": "egraph.costs.calibration",
     "check": "egraph.targets.legality",
     "check_rules": "egraph.soundness",
@@ -60,6 +62,7 @@ __all__ = [
     "Space",
     "Target",
     "TypedProblem",
+    "bench",
     "calibrate",
     "check",
     "check_rules",

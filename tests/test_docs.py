@@ -5,6 +5,7 @@ import importlib
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -63,8 +64,11 @@ def test_commands(page):
 
 
 @pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
-def test_example_scripts(script):
-    subprocess.run([sys.executable, script], check=True, capture_output=True)
+def test_example_scripts_run_on_the_wheel_outside_the_checkout(script, installed, tmp_path):
+    copy = shutil.copytree(script.parent, tmp_path / "copy") / script.name
+    environment = os.environ | {"PYTHONPATH": str(installed)}
+    done = subprocess.run([sys.executable, copy], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize(

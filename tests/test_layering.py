@@ -16,7 +16,7 @@ PACKAGES = ("egraph", "extract", "rules")
 LAYERS = [
     *("errors", "files", "stages", "extract", "ir", "numerics", "formats", "targets", "rules"),
     *("passes", "saturation", "costs", "selection", "extractors", "pipeline", "report", "api"),
-    *("lang", "verification", "soundness", "experiments", "executorch", "cli"),
+    *("lang", "verification", "soundness", "experiments", "executorch", "benchmarks", "cli"),
 ]
 
 
@@ -36,7 +36,8 @@ def imports_of(package):
 
 def layers_used_by(layer):
     paths = [*ROOT.glob(f"egraph/{layer}.py"), *ROOT.glob(f"egraph/{layer}/**/*.py")]
-    names = (name for p in [*paths, *ROOT.glob(f"{layer}/*.py")] for name in modules_imported(p))
+    paths += [path for path in ROOT.glob(f"{layer}/*.py") if path.name != "__main__.py"]
+    names = (name for path in paths for name in modules_imported(path))
     return {name.split(".")[1] for name in names if name.startswith("egraph.")} & {*LAYERS}
 
 
@@ -58,7 +59,7 @@ def test_extraction_knows_no_tensors():
     assert not layers_used_by("extract")
 
 
-@pytest.mark.parametrize("package", PACKAGES)
+@pytest.mark.parametrize("package", [*PACKAGES, "benchmarks"])
 def test_nothing_imports_a_name_that_a_users_file_could_hide(package):
     assert not imports_of(package) & {"benchmarks", "extract", "rules", "tests"}
 

@@ -101,7 +101,7 @@ def _run(session: Session) -> None:
     session.run()
 
 
-def make_sample(path: Path) -> dict[str, Array]:
+def make_sample(path: Path, dims: Mapping[str, int]) -> dict[str, Array]:
     """Seeded inputs for a model that has none, with `onnx.reference`'s output if it can run it."""
     model, random = onnx.load(path), np.random.default_rng(0)
     weights = {weight.name for weight in model.graph.initializer}
@@ -110,7 +110,7 @@ def make_sample(path: Path) -> dict[str, Array]:
         if value.name not in weights:
             tensor = value.type.tensor_type
             shape = [
-                dim.dim_value or (GUESSED_SIZE if axis else 1)
+                dim.dim_value or dims.get(dim.dim_param, GUESSED_SIZE if axis else 1)
                 for axis, dim in enumerate(tensor.shape.dim)
             ]
             dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
@@ -118,10 +118,20 @@ def make_sample(path: Path) -> dict[str, Array]:
             sample[value.name] = values.astype(dtype)
     try:
         outputs = ReferenceEvaluator(model).run(None, sample)
-    except NotImplementedError:
+    except Exception:  # It lacks an op, or the guessed inputs do not fit.
         return sample
     assert isinstance(outputs, list)
     return {**sample, "output": outputs[0]}
+
+
+def typed_inputs(path: Path, sample: Mapping[str, Array]) -> dict[str, Array]:
+    """An `.npz` cannot hold bf16, so each array is converted to its input's dtype."""
+    dtype_of = onnx.helper.tensor_dtype_to_np_dtype
+    return {
+        value.name: sample[value.name].astype(dtype_of(value.type.tensor_type.elem_type))
+        for value in onnx.load(path, load_external_data=False).graph.input
+        if value.name in sample
+    }
 
 
 def _dtype(spelling: str) -> np.dtype[np.generic]:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import egraph
+from egraph.cli.bench import bench
 from egraph.cli.extract import extract
 from egraph.cli.optimize import optimize
 from egraph.cli.options import TARGET_HELP, JsonOption, ModelArgument
@@ -102,5 +103,5 @@ def _options(
     pass
 
 
-for command in (optimize, check, verify, targets, lower_casts, extract, calibrate):
+for command in (optimize, check, verify, targets, lower_casts, extract, calibrate, bench):
     app.command()(command)

@@ -30,12 +30,12 @@ def subjects(
     per_model: Mapping[str, SaturateOptions] | None,
 ) -> list[Subject]:
     by_name, own = named("model", models), per_model or {}
-    _refuse_unknown("per_model names no model", own, by_name)
+    refuse_unknown("per_model names no model", own, by_name)
     found = []
     for name, model in by_name.items():
         options: dict[str, Any] = {**shared, **own.get(name, {})}
-        _refuse_unknown("unknown option", options, SaturateOptions.__annotations__)
-        options["rules"] = list(map(_with_evaluated_annotations, _listed(options.get("rules", ()))))
+        refuse_unknown("unknown option", options, SaturateOptions.__annotations__)
+        options["rules"] = sendable_rules(options.get("rules", ()))
         # A worker may have started in another folder.
         located = Path(model).absolute() if isinstance(model, str | os.PathLike) else model
         found.append(Subject(name, located, checked_time_limit(time_limit), options))
@@ -50,7 +50,7 @@ def _name_of(item: object) -> str:
 
 def named(noun: str, given: Any, name_of: Callable[[Any], str] = _name_of) -> dict[str, Any]:
     """One item, several, or a mapping from names to items. Namesakes are numbered."""
-    if not (items := list(given.values()) if isinstance(given, Mapping) else _listed(given)):
+    if not (items := list(given.values()) if isinstance(given, Mapping) else listed(given)):
         raise InputError(f"no {noun} was given. Give at least one.")
     names = list(map(str, given) if isinstance(given, Mapping) else map(name_of, items))
     return {
@@ -59,14 +59,18 @@ def named(noun: str, given: Any, name_of: Callable[[Any], str] = _name_of) -> di
     }
 
 
-def _listed(given: Any) -> list[Any]:
+def listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
-def _refuse_unknown(fault: str, names: Iterable[str], known: Mapping[str, object]) -> None:
+def refuse_unknown(fault: str, names: Iterable[str], known: Mapping[str, object]) -> None:
     for name in names:
         if name not in known:
             raise InputError(f"{fault} {name!r}.{did_you_mean(name, known)}")
+
+
+def sendable_rules(given: object) -> list[object]:
+    return list(map(_with_evaluated_annotations, listed(given)))
 
 
 def _with_evaluated_annotations(rule: object) -> object:

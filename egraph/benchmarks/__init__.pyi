@@ -1,0 +1,1 @@
+# These stubs tell a type checker where `egraph.benchmarks` is in a checkout.

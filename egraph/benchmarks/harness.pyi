@@ -1,0 +1,1 @@
+from benchmarks.harness import *
