@@ -122,7 +122,8 @@ def test_a_rule_of_the_users_joins_ours():
 def test_a_budget_stops_saturation_and_the_summary_says_so(monkeypatch):
     monkeypatch.setattr(engine, "MAX_ITERATIONS", 1)
     result = egraph.optimize(pipeline(TWO_OPS + " | Exp | transpose 1,0"), ORT)
-    assert result.space.stop_reason == "iteration limit"
+    assert (result.stop_reason, result.cost) == ("iteration limit", result.lower_bound)
+    assert (result.optimal, result.timed_out) == (False, False)
     assert "among the programs explored" in str(result)
     assert egraph.check(result.model, ORT).ok
 
@@ -146,6 +147,7 @@ def test_a_step_that_would_pass_the_node_limit_many_times_over_is_not_taken():
 def test_a_time_out_still_gives_a_legal_program():
     result = egraph.optimize(pipeline(TWO_OPS), ORT, time_limit=1e-9)
     assert egraph.check(result.model, ORT).ok
+    assert (result.optimal, result.timed_out) == (False, True)
     assert result.lower_bound <= egraph.optimize(pipeline(TWO_OPS), ORT).cost <= result.cost
 
 

@@ -56,8 +56,8 @@ class Space(Saturated):
         return replace(
             Result(**vars(best)),
             numerics=self.options.numerics,
-            optimal=is_cheapest,
-            timed_out=ran_out,
+            optimal=is_cheapest and stop_reason == "saturated",
+            timed_out=ran_out or "time limit" in stops,
             stop_reason=stop_reason,
             lower_bound=min(each.lower_bound for each in found),
         )

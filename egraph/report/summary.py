@@ -50,6 +50,8 @@ class Summary:
     unchecked: list[str]
     advice: list[str]
     timings: dict[str, float]
+    #: What `cost` and `lower_bound` measure, if an extractor stated an objective of its own.
+    objective: str
 
     def to_json(self) -> dict[str, Any]:
         """Plain data, ready for `json.dumps`."""
@@ -123,20 +125,23 @@ class Summary:
 
     def _proof(self) -> str:
         stop = "" if self.stop_reason == "saturated" else f"stopped at its {self.stop_reason}."
-        if self.optimal:
+        if self.objective:
+            claim = "calls that optimal" if self.optimal else "has no proof"
             return (
-                f"Optimal among the programs explored: saturation {stop}"
-                if stop
-                else "Proven optimal."
+                f"The extractor chose for {self.objective}: {format_cost(self.cost)}. It {claim}."
             )
+        if self.optimal:
+            return "Proven optimal."
+        if stop and self.lower_bound >= self.cost:
+            return f"Optimal among the programs explored: saturation {stop}"
         gap = 1 - self.lower_bound / self.cost if self.cost else 0
         proof = (
             f"Not proven optimal: the lower bound is {format_cost(self.lower_bound)}, "
             f"{gap:.1%} below the cost."
         )
-        if self.timed_out:
-            proof += " Extraction stopped at its time limit; raise it with --time-limit."
-        return f"{proof} Saturation {stop}" if stop else proof
+        if stop:
+            proof += f" Saturation {stop}"
+        return proof + " Time ran out; give more with --time-limit." * self.timed_out
 
 
 def summarize(result: Selection) -> Summary:
@@ -174,7 +179,7 @@ def summarize(result: Selection) -> Summary:
         lower_bound=result.lower_bound,
         optimal=result.optimal,
         timed_out=result.timed_out,
-        stop_reason=space.stop_reason,
+        stop_reason=result.stop_reason,
         assumptions=_assumptions(result) if result.changed else [],
         repairs=[*program.repairs],
         lossy_steps=space.prepared.lossy_steps if result.changed else [],
@@ -184,6 +189,7 @@ def summarize(result: Selection) -> Summary:
         fallbacks=on_host,
         advice=[*range_advice, *advice(result, new)],
         timings=dict(result.timings),
+        objective=result.objective,
     )
 
 

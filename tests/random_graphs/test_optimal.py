@@ -40,7 +40,7 @@ def test_no_search_over_dtypes_finds_a_cheaper_program():
         except NoLegalProgramError:
             assert not variants
             return
-        assert result.optimal
+        assert result.cost == result.lower_bound
         assert result.cost == egraph.score(result.model, target=target)
         if variants:
             costs = [egraph.score(variant, target=target) for variant in variants]
