@@ -43,10 +43,10 @@ def saturate_levels(
             prepared = prepare(program, targets, replace(options, numerics=level), sizes)
         if (key := (prepared.dropped_roundings, prepared.support.leaves_widened_ops)) not in seen:
             seen.add(key)
-            yield _saturate(prepared, stages, deadline)
+            yield saturate_prepared(prepared, stages, deadline)
 
 
-def _saturate(prepared: Prepared, stages: Stages, deadline: float) -> Saturated:
+def saturate_prepared(prepared: Prepared, stages: Stages, deadline: float) -> Saturated:
     options, targets = prepared.options, prepared.support.targets
     with stages.timed("analyse"):
         lifted = Lifted(prepared)
@@ -63,7 +63,7 @@ def _saturate(prepared: Prepared, stages: Stages, deadline: float) -> Saturated:
     lossy_targets = targets if options.allow_lossy else ()
     culprits = [(node, target) for target in lossy_targets for node in saturated.culprits(target)]
     changed = with_lossy_steps(prepared, culprits)
-    return saturated if changed is prepared else _saturate(changed, stages, deadline)
+    return saturated if changed is prepared else saturate_prepared(changed, stages, deadline)
 
 
 def select(

@@ -39,6 +39,8 @@ class Prepared:
     #: The constants that had to be computed here, though their bits are not fixed.
     evaluated: list[str] = field(default_factory=list)
     lossy_steps: list[LossyStep] = field(default_factory=list)
+    #: Whether `--precision` chose its roundings, so that the input is no longer an equal of it.
+    is_lowered: bool = False
 
     def with_graphs(self, graphs: Sequence[Graph]) -> "Prepared":
         if list(graphs) == list(self.graphs):

@@ -103,7 +103,7 @@ class Saturated:
     def may_keep_input(self) -> bool:
         # The runtime would skip the rounding of a kept value in the input.
         must_round = self.options.keep and self.prepared.support.leaves_widened_ops
-        return not (self.prepared.retyped or must_round)
+        return not (self.prepared.retyped or self.prepared.is_lowered or must_round)
 
     def culprits(self, target: Target) -> list[Node]:
         reachable = producible(self.priced(target, Pricer(traffic))[1])
