@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from egraph.errors import CastoptError, InputError, NoLegalProgramError
+from egraph.saturation import forks as _forks  # noqa: F401  It must see each fork.
 
 if TYPE_CHECKING:
     from egraph.api import optimize, saturate, score

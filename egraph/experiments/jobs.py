@@ -3,13 +3,15 @@
 import multiprocessing
 import pickle
 from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future, wait
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
 import loky
 
 from egraph.errors import CastoptError, NoLegalProgramError
+from egraph.saturation.forks import egglog_would_hang
+from egraph.verification.worker import Worker
 
 Outcome = TypeVar("Outcome")
 
@@ -35,6 +37,10 @@ def run_all(
     jobs: Sequence[Callable[[], Outcome]], executor: Executor | None
 ) -> list[Outcome | Failure]:
     """What each job returns, or why it did not. Without an executor, a process for each core."""
+    if executor is None and multiprocessing.current_process().daemon:
+        # A worker of a `multiprocessing.Pool` may not start a pool of its own.
+        with ThreadPoolExecutor(1) as thread:
+            return run_all(jobs, thread)
     # loky starts fresh interpreters, and unlike `multiprocessing` does not rerun the main script.
     pool: Any = executor or loky.ProcessPoolExecutor(min(loky.cpu_count(), len(jobs)))
     futures: list[Future[Any]] = []
@@ -68,11 +74,11 @@ def _submit(job: Callable[[], Any], executor: Executor) -> Future[Any]:
 
 
 def _run(payload: bytes) -> Any:
-    def job() -> Any:
-        return pickle.loads(payload)()
-
-    # egglog waits for ever in a fork of a process that has run it, as its threads are gone.
-    if multiprocessing.parent_process() and multiprocessing.get_start_method() == "fork":
-        return run_all([job], None)[0]
-    # Not every exception survives the way back.
-    return attempt(job)
+    if not egglog_would_hang():
+        # Not every exception survives the way back.
+        return attempt(lambda: pickle.loads(payload)())
+    fresh = Worker(bytes, payload)
+    try:
+        return attempt(lambda: fresh.call(_run))
+    finally:
+        fresh.stop()

@@ -1,16 +1,24 @@
-"""Why each cast of a result stays."""
+"""Why each cast, transpose and fallback of a result stays."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain, tee
 
+from egraph.costs.models import ENode
 from egraph.costs.pricing import Pricer
 from egraph.ir import DType, Node, Role, Shape, Value
 from egraph.numerics.chains import chain_is_direct, changed_value, keeps
+from egraph.numerics.variants import half_floats
 from egraph.passes.levels import Numerics
 from egraph.report.demands import Demands
+from egraph.report.fallbacks import stays_on_host
 from egraph.report.formatting import format_number
+from egraph.report.labels import op_label
+from egraph.report.looser import looser_results
 from egraph.report.reasons import Cause, Rank, Reason, Witness, changed_member, strongest
 from egraph.report.roundings import dropping_levels
+from egraph.report.transposes import Obstacles, reason_of, transposes_of
 from egraph.selection.saturated import Selection
 from egraph.targets.support import cast_signature
 
@@ -19,7 +27,7 @@ _NO_NEED = "No op beside it needs it, but no cheaper program was found."
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
-    """One cast of a result, and why it is there."""
+    """One cast, transpose or fallback of a result, and why it is there."""
 
     #: The name of what it gives.
     value: str
@@ -33,40 +41,106 @@ class Explanation:
     #: Whether the runtime computes it once, when it loads the model.
     at_load: bool
     reason: Reason
-    #: The first looser level that drops the rounding which this cast makes or widens again.
+    #: The first looser level that removes it, or for a cast the rounding that it makes or undoes.
     dropped_at: Numerics | None
     node: Node = field(repr=False)
+    #: `cast`, `transpose` or `fallback`.
+    kind: str = "cast"
 
     def __str__(self) -> str:
+        what, gain = {
+            "cast": (f"{self.source} to {self.target}", "drops the rounding"),
+            "transpose": (op_label(self.node, ""), "removes it, or merges it with another"),
+            "fallback": (
+                f"{self.node.op.name} ({self.node.signature}) on the host",
+                "keeps it on the device",
+            ),
+        }[self.kind]
         when = " at load" if self.at_load else ""
-        way_out = f" --numerics {self.dropped_at} drops the rounding." if self.dropped_at else ""
-        return f"{self.value!r}, {self.source} to {self.target}{when}: {self.reason}{way_out}"
+        way_out = f" --numerics {self.dropped_at} {gain}." if self.dropped_at else ""
+        return f"{self.value!r}, {what}{when}: {self.reason}{way_out}"
+
+
+#: A node, its kind, why it stays, and the first level at which it does not.
+_Found = tuple[Node, str, Reason, Numerics | None]
 
 
 def explain(result: Selection) -> list[Explanation]:
-    """Every cast of the result, the costliest first."""
-    views = result.space.enodes[result.target].nodes(result.graphs)
-    casts = [(node, view) for node, view in views if node.op.kind.role is Role.CAST]
-    if not casts:
-        return []
-    reasoner, levels, price = _Reasoner(result), dropping_levels(result), Pricer(result.cost_model)
+    """Every cast, transpose and fallback of the result, the costliest first."""
+    enodes, price = result.space.enodes[result.target], Pricer(result.cost_model)
+    views = dict(enodes.nodes(result.graphs))
+    copies: dict[Node, float] = defaultdict(float)
+    for reader, copy in enodes.copies(result.graphs) if result.target.host else ():
+        copies[reader] += price(copy)
+    # Optimizing again is slow, so it waits until it is needed, and is done once.
+    looser = tee(looser_results(result))
+    found = *_casts(result, views), *_transposes(result, looser[0]), *_fallbacks(result, looser[1])
     explanations = [
         Explanation(
-            value=cast.result.name,
-            shape=cast.result.shape,
-            source=cast.reads()[0].dtype,
-            target=cast.result.dtype,
-            bytes=view.bytes,
-            cost=price(view, cast),
-            at_load=view.is_constant,
-            reason=reasoner.reason(cast),
-            # A rounding of a constant may look dropped only because it was folded.
-            dropped_at=None if view.operands[0].is_constant else levels.get(cast),
-            node=cast,
+            value=node.result.name,
+            shape=node.result.shape,
+            source=next(iter(node.reads()), node.result).dtype,
+            target=node.result.dtype,
+            bytes=views[node].bytes,
+            cost=price(views[node], node) + (copies[node] if kind == "fallback" else 0),
+            at_load=views[node].is_constant,
+            reason=reason,
+            dropped_at=level,
+            node=node,
+            kind=kind,
         )
-        for cast, view in casts
+        for node, kind, reason, level in found
     ]
     return sorted(explanations, key=lambda each: (-each.cost, -each.bytes))
+
+
+def _casts(result: Selection, views: Mapping[Node, ENode]) -> Iterator[_Found]:
+    if casts := [node for node in views if node.op.kind.role is Role.CAST]:
+        reasoner, levels = _Reasoner(result), dropping_levels(result)
+        for cast in casts:
+            # A rounding of a constant may look dropped only because it was folded.
+            level = None if views[cast].operands[0].is_constant else levels.get(cast)
+            yield cast, "cast", reasoner.reason(cast), level
+
+
+def _transposes(result: Selection, looser: Iterator[Selection]) -> Iterator[_Found]:
+    obstacles = Obstacles(result)
+    around = {node: obstacles.around(node) for node in transposes_of(result.graphs)}
+    yielding = [o for sides in around.values() for o in chain(*sides) if o.may_yield]
+    # All levels that drop roundings treat layouts alike.
+    other = next(looser, None) if yielding else None
+    gone = Counter[int]()
+    if other and len(transposes_of(other.graphs)) < len(around):
+        gone = obstacles.transposes_near() - Obstacles(other).transposes_near()
+    for node, sides in around.items():
+        passed = {o for o in chain(*sides) if o.may_yield and o.node and id(o.node.source) in gone}
+        # An op that a looser level would pass for no gain is not what keeps the transpose.
+        reason = reason_of(
+            *(
+                sorted(side, key=lambda o: (o not in passed, o.may_yield or o.cause is Cause.ORDER))
+                for side in sides
+            )
+        )
+        yield node, "transpose", reason, other.numerics if other and passed else None
+
+
+def _fallbacks(result: Selection, looser: Iterator[Selection]) -> Iterator[_Found]:
+    stays, pinned = list(stays_on_host(result)), result.space.terms.lifted.pinned
+    pending = {
+        id(node.source)
+        for stay in stays
+        for node in stay.written
+        if node in pinned or half_floats([*node.operands, *node.results])
+    }
+    levels: dict[int, Numerics] = {}
+    while pending and (other := next(looser, None)):
+        left = {id(node.source) for stay in stays_on_host(other) for node in stay.written}
+        levels |= dict.fromkeys(pending - left, other.numerics)
+        pending &= left
+    for group, why, _ in stays:
+        for node in filter(lambda node: any(node.results), group.nodes):
+            reason = Reason(Rank.RETYPED, Cause.HOST, why, node, node.signature)
+            yield node, "fallback", reason, levels.get(id(node.source))
 
 
 class _Reasoner(Demands):

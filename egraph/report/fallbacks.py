@@ -1,13 +1,15 @@
 """The ops of a result that a device leaves to its host, and why each stays there."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from egraph.ir import Node, walk
 from egraph.ir.edit import readers_of
 from egraph.numerics.variants import Fidelity
 from egraph.selection.hints import Hints
 from egraph.selection.saturated import Selection
-from egraph.targets.legality import fallbacks
+from egraph.targets import legality
 from egraph.targets.placement import place
 
 
@@ -29,11 +31,28 @@ class Fallback:
         return f"On the host: {self.op} on {self.signature}, {names}. {copies} {self.cause}"
 
 
+class Stay(NamedTuple):
+    group: legality.Fallback
+    why: str
+    #: The model's own nodes behind the group's.
+    written: list[Node]
+
+
 def fallbacks_of(result: Selection) -> tuple[list[Fallback], list[str]]:
     """Those with the most copies to the host first, and any advice on `--range`."""
+    found, stalling = [], []
+    for group, why, written in stays_on_host(result):
+        stalling += written * bool(group.to_host)
+        uses = group.op.name, str(group.signature), group.count, group.examples
+        found.append(Fallback(*uses, group.to_host, group.to_device, why))
+    bound = stalling and Hints(stalling, result.space.terms.lifted, result.target).range()
+    return found, [f"For fewer copies to the host, {bound}."] if bound else []
+
+
+def stays_on_host(result: Selection) -> Iterator[Stay]:
     if not result.target.host:
-        return [], []
-    lifted, found, stalling = result.space.terms.lifted, [], []
+        return
+    lifted = result.space.terms.lifted
     readers = {v: nodes for graph in walk(result.graphs) for v, nodes in readers_of(graph).items()}
     by_source = {id(n.source): n for graph in walk(lifted.graphs) for n in graph.nodes if n.source}
 
@@ -43,7 +62,7 @@ def fallbacks_of(result: Selection) -> tuple[list[Fallback], list[str]]:
             return [by_source[id(node.source)]]
         return [own for reader in readers.get(node.result, ()) for own in written(reader)]
 
-    for group in fallbacks(place(result.graphs, result.target), result.target):
+    for group in legality.fallbacks(place(result.graphs, result.target), result.target):
         nodes = [own for node in group.nodes for own in written(node)]
         variants = (variant for node in nodes for variant in lifted.variants.of(node))
         if not lifted.pinned.isdisjoint(nodes):
@@ -52,8 +71,4 @@ def fallbacks_of(result: Selection) -> tuple[list[Fallback], list[str]]:
             why = "No form on the device was found that costs less."
         else:
             why = "No form on the device is proven to give the same values."
-        stalling += nodes * bool(group.to_host)
-        uses = group.op.name, str(group.signature), group.count, group.examples
-        found.append(Fallback(*uses, group.to_host, group.to_device, f"{group.cause} {why}"))
-    bound = stalling and Hints(stalling, lifted, result.target).range()
-    return found, [f"For fewer copies to the host, {bound}."] if bound else []
+        yield Stay(group, f"{group.cause} {why}", nodes)

@@ -32,3 +32,8 @@ def format_cost(cost: float) -> str:
 def format_number(number: float) -> str:
     """Every digit that tells the number from its neighbours, and no `.0`."""
     return str(number).lower().removesuffix(".0")
+
+
+def printable(text: str) -> str:
+    """With each control character spelled out."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -42,7 +42,9 @@ def notebook_html(result: Selection) -> str:
 
 
 def _render(template: str, result: Selection, entry_count: int) -> str:
-    casts, neighbours = explain(result), Neighbours(joined(result.graphs))
+    explained, neighbours = explain(result), Neighbours(joined(result.graphs))
+    casts = [each for each in explained if each.kind == "cast"]
+    transposes = [each for each in explained if each.kind == "transpose" and not each.at_load]
 
     def likeness(cast: Explanation) -> Hashable:
         """Equal for the same cast in each layer of a model."""
@@ -58,7 +60,7 @@ def _render(template: str, result: Selection, entry_count: int) -> str:
     running = [cast for cast in casts if not cast.at_load]
     traffic = _traffic(result)
     sides = [side for _, both in traffic for side in both.values()]
-    return _TEMPLATES.get_template(template).render(
+    return TEMPLATES.get_template(template).render(
         summary=summary,
         title=Path(summary.model).name,
         traffic=traffic,
@@ -67,6 +69,8 @@ def _render(template: str, result: Selection, entry_count: int) -> str:
         causes=_grouped(running, lambda cast: cast.reason.cause),
         droppable=_grouped([c for c in running if c.dropped_at], lambda cast: cast.dropped_at),
         at_load=[cast for cast in casts if cast.at_load],
+        transposes=_grouped(transposes, lambda each: (each.reason.text, each.dropped_at)),
+        entry_count=entry_count,
         entries=entries[:entry_count],
         rest=[cast for entry in entries[entry_count:] for cast in entry],
         picture=neighbours.picture,
@@ -107,11 +111,11 @@ def _format_shape(shape: Shape | None) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
-_TEMPLATES = jinja2.Environment(
+TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters.update(bytes=format_bytes, shape=_format_shape, number="{:,}".format)
+TEMPLATES.filters.update(bytes=format_bytes, shape=_format_shape, number="{:,}".format)

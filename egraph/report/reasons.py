@@ -1,4 +1,4 @@
-"""The reasons for which a cast can stay, and the numbers that bear them out."""
+"""Why a cast, a transpose or a fallback can stay, and the numbers that bear them out."""
 
 import math
 from collections.abc import Iterable
@@ -33,6 +33,12 @@ class Cause(StrEnum):
     LOSSY = "lossy"
     #: Nothing beside it needs it, but no cheaper program was found.
     COST = "cost"
+    #: The ops round a transpose each work in one layout.
+    LAYOUT = "layout"
+    #: A transpose could pass an op only by changing the order of a sum of floats.
+    ORDER = "order"
+    #: An op runs on the host, or reads an operand there.
+    HOST = "host"
 
 
 class Rank(IntEnum):

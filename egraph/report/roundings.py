@@ -9,6 +9,7 @@ from egraph.numerics.variants import HALF_FLOATS, half_floats
 from egraph.passes.levels import Numerics
 from egraph.passes.prepare import prepare
 from egraph.report.demands import joined, moved_by
+from egraph.report.looser import looser_levels
 from egraph.selection.saturated import Selection
 
 _LEVELS = list(Numerics)
@@ -23,11 +24,10 @@ def dropping_levels(result: Selection) -> dict[Node, Numerics]:
     # Each looser level is applied to the model, so this cannot disagree with what it does.
     rounders = _rounders(space.program.graphs)
     by_origin: dict[int, Numerics] = {}
-    for looser in reversed(_LEVELS[_LEVELS.index(result.numerics) + 1 :]):
-        if looser.drops_roundings:
-            options = replace(space.options, numerics=looser)
-            prepared = prepare(space.program, [result.target], options, space.sizes)
-            by_origin |= dict.fromkeys(rounders - _rounders(prepared.graphs), looser)
+    for looser in reversed(looser_levels(result.numerics)):
+        options = replace(space.options, numerics=looser)
+        prepared = prepare(space.program, [result.target], options, space.sizes)
+        by_origin |= dict.fromkeys(rounders - _rounders(prepared.graphs), looser)
 
     levels: dict[Value, Numerics] = {}
     for node in graph.nodes:

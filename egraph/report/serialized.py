@@ -14,11 +14,11 @@ def as_json(candidates: Candidates) -> str:
     ]
     classes = []
     for number, eclass in enumerate(candidates.eclasses):
-        data = {"type": "results", "of": views.names[eclass]}
+        dtype, values = terms.dtypes[eclass], views.origins.values.get(eclass)
+        # A viewer shows the type only as a colour.
+        data = {"type": str(dtype), "name" if values else "form of": views.names[eclass]}
         if eclass not in terms.tuples:
-            data["type"] = format_type(terms.dtypes[eclass], terms.likely_shapes[eclass])
-        if values := views.origins.values.get(eclass):
-            data = {"type": data["type"], "name": ", ".join(value.name for value in values)}
+            data["shape"] = format_type(dtype, terms.likely_shapes[eclass])
         if placed and number in placed.homes:
             data["home"] = ", ".join(home.value for home in placed.homes[number])
         classes.append(data)

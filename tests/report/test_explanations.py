@@ -240,7 +240,10 @@ CASES = [
 @pytest.mark.parametrize(("name", "target"), CASES)
 def test_every_cast_of_a_real_model_has_a_reason_that_holds(name, target):
     result = bundled(name, target)
-    casts, after = result.explain(), result.summary().after
+    casts, after = (
+        [each for each in result.explain() if each.kind == "cast"],
+        result.summary().after,
+    )
     running = [cast.bytes for cast in casts if not cast.at_load]
     assert (len(running), sum(running)) == (after.casts, after.cast_bytes)
     assert running == sorted(running, reverse=True)
@@ -281,7 +284,7 @@ def test_onnx_runtime_refuses_each_op_that_is_blamed():
 
 @pytest.mark.parametrize(("name", "target"), CASES)
 def test_the_roundings_of_a_real_model_go_where_they_are_said_to(name, target):
-    casts = bundled(name, target).explain()
+    casts = [each for each in bundled(name, target).explain() if each.kind == "cast"]
     roundings = {c.value for c in casts if c.dropped_at and c.target.bits < c.source.bits}
     loosest = bundled(name, target, "relaxed")
     halves = {

@@ -124,9 +124,10 @@ def test_long_names_do_not_swell_the_page(written):
     assert len(written(result)) < 50_000
 
 
-def test_every_cause_has_a_meaning_on_the_page():
+def test_every_cause_of_a_cast_has_a_meaning_on_the_page():
     template = Path(egraph.__file__).parent / "report" / "templates" / "report.html"
-    assert re.findall(r'^  "(\w+)": ', template.read_text("utf-8"), re.MULTILINE) == list(Cause)
+    meant = re.findall(r'^  "(\w+)": ', template.read_text("utf-8"), re.MULTILINE)
+    assert {*Cause} - {*meant} == {Cause.LAYOUT, Cause.ORDER, Cause.HOST}
 
 
 @pytest.mark.parametrize(
