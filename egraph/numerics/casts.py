@@ -9,6 +9,7 @@ import numpy as np
 
 from egraph.ir import CastMode, DType, NotEvaluableError
 from egraph.ir.graph import Array
+from egraph.numerics.arrays import in_row_order
 from egraph.numerics.float_formats import Special
 from egraph.numerics.grid import Number, Rounding, exponent_of, snap
 from egraph.numerics.values import ValueSet
@@ -153,7 +154,7 @@ def convert(
 def _native(array: Array, dtype: DType) -> Array:
     """The same numbers, in a type that the processor has."""
     if dtype.is_float:
-        return array.astype(np.float32) if dtype.bits < 32 else array
+        return in_row_order(array, numpy_dtype(DType.F32)) if dtype.bits < 32 else array
     return array.astype(np.int8) if dtype.bits < 8 else array
 
 
@@ -203,7 +204,7 @@ def _narrow(array: Array, target: DType, mode: CastMode) -> Array:
     if saturates(target, mode):
         largest = ValueSet.of(target).high
         array = np.clip(array, -largest, largest)
-    return array.astype(numpy_dtype(target))
+    return in_row_order(array, numpy_dtype(target))
 
 
 def _round_to_odd(array: Array) -> Array:

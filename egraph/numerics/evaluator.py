@@ -12,7 +12,9 @@ import numpy as np
 from egraph.ir import Graph, Node, NotEvaluableError, Program, Value
 from egraph.ir.graph import Array
 from egraph.numerics import kernels
+from egraph.numerics.arrays import in_row_order
 from egraph.numerics.kernels.settled import require_settled
+from egraph.numerics.memo import loaded
 
 Step: TypeAlias = "Callable[[Node, Sequence[Array | None], Program], Sequence[Array | None]]"
 
@@ -65,7 +67,9 @@ def trace(
 
     for node in graph.nodes:
         reads = node.reads()
-        live.update({value: value.load() for value in reads if value.load and value not in live})
+        for value in reads:
+            if value.load and value not in live:
+                live[value] = loaded(value)
         operands = [live[value] if value else None for value in (*node.operands, *node.captures)]
         # An ONNX sequence is a list and an empty optional is None. Both pass like any array.
         results: Sequence[Any] = step(node, operands, program)
@@ -92,4 +96,4 @@ def stepping(step: Step) -> Iterator[None]:
 
 
 def _in_row_order(operand: Array | None) -> Array | None:
-    return np.asarray(operand, order="C") if isinstance(operand, np.ndarray) else operand
+    return in_row_order(operand, operand.dtype) if isinstance(operand, np.ndarray) else operand

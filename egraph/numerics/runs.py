@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from egraph.ir import Graph, Node, NotEvaluableError, Program, Role, Value
 from egraph.ir.graph import Array
 from egraph.numerics.casts import agreed_operands, convert, numpy_dtype
 from egraph.numerics.digests import digest
-from egraph.numerics.evaluator import Step, evaluate_graph, evaluate_node, stepping, trace
+from egraph.numerics.evaluator import Step, evaluate_node, stepping, trace
 from egraph.numerics.values import ValueSet
 
 #: An input that is left out takes its default.
@@ -39,23 +39,11 @@ class Draw(NamedTuple):
     results: Arrays
 
 
-def run(program: Program, feeds: Feeds, draws: list[Draw]) -> tuple[list[Array], int]:
-    """The outputs, and how many random nodes ran. These repeat `draws`, then add to them.
-
-    Models do compute undefined casts and then discard them, as T5 does with the logarithm of 0.
-    Such a run counts if the outputs are the same whatever those casts give.
-    """
-    first, *others = (Run(program, feeds, draws, filler) for filler in ("zero", "low", "high"))
-    outputs = first.outputs()
-    if first.undefined and any(digest(other.outputs()) != digest(outputs) for other in others):
-        raise first.undefined
-    return outputs, first.drawn
-
-
 @dataclass(slots=True)
 class Run:
     program: Program
     feeds: Feeds
+    #: Random nodes repeat these, then add to them.
     draws: list[Draw]
     #: What an undefined cast gives: zero, or the low or high limit of its dtype.
     filler: str = "zero"
@@ -64,13 +52,47 @@ class Run:
     graph: Graph | None = None
     #: Runs each node that is not random.
     evaluate: Step = evaluate_node
+    #: How many random nodes ran.
     drawn: int = 0
     #: Why the first undefined cast was so.
     undefined: NotEvaluableError | None = None
+    #: Why it stopped short, if it did.
+    failure: NotEvaluableError | None = None
+    _tensors: Iterator[tuple[Value, Array]] | None = field(default=None, init=False)
+    _outputs: dict[Value, Any] = field(default_factory=dict, init=False)
+
+    def advance(self, pauses: Callable[[], bool] = lambda: False) -> bool:
+        """Goes on until `pauses` says so. False once it has ended or failed."""
+        try:
+            if self._tensors is None:
+                self._outputs = dict.fromkeys(self._main.outputs)
+                self._tensors = trace(self._main, self._inputs(), (), self.program)
+            with stepping(self._step):
+                for value, array in self._tensors:
+                    if value in self._outputs:
+                        self._outputs[value] = array
+                    if pauses():
+                        return True
+        except NotEvaluableError as error:
+            self.failure = error
+        return False
 
     def outputs(self) -> list[Array]:
-        with stepping(self._step):
-            return evaluate_graph(self._main, self._inputs(), (), self.program)
+        self.advance()
+        if self.failure:
+            raise self.failure
+        return [self._outputs[value] for value in self._main.outputs]
+
+    def defined_outputs(self) -> list[Array]:
+        """The outputs, if they are the same whatever the undefined casts give.
+
+        Models do compute such casts and then discard them, as T5 does with the logarithm of 0.
+        """
+        outputs = self.outputs()
+        others = (replace(self, filler=filler, drawn=0) for filler in ("low", "high"))
+        if self.undefined and any(digest(other.outputs()) != digest(outputs) for other in others):
+            raise self.undefined
+        return outputs
 
     def digests(self) -> dict[Value, tuple[tuple[int, ...], bytes]]:
         """The shape and digest of each tensor of the main graph, in the order of the run."""

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from egraph.ir import NotEvaluableError, Program, Value
+from egraph.ir import NotEvaluableError, Program, Role, Value, walk
 from egraph.ir.graph import Array
 from egraph.numerics import runs
 from egraph.numerics.casts import convert
+from egraph.numerics.memo import Memo
 from egraph.numerics.values import ValueSet
 from egraph.passes.interface import input_ranges
 from egraph.verification.comparison import Tolerance, compare, dtype_names, mismatch, vacancy
@@ -38,6 +39,9 @@ class Pairing:
         old, new = before.graphs[0], after.graphs[0]
         self.inputs = _pairs(old.inputs, new.inputs, "inputs")
         self.outputs = _pairs(old.outputs, new.outputs, "outputs")
+        self._memo = Memo()
+        nodes = (node for graph in walk(after.graphs) for node in graph.nodes)
+        self._is_random = any(node.op.kind.role is Role.RANDOM for node in nodes)
 
     def domains(self, ranges: Mapping[str, tuple[float, float]]) -> dict[Value, ValueSet]:
         """What each numeric input may hold: what is in its range, and in both its dtypes."""
@@ -56,7 +60,8 @@ class Pairing:
     def probe(self, trial: Trial, watcher: runs.Watcher) -> bool:
         """Whether the first model runs."""
         try:
-            runs.Run(self.before, self._feeds(trial)[0], [], watcher=watcher).outputs()
+            with self._memo.active():
+                runs.Run(self.before, self._feeds(trial)[0], [], watcher=watcher).outputs()
         except NotEvaluableError:
             return False
         return True
@@ -64,10 +69,15 @@ class Pairing:
     def compare(self, trial: Trial) -> list[OutputReport]:
         """A report for each output. Raises `NotEvaluableError` if the second model cannot run."""
         draws: list[runs.Draw] = []
-        expected, expected_draws = self._evaluate_before(trial, draws)
-        actual, drawn = runs.run(self.after, self._feeds(trial)[1], draws)
-        if drawn != expected_draws:
-            raise NotEvaluableError(f"its count of random draws is {drawn}, not {expected_draws}")
+        old_feeds, new_feeds = self._feeds(trial)
+        old, new = runs.Run(self.before, old_feeds, draws), runs.Run(self.after, new_feeds, draws)
+        with self._memo.active():
+            # The first model must be the one to draw the random numbers.
+            while not self._is_random and self._take_turn(old) and self._take_turn(new):
+                pass
+            expected, actual = self._expected(old), new.defined_outputs()
+        if new.drawn != old.drawn:
+            raise NotEvaluableError(f"its count of random draws is {new.drawn}, not {old.drawn}")
         return self._reports(expected, actual)
 
     def explain(self, trial: Trial) -> dict[str, str]:
@@ -86,9 +96,14 @@ class Pairing:
                 first.update({value: min(earlier) for value in node.results if value})
         return {old.name: first[new][1] for old, new in self.outputs if new in first}
 
-    def _evaluate_before(self, trial: Trial, draws: list[runs.Draw]) -> tuple[list[Array], int]:
+    def _take_turn(self, run: runs.Run) -> bool:
+        """It pauses while the memo still holds its results, for the other model to use."""
+        generation = self._memo.generation
+        return run.advance(lambda: self._memo.generation > generation)
+
+    def _expected(self, run: runs.Run) -> list[Array]:
         try:
-            return runs.run(self.before, self._feeds(trial)[0], draws)
+            return run.defined_outputs()
         except NotEvaluableError as error:
             raise UndefinedTrialError(str(error)) from error
 

@@ -131,9 +131,13 @@ class RuntimePairing(Pairing):
         """The runtime shows no tensor but the outputs."""
         return {}
 
+    def _evaluate_before(self, trial: Trial) -> list[Any]:
+        with self._memo.active():
+            return self._expected(runs.Run(self.before, self._feeds(trial)[0], []))
+
     def _run_before(self, trial: Trial) -> list[Any]:
         if self.evaluates_before:
-            return self._evaluate_before(trial, [])[0]
+            return self._evaluate_before(trial)
         # The runtime could loop for ever, or crash again and have to load the model again.
         if self._has_loops or self._old.worker.has_crashed:
             self._require_defined(trial)
@@ -158,7 +162,7 @@ class RuntimePairing(Pairing):
         if self.evaluates_before or not self._is_partial:
             return
         try:
-            self._evaluate_before(trial, [])
+            self._evaluate_before(trial)
         except UndefinedTrialError as error:
             # An op that only the evaluator lacks must not excuse a difference.
             cause = error.__cause__

@@ -91,7 +91,8 @@ def verify(
     with ExitStack() as stack:
         try:
             if target is None:
-                pairing = Pairing(formats.read(before), formats.read(after), tolerance)
+                old, new = (formats.read(model, copy_weights=False) for model in (before, after))
+                pairing = Pairing(old, new, tolerance)
             else:
                 # onnx is slow to import, and other formats do not need it.
                 from egraph.verification.runtime import RuntimePairing

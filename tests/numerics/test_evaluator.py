@@ -191,3 +191,14 @@ def test_tensors_are_freed_after_their_last_reader():
         seen.append(weakref.ref(array if array.base is None else array.base))
         assert sum(reference() is not None for reference in seen) <= 3
     assert len(seen) == 21
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_power_has_the_sign_and_the_special_cases_of_c(dtype):
+    numbers = np.array([0, 0.5, 1, 2, 3, 4, 2**53, INF, NAN], dtype)
+    a, b = np.meshgrid(*[np.concatenate([numbers, -numbers])] * 2)
+    found = run("Pow(a, b)", a, b)
+    with np.errstate(all="ignore"):
+        expected = np.power(a, b)
+    np.testing.assert_allclose(found, expected, rtol=4 * np.finfo(dtype).eps)
+    assert (np.signbit(found) == np.signbit(expected))[~np.isnan(expected)].all()

@@ -235,3 +235,20 @@ def test_bad_options_are_refused(options, message):
     identity = chain("float", "float", shape="[n]")
     with pytest.raises(InputError, match=message):
         verify(identity, identity, **options)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("Softmax<axis=0>(t)", "Softmax<axis=1>(t)"),
+        ("Gemm(t, x)", "Gemm<transB=1>(t, x)"),
+        ("Elu<alpha=1.0>(t)", "Elu<alpha=2.0>(t)"),
+        ("Sub(t, x)", "Sub(x, t)"),
+    ],
+)
+def test_models_that_share_work_still_differ_where_they_do(old, new, monkeypatch):
+    monkeypatch.setattr("egraph.numerics.memo._GENERATION_BYTES", 1)
+    signature = "(float16[128, 128] x) => (float16[128, 128] y)"
+    before, after = (model(signature, f"t = MatMul(x, x) y = {call}") for call in (old, new))
+    assert verify(before, before, edge_values=False)
+    assert verify(before, after, edge_values=False).outcome is Outcome.DIFFERENT

@@ -15,7 +15,9 @@ from egraph.formats.onnx.runtime_import import MissingRuntimeError, import_runti
 from egraph.formats.onnx.weights import LARGE_BYTES, Weights, is_external
 from egraph.ir import DType, Node, NotEvaluableError, Role, Value
 from egraph.ir.edit import in_dtype, version_of
+from egraph.numerics.arrays import in_row_order
 from egraph.numerics.casts import numpy_dtype
+from egraph.numerics.memo import remembered
 from egraph.numerics.variants import half_quotient
 
 _IR_VERSION = 10
@@ -100,7 +102,7 @@ def _as(x: Any, value: Value) -> Any:
     if not value.dtype.is_numeric:
         return x
     with np.errstate(all="ignore"):
-        return np.asarray(x).astype(numpy_dtype(value.dtype), copy=False)
+        return in_row_order(np.asarray(x), numpy_dtype(value.dtype))
 
 
 def _model_of(
@@ -150,12 +152,12 @@ def _type_of(x: Any, value: Value) -> TypeProto:
 
 def _run(model: ModelProto, feeds: dict[str, Any], node: Node) -> Sequence[Any]:
     try:
-        options = import_runtime().RunOptions()
+        import_runtime()
     except MissingRuntimeError:
         with suppress(Exception):
             return _run_reference(model, feeds)
         raise
-    session = None
+    session, is_reusable = None, False
     # The runtime aborts the process on a distribution without width.
     if not node.op.name.startswith("Random") and not _is_exotic(node, feeds):
         serialized = model.SerializeToString()
@@ -164,14 +166,20 @@ def _run(model: ModelProto, feeds: dict[str, Any], node: Node) -> Sequence[Any]:
         session = (_session if is_reusable else _session.__wrapped__)(serialized)
     if session is None:
         return _run_reference(model, feeds)
-    options.log_severity_level = _NO_LOGS
     try:
-        return list(session.run(None, feeds, options))
+        call = session, tuple(feeds), *feeds.values()
+        return remembered(_run_session, *call) if is_reusable else _run_session(*call)
     except Exception:
         # Some kernels cover only part of their op.
         with suppress(Exception):
             return _run_reference(model, feeds)
         raise
+
+
+def _run_session(session: Any, names: Sequence[str], *arrays: Any) -> list[Any]:
+    options = import_runtime().RunOptions()
+    options.log_severity_level = _NO_LOGS
+    return list(session.run(None, dict(zip(names, arrays, strict=True)), options))
 
 
 def _run_reference(model: ModelProto, feeds: dict[str, Any]) -> Sequence[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from egraph.ir import Node, Role
 from egraph.ir.graph import Array
-from egraph.numerics.casts import convert
+from egraph.numerics.casts import convert, numpy_dtype
 from egraph.numerics.kernels import layout, numeric
 
 
@@ -21,6 +21,8 @@ def run(node: Node, operands: Sequence[Array | None], *, settled: bool) -> list[
     kind = node.op.kind
     if kind.role is Role.CAST:
         results = _cast(node, operands, settled)
+    elif kind.name == "shape" and operands[0] is not None:
+        results = [np.array(operands[0].shape, numpy_dtype(node.result.dtype))]
     elif kind.name in layout.KERNELS:
         results = layout.run(node, operands)
     elif kind.name in numeric.KERNELS:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from egraph.ir import Node
@@ -30,6 +30,19 @@ class Kernel:
         if not all(name in node.attributes for name in self.needs):
             return None
         return operands if self.takes_rest else operands[: self.arity]
+
+
+@dataclass(frozen=True, slots=True)
+class BoundKernel:
+    """A kernel for one node, equal to that for any other node that computes the same."""
+
+    function: Callable[..., Any]
+    #: All that `function` reads from the node.
+    settings: Hashable
+    node: Node = field(compare=False)
+
+    def __call__(self, *operands: Array | None) -> Any:
+        return self.function(self.node, *operands)
 
 
 def plain(function: Callable[..., Any], arity: int = 1, *needs: str) -> Kernel:

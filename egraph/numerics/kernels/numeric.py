@@ -12,8 +12,10 @@ import numpy as np
 from egraph.ir import DType, Node, NotEvaluableError, Role
 from egraph.ir.dtypes import ONNX_CAST
 from egraph.ir.graph import Array
+from egraph.numerics.arrays import BLOCK, blockwise, in_row_order
 from egraph.numerics.casts import convert, numpy_dtype
-from egraph.numerics.kernels.kernel import Kernel, plain
+from egraph.numerics.kernels.kernel import BoundKernel, Kernel, plain
+from egraph.numerics.memo import remembered
 
 Function = Callable[..., Any]
 
@@ -35,8 +37,10 @@ def run(node: Node, operands: Sequence[Array | None]) -> list[Array] | None:
 
     working = _working_dtype(source if compares else target)
     # NumPy's order of summation follows the strides.
-    wide = [None if x is None else x.astype(numpy_dtype(working), order="C") for x in arrays]
-    result = kernel.function(node, *wide)
+    wide = [None if x is None else in_row_order(x, numpy_dtype(working)) for x in arrays]
+    # An integer kernel checks its operands against the node's own dtype.
+    settings = repr(node.attributes), working if target.is_float else target
+    result = remembered(BoundKernel(kernel.function, settings, node), *wide)
     if result is None:
         return None
     if compares:
@@ -68,10 +72,25 @@ def _on_floats(function: Function, arity: int = 1, *needs: str) -> Kernel:
 def _transcendental(function: Function, arity: int = 1) -> Kernel:
     """In f64 and on full arrays, so that no fast path of NumPy's shows in an f32 result."""
 
-    def apply(*operands: Array) -> Any:
-        return function(*(x.astype(np.float64, order="C") for x in np.broadcast_arrays(*operands)))
+    def in_f64(*blocks: Array) -> Any:
+        return function(*(block.astype(np.float64) for block in blocks))
 
-    return _on_floats(apply, arity)
+    return _on_floats(lambda x, *rest: blockwise(in_f64, x.dtype, x, *rest), arity)
+
+
+def _normalizing(function: Function) -> Kernel:
+    """In f64, on each line along an axis, less the line's maximum."""
+
+    def apply(x: Array, axis: int) -> Array:
+        moved = np.moveaxis(x, axis, -1)
+        lines = moved.reshape(-1, moved.shape[-1] or 1)
+        result, step = np.empty(lines.shape, x.dtype), BLOCK // lines.shape[1] + 1
+        for start in range(0, len(lines), step):
+            block = lines[start : start + step].astype(np.float64, order="C")
+            result[start : start + step] = function(block - block.max(1, keepdims=True))
+        return np.moveaxis(result.reshape(moved.shape), -1, axis)
+
+    return _on_floats(apply, 1, "axis")
 
 
 def _reduction(function: Function, along: str = "axes") -> Kernel:
@@ -107,11 +126,19 @@ def _shift(function: Function, *, as_unsigned: bool = False) -> Kernel:
 
 # NumPy's choice between 0 and -0 depends on where they stand. These order them, as IEEE 754 does.
 def _maximum(x: Array, y: Array) -> Any:
-    return np.where((x == 0) & (y == 0), x + y, np.maximum(x, y))
+    largest = np.asarray(np.maximum(x, y))
+    if (both_zero := (x == 0) & (y == 0)).any():
+        np.add(x, y, out=largest, where=both_zero)
+    return largest
 
 
 def _minimum(x: Array, y: Array) -> Any:
     return -_maximum(-x, -y) if _is_float(x) else np.minimum(x, y)
+
+
+def _relu(x: Array) -> Any:
+    zero = np.zeros((), x.dtype)
+    return np.maximum(x, zero) + zero
 
 
 def _reduce_max(x: Array, axes: tuple[int, ...], keepdims: bool) -> Any:
@@ -146,14 +173,28 @@ def _erf(x: Array) -> Array:
     return np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
 
 
-def _log_softmax(x: Array, axis: int) -> Any:
-    shifted = x.astype(np.float64) - x.max(axis, keepdims=True, initial=-np.inf)
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+def _power(x: Array, y: Array) -> Any:
+    if (squares := y == 2).all():
+        return x * x
+    # NumPy takes twenty times as long on a negative base.
+    is_whole = y == np.rint(y)
+    power = np.power(np.where(is_whole, abs(x), x), y)
+    is_odd = is_whole & (y / 2 != np.rint(y / 2))
+    return np.where(squares, x * x, np.where(is_odd, np.copysign(power, x), power))
+
+
+def _softmax(shifted: Array) -> Any:
+    powers = np.exp(shifted)
+    return powers / powers.sum(1, keepdims=True)
+
+
+def _log_softmax(shifted: Array) -> Any:
+    return shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
 
 
 def _gemm(node: Node, a: Array, b: Array, bias: Array | None = None) -> Any:
-    a = np.ascontiguousarray(a.T) if node.attributes["transpose_a"] else a
-    b = np.ascontiguousarray(b.T) if node.attributes["transpose_b"] else b
+    a = in_row_order(a.T, a.dtype) if node.attributes["transpose_a"] else a
+    b = in_row_order(b.T, b.dtype) if node.attributes["transpose_b"] else b
     return a @ b if bias is None else a @ b + bias
 
 
@@ -172,7 +213,7 @@ KERNELS = {
     "maximum": _folding(_maximum),
     "minimum": _folding(_minimum),
     "clamp": Kernel(_clamp, takes_rest=True),
-    "relu": plain(lambda x: _maximum(x, np.zeros((), x.dtype))),
+    "relu": plain(_relu),
     "neg": plain(np.negative),
     "sign": plain(lambda x: x if x.dtype == bool else np.sign(x)),
     "round": _on_floats(np.rint),
@@ -190,7 +231,7 @@ KERNELS = {
     "fmod": _division(np.fmod, np.fmod),
     "floor_div": _division(np.floor_divide, np.floor_divide),
     "copysign": _on_floats(np.copysign, 2),
-    "pow": _transcendental(np.power, 2),
+    "pow": _transcendental(_power, 2),
     "rsqrt": _transcendental(lambda x: 1 / np.sqrt(x)),
     "erf": _transcendental(_erf),
     "sigmoid": _transcendental(lambda x: 1 / (1 + np.exp(-x))),
@@ -198,8 +239,8 @@ KERNELS = {
     "reduce_prod": _reduction(np.prod),
     "reduce_mean": _reduction(_reduce_mean),
     "cumsum": plain(np.cumsum, 1, "axis"),
-    "softmax": _on_floats(lambda x, axis: np.exp(_log_softmax(x, axis)), 1, "axis"),
-    "log_softmax": _on_floats(_log_softmax, 1, "axis"),
+    "softmax": _normalizing(_softmax),
+    "log_softmax": _normalizing(_log_softmax),
     "gemm": Kernel(_gemm, 2, ("transpose_a", "transpose_b"), takes_rest=True),
     "shift_left": _shift(np.left_shift),
     "shift_right": _shift(np.right_shift, as_unsigned=True),
