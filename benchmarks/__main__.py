@@ -20,6 +20,7 @@ from . import (
     speed,
     tables,
     tools,
+    vela,
     webgpu,
 )
 from .claims import broken_claims
@@ -156,6 +157,20 @@ def executorch(runs: Runs = FEWEST_ROUNDS, output: Output = RESULTS / "executorc
     with TemporaryDirectory() as scratch:
         results = list(arm_passes.compare(Path(scratch), runs))
     records.save(output, results, table := tables.arm_passes(results))
+    show(table)
+
+
+@app.command("vela")
+def run_on_vela(
+    models: Annotated[list[Path], typer.Argument(exists=True, dir_okay=False, help=".tosa files.")],
+    output: Output = RESULTS / "vela",
+) -> None:
+    """Compile each model for both Ethos-U targets before and after castopt, and compare bits."""
+    rows: list[vela.Compiled] = []
+    for model in models:
+        tell(model.name)
+        rows += vela.compare(model)
+    records.save(output, rows, table := vela.table(rows))
     show(table)
 
 

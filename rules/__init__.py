@@ -9,6 +9,7 @@ from .language import Family
 from .layout import layout
 from .logic import logic
 from .quantization import quantization
+from .reshaping import reshaping
 from .routes import routes
 
 #: These end by themselves, and are all that a legal program needs.
@@ -26,4 +27,5 @@ FAMILIES: dict[str, Family] = {
     "commutation": commutation,
     "layout": layout,
     "quantization": quantization,
+    "reshaping": reshaping,
 }

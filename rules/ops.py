@@ -150,6 +150,8 @@ class Context(Protocol):
     may_reorder_sums: bool
     #: Whether some target runs what it lacks on a host.
     has_fallback: bool
+    #: Whether some target has costs of its own, which may turn on shapes.
+    prices_shapes: bool
 
     def lacks(self, node: Node) -> bool:
         """Whether some target has no kernel for the node, or only its host has."""

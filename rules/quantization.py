@@ -26,8 +26,11 @@ _MOST_TRIALS = 1 << 22
 @rearranging
 def quantization(
     x: Tensor,
+    y: Tensor,
+    mask: Tensor,
     f: Op,
     g: Op,
+    h: Op,
     scales: Operands,
     xs: Operands,
     p: Permutation,
@@ -39,9 +42,9 @@ def quantization(
 ) -> Iterator[Rule]:
     alike = _is_per_tensor(f)
     for name, guards, move in (
-        ("transpose", [alike], lambda y: y.transpose(p)),
-        ("reshape", [alike], lambda y: y.reshape(s)),
-        ("layout", [alike, moves_first(g), _is_alone(f)], lambda y: g(y, xs)),
+        ("transpose", [alike], lambda z: z.transpose(p)),
+        ("reshape", [alike], lambda z: z.reshape(s)),
+        ("layout", [alike, moves_first(g), _is_alone(f)], lambda z: g(z, xs)),
     ):
         late, early = f(move(x), scales), move(f(x, scales))
         yield equality(f"convert-before-{name}", late, early, *guards)
@@ -49,8 +52,18 @@ def quantization(
 
     # A rescale never reverses the order of two integers, so the extreme one stays the extreme.
     late, early = g(f(x, [f_scale])), f(g(x), [f_scale])
-    is_wanted = _should_narrow(CONTEXT, g)
-    yield equality("rescale-after-extremum", late, early, is_wanted, _widens(f, f_scale))
+    is_extremum = _picks(g, "reduce_max", "reduce_min", "max_pool")
+    keeps_order = _keeps_order(f, f_scale)
+    yield equality("rescale-after-extremum", late, early, is_extremum, keeps_order)
+
+    # Two operands that are rescaled alike can be chosen between first.
+    h_of_y = h(y, [f_scale])
+    for late, early, picks in (
+        (g(f(x, [f_scale]), h_of_y), g(x, y), _picks(g, "maximum", "minimum")),
+        (g(mask, f(x, [f_scale]), h_of_y), g(mask, x, y), _picks(g, "select")),
+    ):
+        guards = [picks, keeps_order, _are_alike(f, h)]
+        yield equality("rescale-after-choice", late, f(early, [f_scale]), *guards)
 
     # The other order rounds to the integers' grid, and never cancels.
     is_pair = is_kind(f, "quantize"), is_kind(g, "dequantize")
@@ -75,22 +88,23 @@ def _is_alone(f: Op) -> bool:
 
 
 @computed
-def _should_narrow(context: Context, g: Op) -> bool:
-    """Along any axis but the last, the narrow reduction is often the slower one."""
-    node = g.node
-    if g.kind not in ("reduce_max", "reduce_min") or "nonstandard" in node.attributes:
-        return False
-    last = len(node.reads()[0].shape or ()) - 1
-    return node.attributes.get("axes") == (last,) or context.lacks(node)
+def _picks(g: Op, *kinds: str) -> bool:
+    return g.kind in kinds and "nonstandard" not in g.node.attributes
 
 
 @computed
-def _widens(f: Op, multiplier: Constant) -> bool:
-    """Whether it rescales signed integers to more bits, all by one factor of zero or more."""
+def _are_alike(f: Op, h: Op) -> bool:
+    first, second = ((n.op, n.signature, n.attributes, n.fingerprint) for n in (f.node, h.node))
+    return first == second
+
+
+@computed
+def _keeps_order(f: Op, multiplier: Constant) -> bool:
+    """Whether it rescales signed integers to no fewer bits, all by one factor of zero or more."""
     node = f.node
     if f.kind != "rescale" or "nonstandard" in node.attributes or not converts_per_tensor(node):
         return False
-    return f.result.dtype.bits > node.reads()[0].dtype.bits and array(multiplier).item() >= 0
+    return f.result.dtype.bits >= node.reads()[0].dtype.bits and array(multiplier).item() >= 0
 
 
 @computed

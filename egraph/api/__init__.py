@@ -105,7 +105,7 @@ def optimize(
     target: TargetSpec | None = None,
     numerics: str = "runtime",
     *,
-    cost: CostSpec = "traffic",
+    cost: CostSpec | None = None,
     time_limit: float = DEFAULT_TIME_LIMIT,
     extractor: Extractor | None = None,
     report: PathLike | None = None,
@@ -113,9 +113,10 @@ def optimize(
 ) -> Result:
     """The cheapest program that `target` can run and that computes what `model` does.
 
-    `cost` is `traffic`, `casts`, `roofline`, a TOML table or a function of an `ENode`. `report` is
-    a path for an HTML page about the result. The other options are those of `saturate`. Raises
-    `NoLegalProgramError` if there is no such program.
+    `cost` is `traffic`, `casts`, `roofline`, a TOML table or a function of an `ENode`. By default
+    it is the target's own, or else `traffic`. `report` is a path for an HTML page about the result.
+    The other options are those of `saturate`. Raises `NoLegalProgramError` if there is no such
+    program.
 
     >>> from egraph import GraphBuilder
     >>> graph = GraphBuilder()
@@ -128,7 +129,7 @@ def optimize(
         from egraph.report.page import check_page_path
 
         check_page_path(report)
-    model_of_cost, start = cost_model(cost), time.monotonic()
+    model_of_cost, start = None if cost is None else cost_model(cost), time.monotonic()
     reserved = checked_time_limit(time_limit) * _EXTRACTION_SHARE
     space = saturate(model, target, numerics, time_limit=time_limit - reserved, **options)
     left = max(start + time_limit - time.monotonic(), reserved)
@@ -141,11 +142,11 @@ def optimize(
 def score(
     model: object,
     target: TargetSpec | None = None,
-    cost: CostSpec = "traffic",
+    cost: CostSpec | None = None,
     dims: Mapping[str, int] | None = None,
 ) -> float:
     """The cost of a model with any casts that its runtime adds, whether or not it is legal."""
     program = formats.read(model, copy_weights=False)
     loaded = default_target(program) if target is None else targets.load(target)
     enodes = ENodeBuilder(loaded, Sizes(program.graphs, dims))
-    return Pricer(cost_model(cost)).total(enodes.as_run(program, program.graphs))
+    return Pricer(cost_model(cost, loaded)).total(enodes.as_run(program, program.graphs))

@@ -13,6 +13,7 @@ from egraph.extractors import Candidates, Extractor
 from egraph.files import PathLike
 from egraph.pipeline import select
 from egraph.report.serialized import as_json
+from egraph.selection.measured import measured
 from egraph.selection.saturated import Saturated
 from egraph.stages import DEFAULT_TIME_LIMIT, Stages, checked_time_limit, collector_paused
 from egraph.targets import Target
@@ -31,7 +32,7 @@ class Space(Saturated):
     @collector_paused()
     def extract(
         self,
-        cost: CostSpec = "traffic",
+        cost: CostSpec | None = None,
         target: PathLike | Target | None = None,
         *,
         time_limit: float = DEFAULT_TIME_LIMIT,
@@ -42,7 +43,8 @@ class Space(Saturated):
         `extractor` takes the place of the optimal one: `extract.greedy` is an example.
         """
         chosen, stages = self.target(target), self._stages.branch()
-        deadline, model = time.monotonic() + checked_time_limit(time_limit), cost_model(cost)
+        deadline = time.monotonic() + checked_time_limit(time_limit)
+        model = cost_model(cost, chosen)
         found = [select(self, chosen, model, stages, time_limit, extractor)]
         for level in self._stricter:
             left = max(deadline - time.monotonic(), time_limit / _LEAST_SHARE)
@@ -53,16 +55,23 @@ class Space(Saturated):
         stop_reason = next((stop for stop in stops if stop != "saturated"), "saturated")
         is_cheapest = all(each.optimal or each.lower_bound >= best.cost for each in found)
         ran_out = not is_cheapest and any(each.timed_out for each in found)
-        return replace(
-            Result(**vars(best)),
+        best = replace(
+            best,
             numerics=self.options.numerics,
             optimal=is_cheapest and stop_reason == "saturated",
             timed_out=ran_out or "time limit" in stops,
             stop_reason=stop_reason,
             lower_bound=min(each.lower_bound for each in found),
         )
+        is_for_vela = chosen.vela and self.program.suffix == ".mlir" and best.changed
+        # A cost or an objective that the user names has the last word.
+        if is_for_vela and cost is None and not best.objective:
+            with stages.timed("compile"):
+                best = measured(best, deadline)
+        return Result(**vars(best))
 
-    def to_json(self, cost: CostSpec = "traffic", target: PathLike | Target | None = None) -> str:
+    def to_json(self, cost: CostSpec | None = None, target: PathLike | Target | None = None) -> str:
         """The e-nodes that the target can run, with their costs, as egraph-serialize JSON."""
-        chosen, price = self.target(target), Pricer(cost_model(cost))
+        chosen = self.target(target)
+        price = Pricer(cost_model(cost, chosen))
         return as_json(Candidates(self, chosen, price, *self.priced(chosen, price)))

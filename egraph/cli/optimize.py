@@ -40,8 +40,13 @@ def optimize(
         bool, typer.Option("--allow-lossy", help="Change values where nothing else is legal.")
     ] = False,
     cost: Annotated[
-        str, typer.Option(metavar="MODEL", help="traffic, casts, roofline or a TOML cost table.")
-    ] = "traffic",
+        str | None,
+        typer.Option(
+            metavar="MODEL",
+            help="traffic, casts, roofline or a TOML cost table.",
+            show_default="the target's own, or traffic",
+        ),
+    ] = None,
     dim: DimOption = None,
     range_: RangeOption = None,
     keep: Annotated[

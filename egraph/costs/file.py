@@ -20,29 +20,34 @@ _NOT_FREE = "above 0, or an op could be repeated for free. Give a finite number"
 _PER_OP = Annotated[float, Meta(gt=0, le=_MOST, description=_NOT_FREE)]
 _PRICES = dict.fromkeys(PRICES, _PRICE) | {"per_op": _PER_OP}
 _DTYPES = Annotated[tuple[str, ...], Names(dtype_label)]
+_COUNT = Annotated[int, Meta(ge=0, description="a whole number that is 0 or more")]
+_AXES = "a list of negative numbers, in which the last axis is -1"
 _CONDITIONS = {
     "ops": OpNames,
     "dtypes": _DTYPES,
     "to": _DTYPES,
-    "min_bytes": Annotated[int, Meta(ge=0, description="a whole number that is 0 or more")],
+    "min_bytes": _COUNT,
+    "axes": Annotated[tuple[Annotated[int, Meta(lt=0)], ...], Meta(description=_AXES)],
+    "min_nhwc": Annotated[tuple[_COUNT, _COUNT, _COUNT, _COUNT], Meta(description="four sizes")],
+    "min_stride": _COUNT,
 }
 _ROW_KEYS = _CONDITIONS | _PRICES
-_KEYS = {"description": str, **_PRICES, HELD_PRICE: _PRICE}
+_KEYS = {"description": str, "unit": str, **_PRICES, HELD_PRICE: _PRICE}
 
 
 def read(path: Path) -> CostTable:
     top, prices, rows = toml_tables.read(path, "cost table", VERSION, _KEYS)
-    description = prices.pop("description", "")
+    description, unit = prices.pop("description", ""), prices.pop("unit", "")
     if "per_op" not in prices:
         raise top.error(
             "", "give the cost of running an op at all above the first row, as in `per_op = 1`."
         )
-    return CostTable(prices, tuple(map(_row, rows)), description)
+    return CostTable(prices, tuple(map(_row, rows)), description, unit)
 
 
 def write(table: CostTable, path: PathLike) -> None:
     """Write a file that `read` gives back as `table`, whole or not at all."""
-    top = {"version": VERSION, "description": table.description, **table.prices}
+    top = {"version": VERSION, "description": table.description, "unit": table.unit, **table.prices}
     rows = (
         {key: getattr(row, key) or None for key in _CONDITIONS} | dict(row.prices)
         for row in table.rows

@@ -120,9 +120,11 @@ class Pricer:
 
     def __init__(self, model: CostModel) -> None:
         self._model = model
-        #: Ours go by types alone, so repeated layers share their costs.
-        self.tells_nodes_apart = not (
-            model in (traffic, casts) or type(model) in (Roofline, CostTable)
+        #: Most of ours go by types alone, so repeated layers share their costs.
+        self.tells_nodes_apart = (
+            model.reads_attributes
+            if type(model) is CostTable
+            else not (model in (traffic, casts) or type(model) is Roofline)
         )
         # The views are kept so that no other can take their identity.
         self._shared: dict[int, tuple[float, ENode]] = {}

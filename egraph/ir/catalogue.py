@@ -22,6 +22,7 @@ are never negative, and sequences are tuples.
     fill                 fill
     shape                axes, if it gives only some of the sizes
     gemm                 transpose_a, transpose_b
+    conv, pools          stride, dilation, pad: as in TOSA, whose reader alone fills them in
     quantize, dequantize axis, if the scale is per channel; blocks: (axis, size), if per block;
                          precision: the DType of the quotient, unless it is the scale's;
                          operands are x, scale, zero point

@@ -7,6 +7,7 @@ from typing import Any
 
 from egraph.costs.lookup import unit_of
 from egraph.costs.pricing import Pricer
+from egraph.formats.tosa.vela import Estimates
 from egraph.ir import walk
 from egraph.passes.interface import promises
 from egraph.passes.lossy import LossyStep
@@ -52,6 +53,8 @@ class Summary:
     timings: dict[str, float]
     #: What `cost` and `lower_bound` measure, if an extractor stated an objective of its own.
     objective: str
+    #: For a rewritten model that Vela is to compile.
+    vela: Estimates | None
 
     def to_json(self) -> dict[str, Any]:
         """Plain data, ready for `json.dumps`."""
@@ -92,11 +95,16 @@ class Summary:
             for name, (label, show) in figures.items()
             if (before[name] or after[name]) and None not in (before[name], after[name])
         ]
+        if self.vela and self.vela.after:
+            sides = self.vela.before, self.vela.after
+            rows.append(["Vela's cycles", *(count(x.cycles) if x else "-" for x in sides)])
+            rows.append(["Vela's SRAM", *(format_bytes(x.sram_bytes) if x else "-" for x in sides)])
         return [["", "before", "after"], *rows]
 
     def notes(self) -> list[str]:
         """The proof, and each caveat, as sentences."""
         notes = [f"{self._proof()} Took {sum(self.timings.values()):.2f} s."]
+        notes += self.vela.notes() if self.vela else ()
         notes += [f"Repaired: {repair}." for repair in self.repairs[:_REPAIRS_SHOWN]]
         if (more := len(self.repairs) - _REPAIRS_SHOWN) > 0:
             notes.append(f"Repaired {more:,} more, which --json and `castopt check` list.")
@@ -190,11 +198,14 @@ def summarize(result: Selection) -> Summary:
         advice=[*range_advice, *advice(result, new)],
         timings=dict(result.timings),
         objective=result.objective,
+        vela=result.vela,
     )
 
 
 def _outcome(result: Selection, before: Legality, after: Legality, old: Tally, new: Tally) -> str:
     can_run = result.target.runtime and after.ok and not after.unchecked
+    if not result.changed and result.vela:
+        return "Unchanged: Vela has confirmed no gain."
     if not result.changed:
         return f"{'Runs as it is' if can_run else 'Unchanged'}: nothing found is cheaper."
     if after.ok and not before.ok:
@@ -207,6 +218,9 @@ def _outcome(result: Selection, before: Legality, after: Legality, old: Tally, n
         return (
             f"{state}, and copies to the host go from {old.copies_to_host} to {new.copies_to_host}."
         )
+    if result.vela and result.vela.before and result.vela.after:
+        saved = 1 - result.vela.after.cycles / max(result.vela.before.cycles, 1)
+        return f"{state}, and Vela counts {saved:.1%} fewer cycles."
     share = round(new.cost / old.cost - 1, 3) if old.cost else 0
     change = f"{abs(share):.1%} {'less' if share < 0 else 'more'}" if share else "about the same"
     return f"{state}, and costs {change}."

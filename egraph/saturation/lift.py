@@ -37,6 +37,7 @@ class Lifted:
         self.support, self.sets = prepared.support, value_sets(prepared)
         self.may_reorder_sums = prepared.options.numerics.drops_roundings
         self.has_fallback = self.support.has_fallback
+        self.prices_shapes = any(target.cost for target in self.support.targets)
         self.numbering = Numbering()
         cast = self.program.op("cast")
         assert cast

@@ -10,6 +10,7 @@ from egraph.costs.pricing import ENodeBuilder, Pricer
 from egraph.errors import InputError, NoLegalProgramError
 from egraph.extract import Problem, producible
 from egraph.files import PathLike
+from egraph.formats.tosa.vela import Estimates
 from egraph.ir import Graph, Node
 from egraph.passes.levels import Numerics
 from egraph.passes.prepare import Prepared
@@ -151,6 +152,8 @@ class Selection:
     objective: str = ""
     #: `saturated`, or the budget that ran out in any e-graph that was searched.
     stop_reason: str = "saturated"
+    #: For a target that Vela compiles for: its figures, or why there are none.
+    vela: Estimates | None = None
 
     @property
     def changed(self) -> bool:

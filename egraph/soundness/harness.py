@@ -22,7 +22,8 @@ _TARGETS = ("any", "onnxruntime-cpu", "TOSA-1.0+INT+FP", "TOSA-1.0+FP", "onnxrun
 
 @cache
 def _targets() -> list[Target]:
-    return [_faultless(load(name)) for name in _TARGETS]
+    prices_shapes = replace(load("any"), name="any with costs", cost="ethos-u85")
+    return [*(_faultless(load(name)) for name in _TARGETS), prices_shapes]
 
 
 def _faultless(target: Target) -> Target:

@@ -38,7 +38,7 @@ _FUNCTIONS: Sequence[_Step] = (
 
 @cache
 def sample_models() -> list[object]:
-    models: list[object] = [Path(__file__).with_name("samples.mlir")]
+    models: list[object] = [*sorted(Path(__file__).parent.glob("*.mlir"))]
     for outputs in (
         _cast_chains,
         _function_pairs,
@@ -124,6 +124,11 @@ def _layouts(graph: GraphBuilder) -> Iterator[Tensor]:
     for product_op in ("Gemm", "MatMul"):
         left, right = (fresh("f32", [4, 4]).transpose(1, 0) for _ in range(2))
         yield left.op(product_op, right)
+    yield fresh("f32").reshape(4, 2, 8).op("Slice", [1], [2], [1])
+    yield fresh("f32").op("Abs").reshape(16, 4)
+    yield fresh("f32").op("Softmax").reshape(8, 8)
+    yield fresh("i32").op("ReduceSum", [0])
+    yield fresh("f32").op("ReduceMax", [2])
     # The same moves on operands of another shape.
     yield fresh("f32", [2, 2, 3]).transpose(1, 0, 2)
     yield fresh("f32", [8, 2, 4]).transpose(1, 0, 2).reshape(4, 2, 8).transpose(1, 0, 2)

@@ -1,5 +1,6 @@
 """Target files: TOML in, and TOML out. The keys are the fields of `Target` and of `Row`."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -32,22 +33,26 @@ _ROW_KEYS = {
 def read(path: Path, load: Callable[[str], Target]) -> Target:
     """`load` gives a target that the file names, as its base or its fallback."""
     top, values, rows = toml_tables.read(path, "target file", VERSION, _KEYS | {"extends": str})
-    for key in ("extends", "fallback"):
+    for key in ("extends", "fallback", "cost"):
         if not (name := values.get(key, "")).isprintable():
             raise top.error(key, f"{name!r} is not a name. Write a path with forward slashes.")
     with top.errors_at("extends"):
         base = load(values.pop("extends")) if "extends" in values else Target("")
     if (name := values.pop("fallback", None)) is not None:
         with top.errors_at("fallback"):
-            host, beside = load(name), path.parent / name
-            # `dumps` must name the same file from any folder.
-            base = base.with_fallback(
-                beside.resolve().as_posix() if beside.is_file() else name, host
-            )
+            base = base.with_fallback(_from_anywhere(name, path), load(name))
+    if "cost" in values:
+        values["cost"] = _from_anywhere(values["cost"], path)
     values["name"] = values.get("name") or path.stem
     values.setdefault("description", "")
     values["storable"] = values.pop("stores", base.storable)
     return replace(base, rows=(*base.rows, *map(_row, rows)), **values)
+
+
+def _from_anywhere(name: str, file: Path) -> str:
+    """A name, or a path from the file's folder, as it holds in any folder."""
+    beside = file.parent / name
+    return beside.resolve().as_posix() if os.path.isfile(beside) else name  # noqa: PTH113  Path.is_file can raise.
 
 
 def dumps(target: Target) -> str:

@@ -67,6 +67,10 @@ class Target:
     shapes_on_host: bool = False
     #: What the device could have moved in the time that a copy to the host makes it wait.
     stall_bytes: int = 100_000_000
+    #: The name or path of the cost model for it, if `traffic` is not.
+    cost: str = ""
+    #: The options with which Arm's Vela compiles for it, and so can judge a result.
+    vela: Annotated[tuple[str, ...], Names(may_be_empty=True)] = ()
     #: The fallback, loaded. It is the one field that is no key.
     host: "Target | None" = None
 

@@ -118,3 +118,36 @@ def test_a_bad_file_is_refused_with_its_line(text, message, tmp_path):
 def test_a_name_that_stands_for_nothing_is_refused(name, message):
     with pytest.raises(InputError, match=message):
         cost_model(name)
+
+
+@pytest.mark.parametrize(
+    ("condition", "matched"),
+    [
+        ("axes = [-3, -1, -2]", ["1,0", "0,1,3,2"]),
+        ("axes = [-1, -3, -2]", ["0,3,1,2"]),
+        ("min_nhwc = [1, 2, 1, 8]", ["0,1,3,2", "0,3,1,2"]),
+    ],
+)
+def test_a_row_can_turn_on_axes_and_sizes_whatever_the_rank(tmp_path, condition, matched):
+    path = tmp_path / "costs.toml"
+    path.write_text(f"version = 1\nper_op = 1\n[[row]]\n{condition}\nper_pixel = 10\n")
+    for perm, shape, pixels in (
+        ("1,0", [4, 8], 4),
+        ("0,1,3,2", [1, 2, 4, 8], 8),
+        ("0,3,1,2", [1, 2, 4, 8], 8),
+    ):
+        graph = egraph.GraphBuilder()
+        y = graph.input("x", "i8", shape).transpose(*map(int, perm.split(",")))
+        assert egraph.score(graph.build(y=y), "any", path) == 1 + 10 * pixels * (perm in matched)
+
+
+def test_a_target_names_its_own_table_from_its_own_folder(tmp_path):
+    (tmp_path / "costs.toml").write_text('version = 1\nunit = "ticks"\nper_op = 7\n')
+    (target := tmp_path / "chip.toml").write_text(
+        'version = 1\nextends = "any"\ncost = "costs.toml"'
+    )
+    graph = egraph.GraphBuilder()
+    model = graph.build(y=-graph.input("x", "i8", [4]))
+    result = egraph.optimize(model, target)
+    assert (result.cost, result.summary().cost_unit) == (7, "ticks")
+    assert egraph.optimize(model, target, cost="traffic").cost == 1024 + 8

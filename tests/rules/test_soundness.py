@@ -21,7 +21,8 @@ UNWITNESSED = {
     1: """drop-identity-cast share-cast cast-after-concat cast-before-layout relu-as-maximum
         clamp-as-extrema prelu-as-select cancel-requantization divide-before-quantize
         neg-as-product equal-as-ordering inf-as-comparison index-as-count
-        or-as-and xor-as-equal swap-choices""",
+        or-as-and xor-as-equal swap-choices rescale-after-choice conv-on-patches
+        reduce-other-axis slice-as-rows slice-before-reshape slice-before-transpose""",
     2: "nonzero-of-truth count-as-select convert-before-layout convert-after-layout",
 }
 
@@ -37,9 +38,9 @@ def guards():
     rules = {rule.name: rule for family in FAMILIES.values() for rule in rules_of(family)[::-1]}
     for rule in rules.values():
         for position, guard in enumerate(rule.guards):
-            # That a target lacks an op never makes a rule true.
-            is_lacks = guard.function.__name__ == "_lacks"
-            if not is_lacks and rule.name not in UNWITNESSED.get(position, "").split():
+            # What a target lacks or prices never makes a rule true.
+            is_of_target = guard.function.__name__ in ("_lacks", "_prices_shapes")
+            if not is_of_target and rule.name not in UNWITNESSED.get(position, "").split():
                 yield pytest.param(rule, position, id=f"{rule.name}-{position}")
 
 

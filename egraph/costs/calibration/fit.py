@@ -19,7 +19,8 @@ def fit_prices(
     The error is relative, so that small ops count as much as large ones. With so few prices, the
     best fit without a negative one is found by trying each subset.
     """
-    shares = {n: np.array([quantities(node)[n] for node in nodes]) / times for n in PRICES}
+    counts = list(map(quantities, nodes))
+    shares = {name: np.array([each[name] for each in counts]) / times for name in PRICES}
     fits = []
     for count in range(min(len(names), len(nodes) - 1) + 1):
         for chosen in (("per_op", *others) for others in combinations(names, count)):

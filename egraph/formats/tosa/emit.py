@@ -103,6 +103,9 @@ def attribute(key: str, node: Node, is_keyword: bool) -> str | None:
     if key == "perms":
         axes = ", ".join(map(str, attributes["perm"]))
         return f"[{axes}]" if is_keyword else f"array<i32{': ' if axes else ''}{axes}>"
+    if key == "stride":
+        steps = ", ".join(map(str, attributes[key]))
+        return f"[{steps}]" if is_keyword else f"array<i64: {steps}>"
     if key == "axis" and ("axis" in attributes or "axes" in attributes):
         (axis,) = attributes.get("axes") or (attributes["axis"],)
         return str(axis) if is_keyword else f"{axis} : i32"

@@ -15,8 +15,10 @@ from egraph.ir.dtypes import TOSA_CAST
 #: The end of a slice that takes the rest of an axis, which TOSA writes as a size of -1.
 TO_THE_END = sys.maxsize
 
+#: How a convolution or a pool moves over its operand.
+WINDOW = ("stride", "dilation", "pad")
 #: The MLIR attributes that the catalogue has a name for.
-CATALOGUED = ("axis", "perms", "min_val", "max_val", "acc_type")
+CATALOGUED = ("axis", "perms", "min_val", "max_val", "acc_type", *WINDOW)
 
 _INTEGER = re.compile(r"(?<![\w.])-?[0-9]+")
 _DEFAULTS = ("PROPAGATE", "false")
@@ -103,6 +105,7 @@ def _catalogued(
     name: str, texts: Mapping[str, str], moved: Mapping[str, Numbers], first: Type
 ) -> dict[str, Any]:
     attributes: dict[str, Any] = dict(moved)
+    attributes |= {key: integers(texts[key]) for key in WINDOW if key in texts}
     if "acc_type" in texts:
         attributes["accumulator"] = DTYPES.get(texts["acc_type"], DType.OPAQUE)
     if name == "cast":

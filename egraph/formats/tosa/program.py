@@ -23,6 +23,7 @@ MAX_FILE_BYTES = 16 << 30
 
 
 class TosaProgram(Program):
+    suffix = ".mlir"
     cast_mode = TOSA_CAST
     outputs_may_forward = True
     op = staticmethod(new_op)

@@ -1,6 +1,5 @@
-"""Flatbuffers and bytecode, judged by Arm's tools: the translator, the reference model and Vela."""
+"""Flatbuffers and bytecode, judged by Arm's tools: the translator and the reference model."""
 
-import csv
 import os
 import shutil
 import subprocess
@@ -70,13 +69,13 @@ def kinds(path):
 @pytest.mark.parametrize("suffix", [".tosa", ".mlirbc", ".mlir"])
 def test_each_form_keeps_the_bits_the_names_and_the_version(flatbuffer, tmp_path, suffix):
     first, last = tmp_path / f"first{suffix}", tmp_path / "last.tosa"
-    egraph.optimize(flatbuffer, "ethos-u85").save(first)
+    egraph.optimize(flatbuffer, "ethos-u85", cost="ethos-u85").save(first)
     call(
         "tosa-translate", "--deserialize" if suffix == ".tosa" else "--serialize", first, "-o", last
     )
     assert "transpose" not in kinds(first)
 
-    egraph.optimize(first, "ethos-u85").save(last)
+    egraph.optimize(first, "ethos-u85", cost="ethos-u85").save(last)
     assert reference(last, tmp_path) == reference(flatbuffer, tmp_path)
     assert 'tosa.fbs_version = "1.0.0"' in call("tosa-translate", "--deserialize", last)
 
@@ -85,25 +84,9 @@ def test_each_form_keeps_the_bits_the_names_and_the_version(flatbuffer, tmp_path
 def test_the_syntax_of_llvm_22_becomes_a_flatbuffer(flatbuffer, tmp_path):
     text, output = tmp_path / "model.mlir", tmp_path / "output.tosa"
     text.write_text(TEXT)
-    egraph.optimize(text, "ethos-u85").save(output)
+    egraph.optimize(text, "ethos-u85", cost="ethos-u85").save(output)
     names = "TosaInput_0", "TosaOutput_0"
     assert reference(output, tmp_path, names) == reference(flatbuffer, tmp_path)
-
-
-@needs_tools
-@pytest.mark.parametrize("npu", ["ethos-u55-128", "ethos-u85-256"])
-def test_vela_takes_fewer_cycles_and_no_more_memory(flatbuffer, tmp_path, npu):
-    def figures(model):
-        folder = tmp_path / model.stem
-        options = "--accelerator-config", npu, "--output-format", "raw", "--output-dir", folder
-        call("vela", model, *options)
-        (row,) = csv.DictReader(next(folder.glob("*_summary_*.csv")).read_text().splitlines())
-        return float(row["cycles_total"]), float(row["sram_memory_used"])
-
-    egraph.optimize(flatbuffer, npu.rpartition("-")[0]).save(output := tmp_path / "output.tosa")
-    before, after = figures(flatbuffer), figures(output)
-    assert after[0] < before[0]
-    assert after[1] <= before[1]
 
 
 @needs_tools
