@@ -15,7 +15,17 @@ PACKAGES = ("egraph", "extract", "rules")
 #: The parts of `egraph`. Each imports only from those before it.
 LAYERS = [
     *("errors", "files", "stages", "extract", "ir", "numerics", "formats", "targets", "rules"),
-    *("passes", "saturation", "costs", "selection", "extractors", "pipeline", "report", "api"),
+    *(
+        "passes",
+        "saturation",
+        "costs",
+        "precision",
+        "selection",
+        "extractors",
+        "pipeline",
+        "report",
+        "api",
+    ),
     *("lang", "verification", "soundness", "experiments", "executorch", "benchmarks", "cli"),
 ]
 

@@ -1,7 +1,8 @@
 """The functions that `import egraph` offers for optimizing."""
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TypedDict, Unpack
 
 from egraph import formats, targets
@@ -13,9 +14,11 @@ from egraph.errors import InputError
 from egraph.files import PathLike
 from egraph.ir import DType
 from egraph.ir.sizes import Sizes
+from egraph.passes.interface import size_bounds
 from egraph.passes.levels import Numerics
 from egraph.passes.options import Options, chosen_families
 from egraph.pipeline import Extractor, saturate_levels
+from egraph.precision.request import Batch, requested
 from egraph.rules.language import Family
 from egraph.stages import DEFAULT_TIME_LIMIT, Stages, checked_time_limit, collector_paused
 from egraph.targets import Target
@@ -37,6 +40,9 @@ class SaturateOptions(TypedDict, total=False):
     rules: Sequence[str | Family]
     copy_weights: bool
     progress: Callable[[str], None] | None
+    precision: str | DType | None
+    inputs: Batch | Iterable[Batch] | None
+    tolerance: float | None
 
 
 @collector_paused()
@@ -55,6 +61,9 @@ def saturate(
     time_limit: float = DEFAULT_TIME_LIMIT,
     copy_weights: bool = True,
     progress: Callable[[str], None] | None = None,
+    precision: str | DType | None = None,
+    inputs: Batch | Iterable[Batch] | None = None,
+    tolerance: float | None = None,
 ) -> Space:
     """Find every program that the rules reach from `model`, for one target or several.
 
@@ -73,6 +82,9 @@ def saturate(
         time_limit: Seconds after which the rules that only lower the cost stop.
         copy_weights: False leaves an ONNX file's weights in it, so it must stay as it is.
         progress: Called with the name of each stage as it starts.
+        precision: `f16` or `bf16`, to which an extraction may then round values where that pays.
+        inputs: Real batches for `precision`: `.npz` files, or dicts from input names to arrays.
+        tolerance: The relative L2 error that `precision` may cause.
     """
     options = Options(
         Numerics.parse(numerics),
@@ -86,6 +98,7 @@ def saturate(
         is_targeted=target is not None,
     )
     time_limit, stages = checked_time_limit(time_limit), Stages(progress)
+    request = requested(precision, inputs, tolerance)
     specs = target if isinstance(target, Sequence) and not isinstance(target, str) else [target]
     if not specs:
         raise InputError("the list of targets is empty. Give at least one.")
@@ -94,9 +107,19 @@ def saturate(
         program = formats.read(model, copy_weights=copy_weights)
     if not loaded:
         # No promise can be made for a user's own rules, which should see the whole model.
-        loaded = [default_target(program) if options.has_only_our_rules else targets.load("any")]
+        # And the default runtime has next to no narrow kernels.
+        is_plain = options.has_only_our_rules and not request
+        loaded = [default_target(program) if is_plain else targets.load("any")]
     deadline = time.monotonic() + time_limit
-    return Space(list(saturate_levels(program, loaded, options, stages, deadline)), stages)
+    if not request:
+        return Space(list(saturate_levels(program, loaded, options, stages, deadline)), stages)
+    from egraph.api.precision import LoweringSpace
+    from egraph.precision.samples import sizes_in
+
+    sampled = sizes_in(program, request.batches, size_bounds(program.graphs[0], options.ranges))
+    options = replace(options, dims={**sampled, **options.dims})
+    levels = list(saturate_levels(program, loaded, options, stages, deadline))
+    return LoweringSpace(levels, stages, request)
 
 
 @collector_paused()

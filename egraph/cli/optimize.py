@@ -39,6 +39,17 @@ def optimize(
     allow_lossy: Annotated[
         bool, typer.Option("--allow-lossy", help="Change values where nothing else is legal.")
     ] = False,
+    precision: Annotated[
+        str | None, typer.Option(metavar="DTYPE", help="Round to f16 or bf16 where that pays.")
+    ] = None,
+    inputs: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE.npz", help="A batch of real inputs, for --precision."),
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(metavar="ERROR", help="The relative L2 error that --precision may cause."),
+    ] = None,
     cost: Annotated[
         str | None,
         typer.Option(
@@ -76,8 +87,8 @@ def optimize(
     from egraph.ir import DType
 
     check_writable(output)
-    others = {"--report": report, "--target": target, "--cost": cost}
-    for option, other in others.items():
+    others = [("--report", report), ("--target", target), ("--cost", cost)]
+    for option, other in [*others, *(("--inputs", batch) for batch in inputs or ())]:
         is_file = other and (option == "--report" or os.path.isfile(other))  # noqa: PTH113
         if other and is_file and os.path.realpath(other) == os.path.realpath(output):
             raise InputError(
@@ -102,6 +113,9 @@ def optimize(
             report=report,
             copy_weights=os.path.realpath(output) == os.path.realpath(model),
             progress=progress,
+            precision=precision,
+            inputs=inputs or None,
+            tolerance=tolerance,
         )
         files = [*result.save(output), *filter(None, [report])]
         summary = result.summary()

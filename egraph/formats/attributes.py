@@ -18,7 +18,7 @@ def attributes_of(node: Node) -> dict[str, Any]:
     read = {"onnx": _of_onnx, "tosa": _of_tosa, "aten": _of_aten}[node.op.dialect]
     found = read(node) if node.source is not None and node.fingerprint else {}
     found |= {**node.attributes, **dict(node.attributes.get("settings", ()))}
-    hidden = ("literal", "nonstandard", "settings")
+    hidden = ("literal", "nonstandard", "parameter", "settings")
     return {
         name: _plain(value)
         for name, value in found.items()

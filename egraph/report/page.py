@@ -71,6 +71,7 @@ def _render(template: str, result: Selection, entry_count: int) -> str:
         at_load=[cast for cast in casts if cast.at_load],
         transposes=_grouped(transposes, lambda each: (each.reason.text, each.dropped_at)),
         entry_count=entry_count,
+        wide_values=summary.precision.by_cause() if summary.precision else {},
         entries=entries[:entry_count],
         rest=[cast for entry in entries[entry_count:] for cast in entry],
         picture=neighbours.picture,

@@ -3,7 +3,7 @@
 import textwrap
 from collections import Counter
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from egraph.costs.lookup import unit_of
 from egraph.costs.pricing import Pricer
@@ -17,6 +17,9 @@ from egraph.report.formatting import format_bytes, format_cost, some
 from egraph.report.tally import Tally, tally
 from egraph.selection.saturated import Selection
 from egraph.targets.legality import Legality, survey
+
+if TYPE_CHECKING:
+    from egraph.precision.outcome import Precision
 
 _WIDTH = 100
 #: `--json` has them all.
@@ -55,6 +58,7 @@ class Summary:
     objective: str
     #: For a rewritten model that Vela is to compile.
     vela: Estimates | None
+    precision: "Precision | None"
 
     def to_json(self) -> dict[str, Any]:
         """Plain data, ready for `json.dumps`."""
@@ -65,7 +69,10 @@ class Summary:
             textwrap.fill(note, _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
             for note in self.notes()
         )
-        heading = f"{self.model} for {self.target}, numerics {self.numerics}"
+        level = (
+            f"precision {self.precision.dtype}" if self.precision else f"numerics {self.numerics}"
+        )
+        heading = f"{self.model} for {self.target}, {level}"
         table = self.table()
         widths = [max(len(row[column]) for row in table) for column in range(len(table[0]))]
         lines = [
@@ -105,6 +112,7 @@ class Summary:
         """The proof, and each caveat, as sentences."""
         notes = [f"{self._proof()} Took {sum(self.timings.values()):.2f} s."]
         notes += self.vela.notes() if self.vela else ()
+        notes += self.precision.notes() if self.precision else ()
         notes += [f"Repaired: {repair}." for repair in self.repairs[:_REPAIRS_SHOWN]]
         if (more := len(self.repairs) - _REPAIRS_SHOWN) > 0:
             notes.append(f"Repaired {more:,} more, which --json and `castopt check` list.")
@@ -139,7 +147,8 @@ class Summary:
                 f"The extractor chose for {self.objective}: {format_cost(self.cost)}. It {claim}."
             )
         if self.optimal:
-            return "Proven optimal."
+            is_rounded = self.precision and self.precision.rounded_values
+            return "Proven optimal for these roundings." if is_rounded else "Proven optimal."
         if stop and self.lower_bound >= self.cost:
             return f"Optimal among the programs explored: saturation {stop}"
         gap = 1 - self.lower_bound / self.cost if self.cost else 0
@@ -199,6 +208,7 @@ def summarize(result: Selection) -> Summary:
         timings=dict(result.timings),
         objective=result.objective,
         vela=result.vela,
+        precision=result.precision,
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
+from typing import TYPE_CHECKING
 
 from egraph.costs.models import CostModel, ENode, traffic
 from egraph.costs.pricing import ENodeBuilder, Pricer
@@ -28,6 +29,9 @@ from egraph.targets import Target, load
 from egraph.targets.legality import survey
 from egraph.targets.runtime_patterns import with_casts_apart
 from egraph.targets.support import Leaving
+
+if TYPE_CHECKING:
+    from egraph.precision.outcome import Precision
 
 
 class Saturated:
@@ -154,6 +158,8 @@ class Selection:
     stop_reason: str = "saturated"
     #: For a target that Vela compiles for: its figures, or why there are none.
     vela: Estimates | None = None
+    #: What `precision=` rounded, and the error that was measured.
+    precision: "Precision | None" = None
 
     @property
     def changed(self) -> bool:

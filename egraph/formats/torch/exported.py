@@ -47,23 +47,25 @@ class TorchProgram(FxProgram):
         self._calls = [entry.signature for entry in exported.module_call_graph if entry.signature]
         #: The names that `preserve_module_call_signature` promised to keep.
         self._kept = {given.name for call in self._calls for given in (*call.inputs, *call.outputs)}
-        self.graphs = [Reader(pinned).read(module, self._state, constants, self._kept)]
+        written = {spec.target for spec in exported.graph_signature.output_specs if spec.target}
+        mutated = {spec.arg.name for spec in specs if spec.target in written}
+        self.graphs = [Reader(pinned).read(module, self._state, constants, self._kept, mutated)]
 
     def build(self, graphs: Sequence[Graph]) -> ExportedProgram:
         original = self._exported
         signature = copy.deepcopy(original.graph_signature)
-        constants = dict(original.constants)
+        state, constants = dict(original.state_dict), dict(original.constants)
         if graphs[0] is self.graphs[0]:
             module = copy_module(original.graph_module)
         else:
-            module = self._write(graphs[0], signature, constants)
+            module = self._write(graphs[0], signature, state, constants)
         # Passes rename the arguments of module calls in place, but never change their tree specs.
         shared = {id(spec): spec for call in self._calls for spec in (call.in_spec, call.out_spec)}
         built = ExportedProgram(
             module,
             module.graph,
             signature,
-            dict(original.state_dict),
+            state,
             dict(original.range_constraints),
             copy.deepcopy(original.module_call_graph, shared),
             _example_inputs(original, module.graph, signature),
@@ -75,17 +77,24 @@ class TorchProgram(FxProgram):
         return built
 
     def _write(
-        self, main: Graph, signature: ExportGraphSignature, constants: dict[str, Any]
+        self,
+        main: Graph,
+        signature: ExportGraphSignature,
+        state: dict[str, Any],
+        constants: dict[str, Any],
     ) -> fx.GraphModule:
-        """The module for `main`. Brings the program's `signature` and `constants` up to date."""
+        """The module for `main`. Brings the other parts of the program up to date."""
         writer = Writer(self._dialect, main)
         graph = writer.graph
         specs = dict(zip(graph.find_nodes(op="placeholder"), signature.input_specs, strict=False))
+        # A parameter whose node is gone has become a constant.
+        staying = {*self._kept, *(node.name for node in main.nodes if node.op is STATE)}
+        is_constant = {node: spec.kind is InputKind.CONSTANT_TENSOR for node, spec in specs.items()}
         for node, spec in specs.items():
-            is_unread = not node.users and node.name not in self._kept
-            if spec.kind is InputKind.CONSTANT_TENSOR and is_unread:
+            may_go = node.name not in (self._kept if is_constant[node] else staying)
+            if spec.target and may_go and not node.users:
                 graph.erase_node(node)
-                constants.pop(str(spec.target), None)
+                (constants if spec.target in constants else state).pop(spec.target, None)
         first_input = next((n for n, s in specs.items() if s.kind is InputKind.USER_INPUT), None)
         attributes = {str(spec.target).partition(".")[0] for spec in specs.values()}
         for node, data in writer.constants.items():

@@ -82,18 +82,27 @@ class Reader:
         state: Mapping[str, Any] | None = None,
         constants: Collection[str] = (),
         kept: Collection[str] = (),
+        mutated: Collection[str] = (),
     ) -> Graph:
-        """`state` holds what the program itself feeds to its placeholders, by their names."""
+        """`state` holds what the program itself feeds to its placeholders, by their names.
+
+        Where the program never changes one, its node can read it as the attribute `parameter`.
+        """
         inputs, nodes = [], []
         for node in module.graph.nodes:
             if node.op == "placeholder":
                 value = self._values[node] = _value(node)
                 if not state or node.name not in state:
                     inputs.append(value)
-                elif node.name in constants and node not in self._pinned and value.dtype.is_numeric:
-                    value.load = partial(to_array, state[node.name])
-                else:
-                    nodes.append(Node(STATE, (), (value,), name=node.name, source=node))
+                    continue
+                load = partial(to_array, state[node.name])
+                is_fixed = node not in self._pinned and value.dtype.is_numeric
+                if is_fixed and node.name in constants:
+                    value.load = load
+                    continue
+                is_fixed = is_fixed and node.name not in mutated and not state[node.name].is_meta
+                attributes = {"parameter": load} if is_fixed else {}
+                nodes.append(Node(STATE, (), (value,), attributes, name=node.name, source=node))
             elif node.op == "call_function" and node not in self._values:
                 nodes.append(self._node(node))
         outputs = [self._values[node] for node in nodes_in(module.graph.output_node().args)]

@@ -1,0 +1,160 @@
+"""One model's way down to a narrow dtype: what may be rounded, what pays, and what it does."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from math import inf
+
+from egraph.costs.pricing import ENodeBuilder, Pricer
+from egraph.ir import DType, Graph, Node, Role, Value
+from egraph.passes.prepare import Prepared
+from egraph.precision import budget
+from egraph.precision.choice import Choice, Chooser
+from egraph.precision.hazards import (
+    Cause,
+    Hazard,
+    range_hazards,
+    smallness_hazard,
+    structural_hazards,
+)
+from egraph.precision.masks import with_small_masks
+from egraph.precision.ranges import Range, constant_ranges, f32_values, proven_ranges
+from egraph.precision.request import Request
+from egraph.precision.retyping import in_f32, with_dtypes
+from egraph.precision.samples import Calibration, Measurement
+from egraph.precision.scaling import with_scaled_values
+from egraph.precision.webs import Web, webs_of
+from egraph.targets import Target
+from egraph.targets.placement import Home, place
+
+#: The share of the saving that may be given up to round fewer values.
+_NEGLIGIBLE = 0.01
+
+
+class Lowering:
+    def __init__(
+        self,
+        prepared: Prepared,
+        graph: Graph,
+        target: Target,
+        price: Pricer,
+        request: Request,
+        progress: Callable[[str], None],
+    ) -> None:
+        program, dtype, batches = prepared.program, request.dtype, request.batches
+        self._program, self.dtype, self._target, self.sizes = program, dtype, target, prepared.sizes
+        #: What the error is measured against.
+        self._reference = wide = in_f32(program, graph)
+        self.calibration = Calibration(program, wide, batches, progress) if batches else None
+        progress("choose roundings")
+        known = constant_ranges(wide)
+        if self.calibration:
+            known |= self.calibration.ranges
+        else:
+            known = proven_ranges(wide, prepared.ranges) | known
+            if dtype is DType.BF16:  # It has the range of f32.
+                known = dict.fromkeys(f32_values(wide), Range(1.0)) | known
+        wide, of_masks, self._huge = with_small_masks(program, wide, known, dtype)
+        known |= of_masks
+        staying = {*self._huge, *(value for value, _ in structural_hazards(wide, dtype))}
+        self._wide, of_scaled = with_scaled_values(program, wide, known, staying, dtype)
+        self._ranges = known | of_scaled
+        self.webs = webs_of(self._wide, dtype)
+        enodes = ENodeBuilder(target, self.sizes)
+        self._chooser = Chooser(program, self._wide, self.webs, dtype, target, enodes, price)
+        #: The webs that must stay in f32, each with the value that is the cause.
+        self.hazards = self._hazards()
+        most = self._chooser.choose(self.hazards)
+        # Rounding a small tensor, such as a norm's factor, errs as much as rounding a large one.
+        least_gain = _NEGLIGIBLE * max(most.saving, 0) / (len(most.rounded) or 1)
+        self.cheapest = self._chooser.choose(self.hazards, dict.fromkeys(self.webs, least_gain))
+        self._shares: dict[Web, float] | None = None
+
+    def graph(self, choice: Choice) -> Graph:
+        dtypes = {value: self.dtype for web in choice.rounded for value in web.values}
+        if not (dtypes or choice.narrow):
+            return self._reference
+        return with_dtypes(self._program, self._wide, choice.narrow, dtypes)
+
+    def within(self, error: float, worst: Measurement) -> Choice:
+        """The cheapest choice found that errs no more on the samples. `worst` is of `cheapest`."""
+        calibration = self.calibration
+        assert calibration
+
+        def alone(group: list[Web]) -> float:
+            graph = self.graph(Choice(group, {}, 0.0))
+            return calibration.measure(graph, "find where the error arises", worst.batch).error
+
+        if self._shares is None:
+            self._shares = budget.squared_errors(self.cheapest.rounded, alone)
+        barred = {*self.webs} - {*self.cheapest.rounded}
+        return budget.within_budget(
+            error,
+            self._shares,
+            lambda prices: self._chooser.choose(barred, prices),
+            lambda choice: calibration.measure(self.graph(choice), "try a choice").error,
+        )
+
+    @cached_property
+    def saving_with_samples(self) -> float:
+        """How much more would be saved if samples showed every unproven value to fit."""
+        barred = {web for web, (_, hazard) in self.hazards.items() if hazard.cause != Cause.UNSEEN}
+        return self._chooser.choose(barred).saving - self.cheapest.saving
+
+    def reasons(self, choice: Choice) -> Iterator[tuple[Value, Hazard]]:
+        """Each value that the choice leaves in f32, with the reason why."""
+        rounded, paying = set(choice.rounded), set(self.cheapest.rounded)
+        for web in (web for web in self.webs if web not in rounded):
+            if web in self.hazards:
+                culprit, hazard = self.hazards[web]
+                shared = hazard._replace(
+                    text=f"{culprit.name!r} shares its elements: {hazard.text}"
+                )
+                yield from ((value, hazard if value is culprit else shared) for value in web.values)
+                continue
+            ops = [*web.producers, *(node for node, _ in web.readers)]
+            if web in paying:
+                hazard = Hazard(
+                    Cause.ERROR, "rounding it would spend more of the error than it saves"
+                )
+            elif lacking := [node for node in ops if node not in self._chooser.kernels]:
+                hazard = Hazard(
+                    Cause.KERNEL, f"{lacking[0].op.name} does not run in {self.dtype} here"
+                )
+            else:
+                hazard = Hazard(Cause.COST, "its casts would cost more than rounding it saves")
+            yield from ((value, hazard) for value in web.values)
+
+    def _hazards(self) -> dict[Web, tuple[Value, Hazard]]:
+        graph, dtype, ranges = self._wide, self.dtype, self._ranges
+        huge = Hazard(Cause.RANGE, f"a constant that {dtype} cannot hold can reach it")
+        found = [
+            *range_hazards(graph, ranges, dtype, self.sizes),
+            *((value, huge) for value in f32_values(graph) if value in self._huge),
+            *structural_hazards(graph, dtype),
+            *self._on_the_host(),
+        ]
+        by_value = dict(reversed(found))
+        unseen = Hazard(
+            Cause.UNSEEN,
+            "no sample makes it other than zero" if self.calibration else "its range is not proven",
+        )
+        hazards = {}
+        for web in self.webs:
+            first = web.values[0]
+            peak = max(ranges[value].peak if value in ranges else inf for value in web.values)
+            if culprit := next(filter(by_value.__contains__, web.values), None):
+                hazards[web] = culprit, by_value[culprit]
+            elif peak == inf or (self.calibration and not peak and web.producers):
+                hazards[web] = first, unseen
+            elif peak and (small := smallness_hazard(peak, web.readers, dtype)):
+                hazards[web] = first, small
+        return hazards
+
+    def _on_the_host(self) -> Iterator[tuple[Value, Hazard]]:
+        """A cast runs on the device, so one between two ops of the host would be two copies."""
+        steps = place([self._wide], self._target).steps
+        hosted: list[Node] = [node for node, step in steps.items() if step.runs is not Home.DEVICE]
+        given = {value for node in hosted for value in node.results}
+        for node in (node for node in hosted if node.op.kind.role is not Role.SHAPE):
+            hazard = Hazard(Cause.HOST, f"it stays on the host, for {node.op.name}")
+            yield from ((value, hazard) for value in node.reads() if value in given)
