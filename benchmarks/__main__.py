@@ -16,6 +16,7 @@ from . import (
     features,
     generated,
     plots,
+    precision,
     records,
     speed,
     tables,
@@ -157,6 +158,25 @@ def executorch(runs: Runs = FEWEST_ROUNDS, output: Output = RESULTS / "executorc
     with TemporaryDirectory() as scratch:
         results = list(arm_passes.compare(Path(scratch), runs))
     records.save(output, results, table := tables.arm_passes(results))
+    show(table)
+
+
+@app.command("precision")
+def lower_to_f16(
+    models: Models = None,
+    tolerance: Annotated[
+        list[float] | None, typer.Option(help="Adds a row of castopt with this tolerance.")
+    ] = None,
+    runs: Runs = 3,
+    output: Output = RESULTS / "precision",
+) -> None:
+    """Lower f32 models to f16 beside the converters, and run the results with f16's roundings."""
+    rows: list[precision.Lowered] = []
+    with TemporaryDirectory() as scratch:
+        for model in corpus.collect(models or ["full:precision/*"], Path(scratch), [".onnx"]):
+            tell(model.name)
+            rows += precision.compare(model, precision.all_tools(tolerance or []), runs)
+    records.save(output, rows, table := precision.table(rows))
     show(table)
 
 

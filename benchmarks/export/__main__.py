@@ -8,10 +8,11 @@ from typing import Annotated
 import typer
 
 from ..folders import FULL_SIZE
-from . import pretrained, random_weights, speech
+from . import calibration, pretrained, random_weights, speech
 
+_FOLDERS = {"webgpu": random_weights.MODELS | speech.MODELS, "precision": calibration.MODELS}
 MODELS = pretrained.MODELS | {
-    f"webgpu/{name}": write for name, write in (random_weights.MODELS | speech.MODELS).items()
+    f"{folder}/{name}": write for folder, each in _FOLDERS.items() for name, write in each.items()
 }
 
 
