@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from math import inf
 
 from egraph.costs.models import CostModel
 from egraph.costs.pricing import Pricer
+from egraph.errors import NoLegalProgramError
 from egraph.extract import InfeasibleError, solve
 from egraph.extractors import Candidates, run_extractor
 from egraph.extractors import Extractor as Extractor
@@ -22,6 +24,9 @@ from egraph.selection.problem import favouring_the_model
 from egraph.selection.saturated import Saturated, Selection
 from egraph.stages import Stages
 from egraph.targets import Target
+
+#: The share of its time limit that an extraction without a proof may spend on smaller e-graphs.
+_OVERTIME = 0.25
 
 
 def saturate_levels(
@@ -76,8 +81,35 @@ def select(
 ) -> Selection:
     """The cheapest legal program of one e-graph, or the input if that is no worse.
 
-    An extractor that states an objective has the last word, as only it can measure that.
+    A search that runs out of time can do worse than one of a smaller e-graph. So those at which a
+    shorter time limit would have stopped are then searched too, from the smallest on.
     """
+    best = _select(space, target, cost, stages, time_limit, extractor)
+    deadline = time.monotonic() + time_limit * _OVERTIME
+    for iterations in range(space.run.iterations + 1 if best.timed_out else 0):
+        if iterations and time.monotonic() > deadline:
+            break
+        with stages.timed("saturate"):
+            lifted = Lifted(space.prepared)
+            lifted.add_rows()
+            reached = engine.saturate(lifted, space.options.families, deadline, iterations)
+        smaller = Saturated(space.prepared, *reached)
+        with suppress(NoLegalProgramError):
+            left = max(deadline - time.monotonic(), time_limit * _OVERTIME / 2)
+            if (found := _select(smaller, target, cost, stages, left, None)).cost < best.cost:
+                best = replace(best, graphs=found.graphs, cost=found.cost)
+    return best
+
+
+def _select(
+    space: Saturated,
+    target: Target,
+    cost: CostModel,
+    stages: Stages,
+    time_limit: float,
+    extractor: Extractor | None,
+) -> Selection:
+    """An extractor that states an objective has the last word, as only it can measure that."""
     price, start = Pricer(cost), time.monotonic()
     with stages.timed("extract"):
         if lines := diagnosis.unstorable_ends(space.prepared.graphs[0], target):

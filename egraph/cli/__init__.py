@@ -13,6 +13,7 @@ from egraph.errors import CastoptError
 
 #: A command keeps nearly all that its imports and its model allocate, so it seldom has garbage.
 _ALLOCATIONS_PER_COLLECTION = 500_000
+_OUT_OF_MEMORY = "out of memory. Free some, raise any `ulimit` on it, or use a larger machine."
 
 
 def main() -> None:
@@ -31,9 +32,14 @@ def main() -> None:
         _fail(str(error), error.exit_code)
     except (MemoryError, OSError) as error:
         if isinstance(error, MemoryError) or error.errno == errno.ENOMEM:
-            _fail("out of memory. Free some, or use a larger machine.")
+            _fail(_OUT_OF_MEMORY)
         place = f"{error.filename}: " if error.filename else ""
         _fail(f"{place}{error.strerror or error}.")
+    except ImportError as error:
+        # The loader says no more than this of a library that has no room.
+        if "failed to map segment" not in str(error):
+            raise
+        _fail(_OUT_OF_MEMORY)
     finally:
         gc.set_threshold(*thresholds)
 

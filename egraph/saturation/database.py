@@ -8,9 +8,11 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+import numpy as np
 from egglog import bindings
 
 from egraph.files import draft_in
+from egraph.saturation.forks import refuse_to_hang
 
 Row = tuple[int | str, ...]
 SORTS = ("Conversion", "Elements", "Op", "Original", "Permutation", "Rounding", "Shape", "Value")
@@ -18,6 +20,9 @@ SORTS = ("Conversion", "Elements", "Op", "Original", "Permutation", "Rounding", 
 #: A thread starts afresh after this many declarations, since idle tables cost a little too.
 _MOST_DECLARATIONS = 700
 _EVERY_ROW = 1 << 40
+_LARGE_TABLE = 5000
+#: What egglog's next step may take: at least, for each row, and for each row that is new.
+_SPARE_BYTES, _ROW_BYTES, _NEW_ROW_BYTES = 1 << 24, 128, 2048
 _idle = threading.local()
 
 
@@ -47,6 +52,9 @@ class Database:
     def __init__(self, egraph: bindings.EGraph, known: set[str], scratch: IO[bytes]) -> None:
         self.egraph, self._known, self._scratch = egraph, known, scratch
         self.declared: dict[str, Declaration] = {}
+        #: The rows of each table after the last run, their sum, and how many of them were new.
+        self._sizes: dict[str, int] = {}
+        self._rows = self._new_rows = 0
 
     def declare(self, name: str, declaration: Declaration) -> None:
         if name not in self.declared:
@@ -59,6 +67,8 @@ class Database:
 
     def insert(self, table: str, rows: Sequence[Row]) -> None:
         """Through a file, which is far faster than a command for each row."""
+        self._new_rows += len(rows)
+        _require_memory(self._rows, len(rows))
         file, line = self._scratch, "\t".join(["%s"] * len(rows[0])) + "\n"
         # Overwritten in place: to empty a file, or to make one, takes the disk's time.
         file.seek(0)
@@ -66,11 +76,38 @@ class Database:
         file.truncate()
         self.egraph.run_program(bindings.Input(bindings.PanicSpan(), table, file.name))
 
-    def sizes(self) -> dict[str, int]:
-        return dict(self.execute("(print-size)")[0].sizes)
+    def run(self, commands: str) -> list[Any]:
+        """The report of each schedule. Raises `MemoryError` if they might not fit."""
+        _require_memory(self._rows, self._new_rows)
+        reports = [output.report for output in self.execute(commands)]
+        self._sizes = dict(self.execute("(print-size)")[0].sizes)
+        rows = sum(self._sizes.values())
+        self._rows, self._new_rows = rows, max(rows - self._rows, 0)
+        return reports
+
+    def count(self, prefixes: str | tuple[str, ...]) -> int:
+        """The rows of the tables whose names start so."""
+        return sum(size for name, size in self._sizes.items() if name.startswith(prefixes))
+
+    def tables(self, prefixes: tuple[str, ...]) -> dict[str, bindings.FrozenFunction]:
+        _require_memory(self._rows, 0)
+        frozen = self.egraph.freeze().functions
+        return {name: table for name, table in frozen.items() if name.startswith(prefixes)}
+
+    def clear_large(self, prefixes: str | tuple[str, ...]) -> None:
+        """Empty those of these relations that were large enough for that to pay."""
+        for name, size in self._sizes.items():
+            if size > _LARGE_TABLE and name.startswith(prefixes):
+                columns = (f"?{at}" for at in range(len(self.declared[name].sorts)))
+                row = f"({name} {' '.join(columns)})"
+                self.declare(f"clear_{name}", rule(f"clear_{name}", [row], [f"(delete {row})"]))
+                self.execute(f"(run clear_{name} 1)")
+                self._rows -= size
 
     def texts(self, table: str) -> list[str]:
         """Those in a relation of one string."""
+        if not self._sizes[table]:
+            return []
         (output,) = self.execute(f"(print-function {table} {_EVERY_ROW})")
         text_of = output.termdag.to_string
         return [text_of(term).split('"')[1] for term, _ in output.terms]
@@ -79,6 +116,8 @@ class Database:
 @contextmanager
 def connect() -> Iterator[Database]:
     """Empty, but with what earlier models declared, which takes longer than a small model does."""
+    refuse_to_hang()
+    _require_memory(0, 0)
     egraph, known, pending = vars(_idle).pop("state", None) or (bindings.EGraph(), set(), {})
     known.update(pending)
     with draft_in(Path(tempfile.gettempdir())) as path, path.open("xb") as scratch:
@@ -100,6 +139,11 @@ def connect() -> Iterator[Database]:
         finally:
             # A traceback could carry this to another thread, which cannot free the e-graph.
             del opened.egraph
+
+
+def _require_memory(rows: int, new_rows: int) -> None:
+    """egglog aborts the process if it gets no memory. To ask for some and not use it is free."""
+    np.empty(_SPARE_BYTES + _ROW_BYTES * rows + _NEW_ROW_BYTES * new_rows, np.uint8)
 
 
 def _as_number(sort: str) -> str:

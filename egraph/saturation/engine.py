@@ -34,7 +34,7 @@ MAX_ITERATIONS = 128
 NODES_PER_VALUE, SPARE_NODES = 40, 5000
 _LEGALIZING_ALLOWANCE, _MATCHES_PER_NODE = 4, 4
 
-_OURS = (analysis, *FAMILIES.values())
+_OURS, _FIRST = (analysis, *FAMILIES.values()), (analysis, *LEGALIZING.values())
 #: The parts of an iteration. The last hands the new keys to Python.
 _PARTS = ("apply", "analyse", "match", "report")
 
@@ -72,18 +72,18 @@ class _Matches:
     name: str
     atom: str
     patterns: list[Pattern] = field(default_factory=list)
-    keys: list[tuple[int, ...]] = field(default_factory=list)
 
 
-def saturate(lifted: Lifted, families: Sequence[Family], deadline: float) -> tuple[Terms, Run]:
+def saturate(
+    lifted: Lifted, families: Sequence[Family], deadline: float, iterations: float = inf
+) -> tuple[Terms, Run]:
     with connect() as database:
         session = Session(database, lifted)
-        session.saturate(families, deadline)
-        frozen, number = database.egraph.freeze().functions, database.egraph.value_to_i64
+        session.saturate(families, deadline, min(iterations, MAX_ITERATIONS))
+        database.clear_large(("matches_", "rows_"))
+        tables = database.tables(("Named", *schema.CONSTRUCTORS))
+        number = database.egraph.value_to_i64
     # The e-graph is empty again by now, so that the copies which reading takes can have its memory.
-    tables = {
-        n: table for n, table in frozen.items() if n.startswith(("Named", *schema.CONSTRUCTORS))
-    }
     return Terms(tables, number, lifted), session.run
 
 
@@ -111,26 +111,31 @@ class Session:
         database.declare("new_keys", relation("new_keys", ["String"]))
         self._add_rule("report", "forget", ["(new_keys ?k)"], ["(delete (new_keys ?k))"])
 
-    def saturate(self, families: Sequence[Family], deadline: float) -> None:
+    def saturate(self, families: Sequence[Family], deadline: float, iterations: float) -> None:
         """Legalize to the end, whatever the time, and then improve while the budget lasts."""
         patterns = [pattern for family in (analysis, *families) for pattern in _patterns_of(family)]
         self.run.rules = {p.name: RuleStats() for p in patterns if p.family is not analysis}
         context = {CONTEXT_NAME: self._lifted}
         patterns = [p for p in patterns if all(holds(context) for holds in p.preconditions)]
-        legalizing = [p for p in patterns if p.family in (analysis, *LEGALIZING.values())]
+        legalizing = [p for p in patterns if p.family in _FIRST]
         node_limit = NODES_PER_VALUE * len(self._lifted.values) + SPARE_NODES
         # Ours end by themselves. Without `chains` they would not, so even they have a limit.
         while self._iterate(legalizing, _LEGALIZING_ALLOWANCE * node_limit, inf):
             pass
-        self.run.stop_reason = "saturated"
-        while self._iterate(patterns, node_limit, deadline):
-            self.run.iterations += 1
-            if self.run.iterations >= MAX_ITERATIONS:
+        while self.run.stop_reason == "saturated":
+            if self.run.iterations >= iterations:
                 self.run.stop_reason = "iteration limit"
+            elif self._iterate(patterns, node_limit, deadline):
+                self.run.iterations += 1
+            else:
                 return
 
     def _iterate(self, patterns: Sequence[Pattern], node_limit: int, deadline: float) -> bool:
-        """Whether to go on: something is new, and the budget lasts."""
+        """Whether to go on: something is new, and the budget lasts.
+
+        egglog cannot be interrupted, and either half of an iteration can make ten times the rows
+        that it starts with. So each starts only within the budget.
+        """
         for pattern in patterns:
             for query in self._queries.new_for(pattern):
                 self._add_query(pattern, query)
@@ -138,43 +143,46 @@ class Session:
             self._database.insert(table, rows)
         self.run.script += self._rows.items()
         self._rows.clear()
-        changed, sizes = self._step(), self._database.sizes()
 
-        def rows_in(*tables: str) -> int:
-            return sum(size for name, size in sizes.items() if name.startswith(tables))
-
-        # Matches are counted before they are applied, as one step can make ten times the e-nodes.
-        if max(rows_in(*schema.CONSTRUCTORS), rows_in("matches_") / _MATCHES_PER_NODE) > node_limit:
-            self.run.stop_reason = "node limit"
+        changed = self._step("apply")
+        if self._is_over(schema.CONSTRUCTORS, node_limit, deadline if changed else inf):
             return False
-        new_keys = self._database.texts("new_keys") if sizes["new_keys"] else []
-        for name, *numbers in sorted(map(str.split, new_keys)):
+        self._database.clear_large("matches_")
+        changed |= self._step("analyse", "match", "report")
+        if self._is_over("matches_", _MATCHES_PER_NODE * node_limit, deadline if changed else inf):
+            return False
+        for name, *numbers in sorted(map(str.split, self._database.texts("new_keys"))):
             if time.monotonic() > deadline:
-                break
+                self.run.stop_reason = "time limit"
+                return False
             matches = self._matches[name]
-            matches.keys.append(tuple(map(int, numbers)))
             for pattern in matches.patterns:
-                self._derive(pattern, matches, matches.keys[-1])
-        if changed and time.monotonic() > deadline:
-            self.run.stop_reason = "time limit"
-            return False
+                self._derive(pattern, matches, tuple(map(int, numbers)))
         return changed or bool(self._rows)
 
-    def _step(self) -> bool:
+    def _is_over(self, tables: str | tuple[str, ...], most_rows: int, deadline: float) -> bool:
+        if self._database.count(tables) > most_rows:
+            self.run.stop_reason = "node limit"
+        elif time.monotonic() > deadline:
+            self.run.stop_reason = "time limit"
+        return self.run.stop_reason != "saturated"
+
+    def _step(self, *parts: str) -> bool:
         commands = []
-        for part, rules in self._rulesets.items():
-            name = f"{part}_{len(rules)}"
+        for part in parts:
+            name = f"{part}_{len(rules := self._rulesets[part])}"
             combined = f"(unstable-combined-ruleset {name} {' '.join(rules)})"
             commands += [combined] * (combined not in self._combined)
             self._combined.add(combined)
             commands.append(f"(run-schedule ({'saturate' if part == 'analyse' else 'run'} {name}))")
         self.run.script += [command for command in commands if " report_" not in command]
-        reports = [output.report for output in self._database.execute("".join(commands))]
-        times = reports[0].search_and_apply_time_per_rule
-        for name, matches in reports[0].num_matches_per_rule.items():
-            if matches and (stats := self._rulesets["apply"][name]):
-                stats.matches += matches
-                stats.seconds += times[name].total_seconds()
+        reports = self._database.run("".join(commands))
+        if "apply" in parts:
+            times = reports[0].search_and_apply_time_per_rule
+            for name, matches in reports[0].num_matches_per_rule.items():
+                if matches and (stats := self._rulesets["apply"][name]):
+                    stats.matches += matches
+                    stats.seconds += times[name].total_seconds()
         return any(report.updated for report in reports)
 
     def _add_query(self, pattern: Pattern, query: Query) -> None:
@@ -184,7 +192,8 @@ class Session:
             for actions in direct:
                 self._add_right_side(pattern, query.atoms, actions)
             return
-        name = _digest(*query.atoms, *pattern.key_columns)
+        # A rule that starts later could not share a table whose matches are gone.
+        name = _digest(*query.atoms, *pattern.key_columns, str(pattern.family in _FIRST))
         columns = " ".join(f"?{each}" for each in query.sorts)
         matches = self._matches.setdefault(name, _Matches(name, f"(matches_{name} {columns})"))
         self._database.declare(
@@ -194,8 +203,6 @@ class Session:
         part = "analyse" if pattern.family is analysis else "match"
         self._add_rule(part, f"match_{name}", query.atoms, [matches.atom, key])
         matches.patterns.append(pattern)
-        for known in matches.keys:
-            self._derive(pattern, matches, known)
 
     def _keys_table(self, sorts: list[str]) -> str:
         """With a rule that hands its new rows over as text, since reading a table copies it all."""
@@ -242,11 +249,12 @@ class Session:
     def _add_right_side(self, pattern: Pattern, query: list[str], actions: Actions) -> None:
         for arity in sorted(actions.arities):
             schema.declare_arity(self._database, arity)
-        part = "analyse" if pattern.family is analysis else "apply"
         label = re.sub(r"[^A-Za-z-]", "_", pattern.name)
         name = f"rule_{label}_{_digest(*query, *actions.lines)}"
-        self._add_rule(part, name, query + actions.atoms, actions.lines)
-        self._rulesets[part][name] = self.run.rules.get(pattern.name)
+        self._add_rule("apply", name, query + actions.atoms, actions.lines)
+        self._rulesets["apply"][name] = self.run.rules.get(pattern.name)
+        if pattern.family is analysis:
+            self._rulesets["analyse"][name] = None
 
     def _add_rule(self, part: str, name: str, query: list[str], actions: list[str]) -> None:
         self._database.declare(name, rule(name, query, actions))

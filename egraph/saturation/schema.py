@@ -45,4 +45,4 @@ def load(database: Database, tables: Mapping[str, Sequence[Row]]) -> None:
         database.declare(f"load_{name}", rule(f"load_{name}", [query], [action]))
         database.insert(f"rows_{name}", rows)
     rules = " ".join(f"load_{name}" for name in tables)
-    database.execute(f"(unstable-combined-ruleset loading {rules}) (run loading 1)")
+    database.run(f"(unstable-combined-ruleset loading {rules}) (run loading 1)")

@@ -1,10 +1,14 @@
 """Input past a stated limit is refused under a cap on memory and on processor time."""
 
 import os
+import random
 from pathlib import Path
 
 import pytest
 
+import egraph
+from egraph import extract, pipeline
+from egraph.saturation import database, engine
 from tests.formats.onnx.graphs import function_of, model_of
 from tests.robustness.command import assert_refused, capped, castopt_process
 from tests.robustness.models import MLIR
@@ -93,3 +97,60 @@ def test_a_small_model_of_huge_constants_is_not_expanded(folder, nodes):
     Path("model.onnx").write_bytes(model.SerializeToString())
     done = castopt_process(*command_for("model.onnx"), prelude=CAPS)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def shuffled_sums(count):
+    """Nearly every transpose could sink past every later sum."""
+    draw, graph = random.Random(0), egraph.GraphBuilder()
+    values = [graph.input("x", "bf16", [2] * 6)]
+    for _ in range(count):
+        values.append(draw.choice(values[-8:]).transpose(*draw.sample(range(6), 6)) + values[-1])
+    return graph.build(y=values[-1])
+
+
+def test_no_matches_are_sought_in_an_egraph_that_is_past_its_limit(monkeypatch):
+    counts, count = [], database.Database.count
+
+    def counted(self, prefixes):
+        counts.append(count(self, "matches_"))
+        return count(self, prefixes)
+
+    monkeypatch.setattr(database.Database, "count", counted)
+    space = egraph.saturate(shuffled_sums(150), "onnxruntime-cpu")
+    assert space.stop_reason == "node limit"
+    assert max(counts) < space.node_count
+
+
+def test_a_cap_on_memory_gives_an_error_and_not_an_abort(folder):
+    Path("model.onnx").write_bytes(shuffled_sums(300).SerializeToString())
+    prelude = (
+        "import egraph, resource\n"
+        "egraph.optimize('good.onnx', 'onnxruntime-cpu')\n"
+        "pages = int(open('/proc/self/statm').read().split()[0])\n"
+        "room = pages * resource.getpagesize() + (50 << 20)\n"
+        "resource.setrlimit(resource.RLIMIT_AS, (room, room))"
+    )
+    arguments = "optimize", "model.onnx", "-o", "out.onnx", "-t", "onnxruntime-cpu"
+    assert_refused(castopt_process(*arguments, prelude=prelude), "out of memory")
+
+
+def test_emptying_the_tables_of_matches_loses_no_enode(monkeypatch):
+    model = Path(__file__).parents[2] / "examples" / "models" / "llama_bf16.onnx"
+    whole = egraph.saturate(model, "onnxruntime-cpu")
+    monkeypatch.setattr(database, "_LARGE_TABLE", 0)
+    assert egraph.saturate(model, "onnxruntime-cpu").node_count == whole.node_count
+
+
+def test_a_search_that_runs_out_of_time_does_no_worse_than_one_of_a_smaller_egraph(monkeypatch):
+    model, searched = shuffled_sums(12), []
+    space = egraph.saturate(model, "onnxruntime-cpu")
+
+    def solve(problem, time_limit):
+        searched.append(extract.solve(problem) if searched else extract.tree(problem))
+        return searched[-1]
+
+    monkeypatch.setattr(pipeline, "solve", solve)
+    result = space.extract(time_limit=1e-9)
+    monkeypatch.setattr(engine, "MAX_ITERATIONS", 0)
+    assert result.cost <= egraph.optimize(model, "onnxruntime-cpu").cost < searched[0].cost
+    assert (result.optimal, result.timed_out) == (False, True)
