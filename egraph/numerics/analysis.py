@@ -1,10 +1,11 @@
 """What every tensor of a model can hold."""
 
 from collections import ChainMap
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 
 from egraph.ir import DType, Graph, Node, NotEvaluableError, Signature, Value, walk
 from egraph.ir.edit import in_dtypes
+from egraph.ir.graph import Array
 from egraph.numerics.extents import extents_of
 from egraph.numerics.parts import SignCases, SizeVectors
 from egraph.numerics.transfer import Operands, transfer_for
@@ -25,10 +26,19 @@ def analyse(
     sets = dict(given)
     by_parts = SizeVectors(sets, infer), SignCases(sets, infer)
 
+    # Equal constants may share their `load`.
+    loaded: dict[Hashable, ValueSet] = {}
+
     def admit(values: Iterable[Value | None]) -> None:
         for value in values:
             if value and value not in sets and value.dtype.is_numeric:
-                sets[value] = _unproduced(value, inspect)
+                sets[value] = unproduced(value)
+
+    def unproduced(value: Value) -> ValueSet:
+        if value.load is None or not inspect(value):
+            return ValueSet.of(value.dtype)
+        key = value.load, value.dtype
+        return loaded.get(key) or loaded.setdefault(key, _of_constant(*key))
 
     for graph in walk(graphs):
         admit(graph.inputs)
@@ -41,9 +51,10 @@ def analyse(
             for result, values in zip(node.results, infer(node, sets), strict=True):
                 if result and values:
                     sets[result] = values & given[result] if result in given else values
-            if len(node.results) == 1 and node.results[0] in sets:
-                for values in filter(None, [parts.follow(node) for parts in by_parts]):
-                    sets[node.result] &= values
+            if len(node.results) == 1 and (only := node.results[0]) and only in sets:
+                for parts in by_parts:
+                    if (values := parts.follow(node)) and values is not sets[only]:
+                        sets[only] &= values
             for body in node.bodies:
                 admit(node.captures)
                 pairs = zip(body.captures, node.captures, strict=True)
@@ -53,14 +64,11 @@ def analyse(
     return sets
 
 
-def _unproduced(value: Value, inspect: Callable[[Value], bool]) -> ValueSet:
-    """The set of an input or a constant."""
-    if value.load is None or not inspect(value):
-        return ValueSet.of(value.dtype)
+def _of_constant(load: Callable[[], Array], dtype: DType) -> ValueSet:
     try:
-        return ValueSet.of_array(value.load(), value.dtype)
+        return ValueSet.of_array(load(), dtype)
     except NotEvaluableError:
-        return ValueSet.of(value.dtype)
+        return ValueSet.of(dtype)
 
 
 def infer(node: Node, sets: Mapping[Value, ValueSet]) -> Sequence[ValueSet | None]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
@@ -33,22 +33,40 @@ class SizeVectors:
 
     def __init__(self, sets: Sets, infer: Infer) -> None:
         self._sets, self._infer = sets, infer
-        self._elements: dict[Value, Array] = {}
+        #: Equal arrays are one object, so that repeated layers are followed once.
+        self._elements: dict[Value | None, Array] = {}
+        self._arrays: dict[Hashable, Array] = {}
+        self._followed: dict[Hashable, tuple[Array, ValueSet] | None] = {}
 
     def follow(self, node: Node) -> ValueSet | None:
-        kind, elements = node.op.kind, None
-        if not _is_few(node.result):
+        result, known = node.result, self._elements
+        is_shape = node.op.kind.name == "shape"
+        if (not is_shape and known.keys().isdisjoint(node.operands)) or not _is_few(result):
             return None
+        operands = [
+            v and (v.dtype, v.shape, v.load, id(known.get(v)), id(self._sets.get(v)))
+            for v in node.operands
+        ]
+        key = node.op, repr(node.attributes), result.dtype, result.shape, *operands
+        if key not in self._followed:
+            self._followed[key] = self._found(node)
+        if (found := self._followed[key]) is None:
+            return None
+        known[result] = found[0]
+        return found[1]
+
+    def _found(self, node: Node) -> tuple[Array, ValueSet] | None:
+        kind, elements = node.op.kind, None
         if kind.name == "shape":
             elements = self._sizes(node)
-        elif Trait.ELEMENTWISE in kind.traits and any(v in self._elements for v in node.reads()):
+        elif Trait.ELEMENTWISE in kind.traits:
             elements = self._each(node)
         elif kind.name in layout.KERNELS and not node.attributes.get("variant"):
             elements = self._moved(node)
         if elements is None or not elements.size or elements.shape != node.result.shape:
             return None
-        self._elements[node.result] = elements
-        return reduce(or_, elements.flat)  # type: ignore[no-any-return]
+        shared = self._arrays.setdefault((elements.shape, *elements.flat), elements)
+        return shared, reduce(or_, elements.flat)
 
     def _of(self, value: Value) -> Array:
         if value in self._elements:
@@ -111,10 +129,8 @@ class SignCases:
         self._cases: dict[Value, tuple[Value, list[ValueSet]]] = {}
 
     def follow(self, node: Node) -> ValueSet | None:
-        if Trait.ELEMENTWISE not in node.op.kind.traits:
-            return None
-        known = {value: cases for value in node.reads() if (cases := self._of(value))}
-        if not known:
+        known = {value: cases for value in node.operands if value and (cases := self._of(value))}
+        if not known or Trait.ELEMENTWISE not in node.op.kind.traits:
             return None
         root = next(iter(known.values()))[0]
         results = []
@@ -131,6 +147,6 @@ class SignCases:
         if value in self._cases or value.load or not value.dtype.is_integer:
             return self._cases.get(value)
         values = self._sets[value]
-        if not ValueSet.of(value.dtype).low < values.low < 0 < values.high:
+        if not (values.low < 0 < values.high and ValueSet.of(value.dtype).low < values.low):
             return None
         return value, [values.within(*sign) for sign in _SIGNS]

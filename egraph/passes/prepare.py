@@ -1,9 +1,9 @@
 """Everything that is settled before saturation, as plain rewrites of the graphs."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from egraph.ir import DType, Graph, Node, Program, Role, Value
+from egraph.ir import DType, Graph, Node, Program, Role, Value, walk
 from egraph.ir.edit import between_casts, rewrite_graphs
 from egraph.ir.sizes import Sizes
 from egraph.numerics.analysis import analyse
@@ -107,7 +107,8 @@ def with_lossy_steps(prepared: Prepared, culprits: Iterable[tuple[Node, Target]]
     return _fold(replace(changed, lossy_steps=steps))
 
 
-def value_sets(prepared: Prepared) -> dict[Value, ValueSet]:
+def value_sets(prepared: Prepared, pinned: Collection[Node] = ()) -> dict[Value, ValueSet]:
+    """Nothing is worked out for the sake of the `pinned` nodes, if the targets run them."""
     support = prepared.support
     targets = support.targets
     read_by_lacking = {
@@ -124,7 +125,22 @@ def value_sets(prepared: Prepared) -> dict[Value, ValueSet]:
 
     # A cast up from a value that the runtime left unrounded gives more than its dtype held.
     unrounded = {n for n in support.left_to_runtime if not n.bodies and half_floats(n.reads())}
-    return analyse(prepared.graphs, prepared.ranges, is_worth_reading, unrounded)
+    unknown = unrounded | _unasked(prepared, pinned)
+    return analyse(prepared.graphs, prepared.ranges, is_worth_reading, unknown)
+
+
+def _unasked(prepared: Prepared, pinned: Collection[Node]) -> set[Node]:
+    """The pinned nodes on whose operands' sets no other node's depend."""
+    found: set[Node] = set()
+    asked: set[Value | None] = set()
+    for graph in walk(prepared.graphs if pinned else ()):
+        for node in reversed(graph.nodes):
+            is_idle = node in pinned and not node.bodies and asked.isdisjoint(node.results)
+            if is_idle and not prepared.support.lacks(node):
+                found.add(node)
+            else:
+                asked.update(node.operands, node.captures)
+    return found
 
 
 def _fold(prepared: Prepared) -> Prepared:

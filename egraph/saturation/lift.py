@@ -34,7 +34,13 @@ class Lifted:
 
     def __init__(self, prepared: Prepared) -> None:
         self.program, self.graphs = prepared.program, prepared.graphs
-        self.support, self.sets = prepared.support, value_sets(prepared)
+        self.support = prepared.support
+        #: The nodes that stay outside the e-graph. Their operands are roots, their results leaves.
+        self.pinned: set[Node] = set()
+        self._fused: set[Node] = set()
+        for graph in walk(self.graphs):
+            self._pin(graph)
+        self.sets = value_sets(prepared, self.pinned)
         self.may_reorder_sums = prepared.options.numerics.drops_roundings
         self.has_fallback = self.support.has_fallback
         self.prices_shapes = any(target.cost for target in self.support.targets)
@@ -48,11 +54,12 @@ class Lifted:
         self.numbers: dict[Value, int] = {}
         #: By constructor: a value's number, then the constructor's arguments.
         self.rows: dict[str, list[tuple[int, ...]]] = defaultdict(list)
-        #: The nodes that stay outside the e-graph. Their operands are roots, their results leaves.
-        self.pinned: set[Node] = set()
         #: The constructor and the number that each other node has, but for an identity.
         self.heads: dict[Node, tuple[str, int]] = {}
         self.roots: list[Value] = []
+        #: The numbers of the values that only pinned nodes touch. No rule could match one, so
+        #: egglog does not get them, and each is a class of its own.
+        self.untouched: list[int] = []
         self.made_constants: dict[Hashable, Value] = {}
 
         self._constants: dict[Hashable, int] = {}
@@ -139,27 +146,39 @@ class Lifted:
             and set(lacking) == {(node.op, node.signature) for node in nodes}
         )
 
-    def _add_graph(self, graph: Graph, number: int) -> None:
-        self._constants.clear()
-        self._unmergeable = {*graph.outputs, *graph.kept, *graph.captures}
+    def _pin(self, graph: Graph) -> None:
         fused = fused_nodes(graph, self.support.targets) - self.support.lacking.keys()
-        ops: dict[Node, Op] = {}
+        self._fused |= fused
         for node in graph.nodes:
             # Fusion changes the bits of floats. A pattern of integers may take another layout.
             is_float = node in fused and any(v.dtype.is_float for v in (*node.reads(), node.result))
             is_left = is_float or node in self.support.left_to_runtime
             is_unusual = not any(node.results) or len(node.operands) > MOST_OPERANDS
-            if has_effects(node) or is_left or is_unusual:
+            if is_left or is_unusual or has_effects(node):
                 self.pinned.add(node)
-                self._add_roots(node.reads())
-                for result in filter(None, node.results):
-                    self._number(result)
+
+    def _add_graph(self, graph: Graph, number: int) -> None:
+        self._constants.clear()
+        self._unmergeable = {*graph.outputs, *graph.kept, *graph.captures}
+        ops: dict[Node, Op] = {}
+        roots: list[Value] = []
+        leaves: list[Value] = []
+        for node in graph.nodes:
+            if node in self.pinned:
+                roots += node.reads()
+                leaves += filter(None, node.results)
             else:
                 ops[node] = self.op_of(node, number)
-                if node in fused:
+                if node in self._fused:
                     ops[node] = replace(ops[node], pattern=len(ops))
                 self._add_node(ops[node])
-        self._add_roots([*graph.outputs, *graph.kept])
+        roots += [*graph.outputs, *graph.kept]
+        self.roots += roots
+        for value in (*roots, *leaves):
+            if value not in self.numbers:
+                self.numbers[value] = len(self.values)
+                self.untouched.append(len(self.values))
+                self.values.append(value)
 
         sinking = self._sinking(ops)
         for node, op in ops.items():
@@ -194,11 +213,6 @@ class Lifted:
         numbers, number = list(map(self._number, operands)), self.numbering.number(head)
         self.rows[constructor].append((self._number(result, is_leaf=False), number, *numbers))
         return constructor, number
-
-    def _add_roots(self, values: Sequence[Value]) -> None:
-        self.roots += values
-        for value in values:
-            self._number(value)
 
     def _number(self, value: Value, *, is_leaf: bool = True) -> int:
         number = self.numbers.get(value)

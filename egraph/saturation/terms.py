@@ -88,7 +88,7 @@ class Terms:
 
     def _read(self, tables: _Tables, number: Callable[[bindings.Value], int]) -> int:
         items, terms = self.lifted.numbering.items, self.terms
-        tensors: list[Any] = [None] * len(self.lifted.values)
+        tensors: list[Any] = [*self.lifted.values]
         for row in tables.pop("Named").rows:
             tensors[number(row.inputs[0])] = row.output
         classes: dict[Any, int] = {}
@@ -99,6 +99,8 @@ class Terms:
         self._value_classes = list(map(class_of, tensors))
         #: The classes that hold a value of the model come first.
         self.model_class_count = len(classes)
+        for at in self.lifted.untouched:
+            terms.append(Term(self._value_classes[at], leaf=tensors[at]))
         for row in tables.pop("Leaf").rows:
             terms.append(Term(class_of(row.output), leaf=items[number(row.inputs[0])]))
         for constructor in sorted(tables):
