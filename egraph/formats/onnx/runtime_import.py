@@ -6,7 +6,7 @@ from typing import Any
 
 from egraph.errors import InputError
 
-_OLDEST = (1, 22)
+_OLDEST = (1, 23)
 
 
 class MissingRuntimeError(InputError):
