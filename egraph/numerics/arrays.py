@@ -52,8 +52,8 @@ def _every_f16() -> Array:
 def _f16_bits(x: Array) -> Array:
     """Adding 2^13 times its power of two rounds a number to f16's digits, in the lowest bits."""
     bits = x.view(np.uint32)
-    magnitude = np.minimum(np.abs(x), 2.0**16)
-    addend = (np.maximum(magnitude, 2.0**-14).view(np.uint32) & 0x7F800000) + (13 << 23)
+    magnitude = np.abs(x).clip(0, 2.0**16)
+    addend = (magnitude.clip(2.0**-14, 2.0**16).view(np.uint32) & 0x7F800000) + (13 << 23)
     result: Array = (magnitude + addend.view(np.float32)).view(np.uint32)
     # The exponent gets f16's bias, less the leading digit that the sum has in the same place.
     result += (addend >> 13) - (126 << 10)

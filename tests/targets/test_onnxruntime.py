@@ -218,6 +218,15 @@ def test_every_install_of_one_build_shares_a_table(cold, monkeypatch, tmp_path):
     assert len(list(cold.iterdir())) == 1
 
 
+def test_an_op_that_is_newer_than_the_runtime_is_illegal(cold, monkeypatch):
+    older = json.loads(runtime_table.SNAPSHOT.read_bytes())
+    del older["kernels"]["Swish"]
+    monkeypatch.setattr(runtime_table, "_ask_runtime", json.dumps(older).encode)
+    model, _ = one_op("Swish", "T", {}, 24, TensorProto.FLOAT, 0)
+    model.graph.output[0].type.tensor_type.elem_type = TensorProto.FLOAT
+    assert check(model, runtime_target.target()).illegal
+
+
 def test_a_cache_that_cannot_be_written_is_no_error(cold, monkeypatch):
     cold.write_text("a file where the folder should be")
     monkeypatch.setattr(runtime_table, "_ask_runtime", runtime_table.SNAPSHOT.read_bytes)

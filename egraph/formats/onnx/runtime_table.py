@@ -78,11 +78,10 @@ def installed_table() -> Table | None:
         return None
     cached = user_cache_path("castopt") / f"onnxruntime-{_build_key(Path(spec.origin))}.json"
     with suppress(OSError, ValueError):
-        kept: Table | None = json.loads(cached.read_bytes())
-        return kept
+        return _parsed(cached.read_bytes())
     try:
         printed = _ask_runtime()
-        found: Table | None = json.loads(printed)
+        found = _parsed(printed)
     except (OSError, ValueError, subprocess.SubprocessError):
         return None
     # A cache that cannot be written only costs time.
@@ -90,6 +89,14 @@ def installed_table() -> Table | None:
         cached.parent.mkdir(parents=True, exist_ok=True)
         with replacing(cached) as file:
             file.write(printed)
+    return found
+
+
+def _parsed(printed: bytes) -> Table | None:
+    found: Table | None = json.loads(printed)
+    if found:
+        # An older runtime lacks the ops that came after it, and a target file may still name them.
+        found["kernels"] = {name: [] for name in _snapshot()["kernels"]} | found["kernels"]
     return found
 
 

@@ -12,8 +12,11 @@ from egraph.formats.tosa.kernels import DEPARTURES, KERNELS, Call
 from egraph.ir import DType, Graph, Node, NotEvaluableError, Program, Role
 from egraph.ir.dtypes import TOSA_CAST
 from egraph.ir.graph import Array
+from egraph.numerics.arrays import in_row_order
 from egraph.numerics.casts import convert, numpy_dtype
 from egraph.numerics.evaluator import evaluate_graph, evaluate_node
+from egraph.numerics.kernels.kernel import BoundKernel
+from egraph.numerics.memo import remembered
 
 
 def evaluate(node: Node, operands: Sequence[Array | None], program: Program) -> list[Array]:
@@ -39,7 +42,10 @@ def _run_wide(node: Node, operands: Sequence[Array | None], program: Program) ->
     floats = DType.F64 if DType.F64 in dtypes else DType.F32
     if name in KERNELS and (name not in DEPARTURES or "nonstandard" in node.attributes):
         wide = [floats if x and x.dtype.is_float else DType.I64 for x in node.operands]
-        found = KERNELS[name](Call(node, list(map(_widened, operands, wide))))
+        kernel = BoundKernel(
+            _call, (name, repr(node.attributes), node.fingerprint, node.signature), node
+        )
+        found = remembered(kernel, *map(_widened, operands, wide))
         results: Sequence[Any] = [found.real, found.imag] if np.iscomplexobj(found) else [found]
     elif len(dtypes) > 1 and role in (Role.ARITHMETIC, Role.COMPARISON):
         # The op is ill-formed: its operands differ in dtype.
@@ -56,8 +62,12 @@ def _run_wide(node: Node, operands: Sequence[Array | None], program: Program) ->
     ]
 
 
+def _call(node: Node, *operands: Array | None) -> Any:
+    return KERNELS[node.op.name](Call(node, operands))
+
+
 def _widened(array: Array | None, dtype: DType) -> Array | None:
-    return None if array is None else array.astype(numpy_dtype(dtype))
+    return None if array is None else in_row_order(array, numpy_dtype(dtype))
 
 
 def _control_flow(node: Node, arrays: Sequence[Array], program: Program) -> list[Array]:

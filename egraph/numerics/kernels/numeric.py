@@ -127,8 +127,8 @@ def _shift(function: Function, *, as_unsigned: bool = False) -> Kernel:
 # NumPy's choice between 0 and -0 depends on where they stand. These order them, as IEEE 754 does.
 def _maximum(x: Array, y: Array) -> Any:
     largest = np.asarray(np.maximum(x, y))
-    if (both_zero := (x == 0) & (y == 0)).any():
-        np.add(x, y, out=largest, where=both_zero)
+    if not (y.all() or x.all()):
+        np.add(x, y, out=largest, where=(x == 0) & (y == 0))
     return largest
 
 
