@@ -8,7 +8,7 @@ from functools import partial
 from importlib.util import find_spec
 from inspect import signature
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import TYPE_CHECKING, Any
 
 import egraph
@@ -17,6 +17,7 @@ from egraph.api import SaturateOptions
 from egraph.costs.lookup import cost_model
 from egraph.errors import InputError
 from egraph.experiments.subjects import listed, named, refuse_unknown, sendable_rules
+from egraph.formats.tosa import binary
 from egraph.passes.levels import Numerics
 
 from . import corpus
@@ -26,6 +27,7 @@ from .tools import Tool, castopt, select
 if TYPE_CHECKING:
     from .results import Comparison
 
+_SUFFIXES = (*corpus.COMPARED, ".tosa", ".mlirbc")
 _NEEDED = ("cpuinfo", "matplotlib", "onnxruntime", "tabulate")
 
 
@@ -42,7 +44,7 @@ def bench(
     """Run each tool on each model, and have the same outside tools judge every result.
 
     Args:
-        models: Files and folders of `.onnx` and `.mlir` models.
+        models: Files and folders of ONNX and TOSA models.
         tools: Names and globs of ours; functions that read one path and write another; and dicts
             from labels to such functions, or to keywords of `optimize`.
         extractor: One, several or a dict of them. Each adds a row of castopt with it.
@@ -121,10 +123,13 @@ def _models(given: object, scratch: Path) -> list[corpus.Model]:
     selections = listed(given)
     if not selections or not all(isinstance(each, str | os.PathLike) for each in selections):
         raise InputError("give each model as a path, since every tool reads it from its file.")
-    found = (corpus.find(os.fspath(each), scratch, corpus.COMPARED) for each in selections)
+    found = (corpus.find(os.fspath(each), scratch, _SUFFIXES) for each in selections)
     paths = [path.absolute() for each in found for path in each]
-    for path in paths:
+    for at, path in enumerate(paths):
         formats.read(path, copy_weights=False)
-        if path.suffix.lower() == ".mlir" and not shutil.which(MLIR_OPT):
+        if path.suffix.lower() != ".onnx" and not shutil.which(MLIR_OPT):
             raise InputError(f"{path}: {MLIR_OPT} judges TOSA, and is not on the PATH. Install it.")
+        if binary.is_binary(path):
+            paths[at] = Path(mkdtemp(dir=scratch), f"{path.stem}.mlir")
+            paths[at].write_text(binary.decoded(path), "utf-8")
     return corpus.collect(list(map(str, paths)), scratch)

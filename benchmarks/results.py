@@ -20,9 +20,10 @@ from .measures import MEASURES
 from .oracles import Judgement
 from .plots import Panel
 
+_MOST_PANELS = 4
 _PANELS = {
-    "moved_bytes": Panel("Casts and transposes", "B"),
     **{name: Panel(title) for name, title in MEASURES.items()},
+    "moved_bytes": Panel("Casts and transposes", "B"),
     "cost": Panel("Cost, by castopt"),
     "latency": Panel("Latency on the CPU", "s"),
     "seconds": Panel("Time to optimize", "s"),
@@ -58,7 +59,7 @@ class Comparison(Table):
             for column in _PANELS
             if any(row[column] is not None for row in self)
             and (column != "cost" or self._shows_cost)
-        ]
+        ][:_MOST_PANELS]
         panels = {
             column: _PANELS.get(column) or Panel(column, "B" * column.endswith("_bytes"))
             for column in columns or usual or ["moved_bytes"]

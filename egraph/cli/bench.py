@@ -19,9 +19,7 @@ _FUNCTION = "FILE.py:FUNCTION"
 
 
 def bench(
-    models: Annotated[
-        list[str], typer.Argument(help="Files and folders of .onnx and .mlir models.")
-    ],
+    models: Annotated[list[str], typer.Argument(help="Files and folders of ONNX and TOSA models.")],
     tool: Annotated[
         list[str] | None,
         typer.Option(

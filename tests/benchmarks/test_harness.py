@@ -10,6 +10,8 @@ import pytest
 
 import egraph
 from egraph.benchmarks import harness, timing
+from egraph.formats.tosa.binary import encoded
+from tests.formats.tosa.test_binary import needs_tools
 from tests.robustness.command import castopt
 from tests.support import pipeline
 
@@ -131,3 +133,21 @@ def test_a_broken_model_and_a_missing_extra_are_named(model, monkeypatch):
     monkeypatch.setattr(harness, "find_spec", lambda name: name != "matplotlib")
     with pytest.raises(egraph.InputError, match=r"needs matplotlib.*`bench` extra"):
         egraph.bench(model)
+
+
+TRANSPOSED_TWICE = """
+func.func @main(%x: tensor<8x4xi8>) -> tensor<8x4xi8> {
+  %a = tosa.transpose %x {perms = array<i32: 1, 0>} : (tensor<8x4xi8>) -> tensor<4x8xi8>
+  %b = tosa.clamp %a {min_val = 0 : i8, max_val = 9 : i8} : (tensor<4x8xi8>) -> tensor<4x8xi8>
+  %y = tosa.transpose %b {perms = array<i32: 1, 0>} : (tensor<4x8xi8>) -> tensor<8x4xi8>
+  return %y : tensor<8x4xi8>
+}"""
+
+
+@needs_tools
+@pytest.mark.skipif(not shutil.which("mlir-opt-22"), reason="needs MLIR")
+def test_vela_judges_a_binary_model_for_an_ethos_target(tmp_path):
+    path = tmp_path / "model.tosa"
+    path.write_bytes(encoded(TRANSPOSED_TWICE, path))
+    before, after = egraph.bench(path, "castopt", target="ethos-u85", cost="ethos-u85", **QUICK)
+    assert after["vela_cycles"] < before["vela_cycles"]
