@@ -9,8 +9,10 @@ import typer
 
 from egraph.cli.output import show, tell
 from egraph.errors import CastoptError, InputError, did_you_mean
+from egraph.experiments.subjects import refuse_unknown
 
 from . import (
+    ablation,
     arm_passes,
     corpus,
     features,
@@ -216,6 +218,34 @@ def run_on_webgpu(
             before, *after = webgpu.compare(model, chosen, timed=timed)
             rows += [before, *peers, *after]
     records.save(output, rows, table := tables.webgpu(rows))
+    show(table)
+
+
+@app.command("ablation")
+def run_ablation(
+    tosa: Annotated[
+        list[Path] | None,
+        typer.Argument(exists=True, dir_okay=False, help=".tosa files, for the Ethos-U suites."),
+    ] = None,
+    suite: Annotated[
+        list[str] | None, typer.Option(help=f"By default all: {', '.join(ablation.SUITES)}.")
+    ] = None,
+    output: Output = RESULTS / "ablation",
+) -> None:
+    """Leave out each rule family and extraction stage in turn, and ask each real tool."""
+    refuse_unknown("no suite is called", suite or (), ablation.SUITES)
+    rows: list[ablation.Ablated] = []
+    with TemporaryDirectory() as scratch:
+        found = {
+            name: [p for text in each.models for p in corpus.find(text, Path(scratch))] or tosa
+            for name, each in ablation.SUITES.items()
+            if name in (suite or ablation.SUITES)
+        }
+    for name, paths in found.items():
+        for path in paths or ():
+            tell(f"{name}: {path.name}")
+            rows += ablation.ablate(name, path)
+    records.save(output, rows, table := ablation.table(rows))
     show(table)
 
 

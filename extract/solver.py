@@ -25,6 +25,10 @@ def solve(problem: Problem, time_limit: float | None = None) -> Solution:
     with suppress(TimeoutError):
         if (choice := solve_whole(problem, deadline)) is not None:
             return solution_of(problem, choice, inf)
+    return _solve_reduced(problem, deadline)
+
+
+def _solve_reduced(problem: Problem, deadline: float) -> Solution:
     reduction = Reduction(problem, deadline)
     return reduction.restore(_solve_by_parts(reduction.problem, deadline))
 
