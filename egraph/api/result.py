@@ -11,6 +11,8 @@ from egraph.costs.lookup import CostSpec, cost_model
 from egraph.costs.pricing import Pricer
 from egraph.extractors import Step, schedule
 from egraph.files import PathLike
+from egraph.ir import Value
+from egraph.report.eclasses import EClass, Inspector
 from egraph.report.explanations import Explanation, explain
 from egraph.report.summary import Summary, summarize
 from egraph.selection.saturated import Selection
@@ -55,8 +57,12 @@ class Result(Selection):
         return summarize(self)
 
     def explain(self) -> list[Explanation]:
-        """Each cast that stays, with the reason why, the costliest first."""
+        """Each cast, transpose and fallback that stays, with the reason, the costliest first."""
         return explain(self)
+
+    def eclass(self, value: str | Value) -> EClass:
+        """As `Space.eclass`, with this program's choices marked. It takes its new values too."""
+        return Inspector(self.space, self.target, self.cost_model, self.graphs).eclass(value)
 
     def report(self, path: PathLike) -> None:
         """Write the summary and the costliest casts as one HTML page, whole or not at all."""

@@ -12,6 +12,8 @@ from egraph.errors import NoLegalProgramError
 from egraph.extractors import Candidates, Extractor
 from egraph.files import PathLike
 from egraph.pipeline import select
+from egraph.report.eclasses import EClass, Inspector
+from egraph.report.misses import Miss, why_not
 from egraph.report.serialized import as_json
 from egraph.selection.measured import measured
 from egraph.selection.saturated import Saturated
@@ -75,3 +77,14 @@ class Space(Saturated):
         chosen = self.target(target)
         price = Pricer(cost_model(cost, chosen))
         return as_json(Candidates(self, chosen, price, *self.priced(chosen, price)))
+
+    def eclass(
+        self, name: str, cost: CostSpec | None = None, target: PathLike | Target | None = None
+    ) -> EClass:
+        """The ways to compute a value of the model, with their costs and why some are illegal."""
+        chosen = self.target(target)
+        return Inspector(self, chosen, cost_model(cost, chosen)).eclass(name)
+
+    def why_not(self, rule: str) -> Miss:
+        """Whether the pattern, a guard or the right side kept a rule from firing."""
+        return why_not(self, rule)

@@ -23,7 +23,8 @@ def looser_levels(level: Numerics) -> list[Numerics]:
 
 def looser_results(result: Selection) -> Iterator[Selection]:
     space, target = result.space, result.target
-    for level in looser_levels(result.numerics):
+    # Another level would not have the roundings that `precision` chose.
+    for level in () if result.precision else looser_levels(result.numerics):
         options, deadline = replace(space.options, numerics=level), time.monotonic() + _SECONDS
         with suppress(NoLegalProgramError):
             looser = next(saturate_levels(space.program, [target], options, Stages(), deadline))

@@ -45,6 +45,8 @@ def tally(
     casts = [view.bytes for view in running if view.kind == "cast"]
     transposes = [view.bytes for view in running if view.kind == "transpose"]
     weights = {v for graph in walk(graphs) for node in graph.nodes for v in node.reads() if v.load}
+    # PyTorch's weights are results of nodes, since a caller may load others.
+    weights |= {n.result for g in walk(graphs) for n in g.nodes if "parameter" in n.attributes}
     weights.difference_update(*(graph.captures for graph in walk(graphs)))
     return Tally(
         file_bytes=file_bytes,

@@ -132,6 +132,24 @@ def test_a_pool_that_forks_after_egglog_has_run_does_not_hang():
     assert row["status"] == "ok"
 
 
+def in_a_pool(task):
+    if task == "sweep":
+        return egraph.sweep(RESNET, "onnxruntime-cpu")[0]["status"]
+    try:
+        return egraph.optimize(RESNET, "onnxruntime-cpu").changed and "ok"
+    except egraph.CastoptError as error:
+        return str(error)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_in_a_forked_pool_a_sweep_runs_and_optimize_runs_or_gives_the_way_out():
+    egraph.optimize(RESNET, "onnxruntime-cpu")
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        swept, optimized = pool.map_async(in_a_pool, ["sweep", "optimize"]).get(60)
+    assert swept == "ok"
+    assert optimized == "ok" or 'get_context("spawn")' in optimized
+
+
 SCRIPT = f"""
 from __future__ import annotations
 import egraph
