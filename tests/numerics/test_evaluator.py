@@ -202,3 +202,10 @@ def test_a_power_has_the_sign_and_the_special_cases_of_c(dtype):
         expected = np.power(a, b)
     np.testing.assert_allclose(found, expected, rtol=4 * np.finfo(dtype).eps)
     assert (np.signbit(found) == np.signbit(expected))[~np.isnan(expected)].all()
+
+
+def test_a_nearest_resize_is_not_settled():
+    """ONNX Runtime and onnx.reference pick different elements here."""
+    x, scales = np.arange(20, dtype=np.float32).reshape(1, 1, 5, 4), f32(1, 1, 0.6, 1.7)
+    with pytest.raises(NotEvaluableError, match="coordinate"):
+        run('Resize<nearest_mode="floor">(a, b, c)', x, f32(), scales, settled=True)

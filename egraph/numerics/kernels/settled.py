@@ -29,6 +29,8 @@ def _doubt_of_op(node: Node) -> str | None:
         return "it is no known function of its operands"
     if kind.name in _OPEN_TIES:
         return "ties are left open"
+    if node.op.name in ("Resize", "Upsample"):
+        return "the element that it picks depends on how a coordinate is rounded"
     if kind.role in (Role.LAYOUT, Role.SHAPE):
         return None
     if node.attributes.get("nonstandard"):
