@@ -8,6 +8,7 @@ from math import prod
 from typing import Any
 
 from egraph.ir import NUMERIC, DType, Graph, Node, Signature, Value, walk
+from egraph.ir.catalogue import QDQ_KINDS
 from egraph.ir.edit import converts_per_tensor, has_effects
 from egraph.ir.geometry import Permutation, invert
 from egraph.numerics.values import ValueSet
@@ -147,7 +148,10 @@ class Lifted:
         )
 
     def _pin(self, graph: Graph) -> None:
-        fused = fused_nodes(graph, self.support.targets) - self.support.lacking.keys()
+        lacking = self.support.lacking
+        # Nothing fuses with a conversion that has no kernel.
+        nodes = [n for n in graph.nodes if not (n in lacking and n.op.kind.name in QDQ_KINDS)]
+        fused = fused_nodes(replace(graph, nodes=nodes), self.support.targets) - lacking.keys()
         self._fused |= fused
         for node in graph.nodes:
             # Fusion changes the bits of floats. A pattern of integers may take another layout.

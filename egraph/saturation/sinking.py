@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from egraph.ir import Node, Role, Value
-from egraph.ir.geometry import Permutation
+from egraph.ir.geometry import Permutation, permute
 
 
 def sinking_transposes(
@@ -15,10 +15,18 @@ def sinking_transposes(
     reach: dict[Value, dict[Permutation, None]] = {}
     passed: list[tuple[Node, Permutation]] = []
     wanted: set[tuple[Value | None, Permutation]] = set()
+    # What a run of transposes, with only casts between them, comes to.
+    merged: dict[Value | None, Permutation] = {}
     for node in nodes:
         arriving = [(v, axes) for v in node.operands if v and v in reach for axes in reach[v]]
+        earlier = merged.get(node.operands[0]) if node.operands else None
         if own := source(node):
-            reach[node.result] = {own: None}
+            whole = permute(earlier, own) if earlier and len(earlier) == len(own) else own
+            merged[node.result], reach[node.result] = whole, {own: None}
+            if list(whole) != sorted(whole):
+                reach[node.result][whole] = None
+        elif earlier and node.op.kind.name in ("cast", "identity"):
+            merged[node.result] = earlier
         for axes in dict.fromkeys(axes for _, axes in arriving):
             sources = {value for value, other in arriving if other == axes}
             if passes(node, axes):

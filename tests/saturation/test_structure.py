@@ -165,3 +165,24 @@ def test_a_refusal_names_the_op_whose_result_can_only_be_i64():
     with pytest.raises(NoLegalProgramError, match=r"ONNX itself demands i64 .* of ArgMax") as error:
         egraph.optimize(pipeline("x:f32[2,4] | ArgMax axis=1 | cast i32"), TOSA)
     assert "--range" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("target", "text"),
+    [
+        (
+            ORT,
+            """g (bfloat16[64] x, bfloat16 s) => (int8[64] y) <int8 z = {0}> {
+            same = Cast<to=16>(x) y = QuantizeLinear(same, s, z) }""",
+        ),
+        (
+            "any",
+            """g (float[8,16,2] x, float[2] s) => (int8[16,2,8] y) <int8[2] z = {0, 0}> {
+            a = Transpose<perm=[1,0,2]>(x) b = Transpose<perm=[0,2,1]>(a)
+            y = QuantizeLinear<axis=1>(b, s, z) }""",
+        ),
+    ],
+)
+def test_a_second_run_finds_nothing_cheaper(target, text):
+    first = egraph.optimize(parsed(text), target)
+    assert egraph.optimize(first.model, target).cost == first.cost
