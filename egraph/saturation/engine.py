@@ -32,6 +32,7 @@ from egraph.saturation.terms import Terms
 MAX_ITERATIONS = 128
 #: or once there are this many e-nodes for each value of the model, and this many more.
 NODES_PER_VALUE, SPARE_NODES = 40, 5000
+_UNTIL_DONE = 1 << 30
 _LEGALIZING_ALLOWANCE, _MATCHES_PER_NODE = 4, 4
 
 _OURS, _FIRST = (analysis, *FAMILIES.values()), (analysis, *LEGALIZING.values())
@@ -174,7 +175,7 @@ class Session:
             combined = f"(unstable-combined-ruleset {name} {' '.join(rules)})"
             commands += [combined] * (combined not in self._combined)
             self._combined.add(combined)
-            commands.append(f"(run-schedule ({'saturate' if part == 'analyse' else 'run'} {name}))")
+            commands.append(f"(run {name} {_UNTIL_DONE if part == 'analyse' else 1})")
         self.run.script += [command for command in commands if " report_" not in command]
         reports = self._database.run("".join(commands))
         if "apply" in parts:
