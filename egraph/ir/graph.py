@@ -162,7 +162,8 @@ class Node:
     def signature(self) -> Signature:
         operands = tuple([value.dtype if value else None for value in self.operands])
         results = tuple([value.dtype if value else None for value in self.results])
-        return Signature(operands, results, self.attributes.get("accumulator"))
+        # Twice as fast as the constructor, and every pass asks for it.
+        return tuple.__new__(Signature, (operands, results, self.attributes.get("accumulator")))
 
     @property
     def result(self) -> Value:

@@ -17,6 +17,9 @@ class Special(IntFlag):
     INFINITIES = POSITIVE_INFINITY | NEGATIVE_INFINITY
     ALL = NAN | INFINITIES | NEGATIVE_ZERO
 
+    # Enum hashes the member's name in Python, and value sets key many tables.
+    __hash__ = int.__hash__
+
 
 #: The largest value, significant bits, place of the smallest subnormal, and special values.
 FLOAT_FORMATS = {

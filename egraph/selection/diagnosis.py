@@ -76,7 +76,7 @@ def sure_culprits(lifted: Lifted, target: Target) -> list[Node]:
 
 def unstorable_ends(graph: Graph, target: Target) -> list[str]:
     """A line for each input or output whose dtype the target cannot hold."""
-    fixed = _fixed_to_i64([graph])
+    fixed = {} if target.stores(DType.I64) else _fixed_to_i64([graph])
 
     def way(value: Value) -> str:
         if value in fixed or not value.dtype.is_numeric:

@@ -27,7 +27,8 @@ LARGE_BYTES = 1024
 #: From this size on, a tensor is worth a page of padding, and worth keeping from protobuf.
 BULK_BYTES = 1 << 16
 
-_CHUNK_BYTES = 1 << 22
+#: Stays in the processor's cache between its reading and its writing.
+_CHUNK_BYTES = 1 << 20
 
 
 class Held(Protocol):

@@ -12,6 +12,7 @@ Buffer = bytes | memoryview
 
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
 _VARINT, _DELIMITED = 0, 2
+_NODE_TAG = 1 << 3 | _DELIMITED
 _FIXED_BYTES = {1: 8, 5: 4}
 
 
@@ -45,8 +46,15 @@ def field(number: int, content: bytes) -> bytes:
 
 def _edit_fields(message: memoryview, number: int, edit: Edit) -> Stream:
     pieces: list[Stream] = []
-    copied = position = 0
-    while position < len(message):
+    copied, position, end = 0, 0, len(message)
+    while position < end:
+        tag = message[position]
+        # Most fields are nodes, whose tag and length take three bytes at most.
+        if tag == _NODE_TAG and position + 2 < end:
+            low, high = message[position + 1], message[position + 2]
+            if low & high < 0x80:
+                position += 2 + low if low < 0x80 else 3 + (low & 0x7F | high << 7)
+                continue
         tag, position = _read_varint(message, position)
         if tag & 7 == _DELIMITED:
             length, start = _read_varint(message, position)
@@ -61,8 +69,10 @@ def _edit_fields(message: memoryview, number: int, edit: Edit) -> Stream:
             position += _FIXED_BYTES[tag & 7]
         else:
             raise ValueError("unknown wire type")
-        if not tag or position > len(message):
-            raise ValueError("a field has no number, or is cut short")
+        if not tag:
+            raise ValueError("a field has no number")
+    if position > end:
+        raise ValueError("a field is cut short")
     pieces.append(Stream.of(message[copied:]))
     return Stream(sum(p.length for p in pieces), chain(*(p.chunks for p in pieces)))
 
