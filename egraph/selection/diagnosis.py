@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from egraph.errors import some
 from egraph.ir import NUMERIC, DType, Graph, Node, Role, Value, walk
 from egraph.ir.catalogue import QDQ_KINDS
 from egraph.ir.edit import has_effects, with_live_nodes
@@ -16,7 +17,6 @@ from egraph.targets import Target, Verdict
 from egraph.targets.departures import departs
 from egraph.targets.support import cast_signature
 
-_NAMES_SHOWN = 3
 _GIVE_I64 = {"shape", "size", "argmax", "argmin", "nonzero"}
 _FORMATS = {"onnx": "ONNX", "aten": "PyTorch"}
 
@@ -113,11 +113,8 @@ def describe(nodes: Sequence[Node], terms: Terms, target: Target, *, was_lossy: 
     lines, fixed = [], {} if target.stores(DType.I64) else _fixed_to_i64(terms.lifted.graphs)
     for group in groups.values():
         node = group[0]
-        names = ", ".join(
-            repr(n.name or n.result.name) for n in group[:_NAMES_SHOWN] if any(n.results)
-        )
-        more = f" and {len(group) - _NAMES_SHOWN} more" if len(group) > _NAMES_SHOWN else ""
-        lines.append(f"  {node.op.name} on {node.signature}: {names}{more}")
+        names = some([n.name or n.result.name for n in group if any(n.results)])
+        lines.append(f"  {node.op.name} on {node.signature}: {names}")
         lines += [f"    {line}" for line in _reasons(node, terms, target)]
         lines += [f"    {line}" for line in _demands(node, fixed)]
     # No option changes what the format demands.

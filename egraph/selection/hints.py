@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from egraph.errors import some
 from egraph.ir import NUMERIC, DType, Node, Role, Value
 from egraph.ir.sizes import input_dims
 from egraph.numerics.analysis import analyse
@@ -19,7 +20,6 @@ Sets = Mapping[Value, ValueSet]
 
 #: If a range this tight does not help, none will.
 _TIGHT = ValueSet.on_grid(1, 2)
-_NAMES_SHOWN = 3
 
 
 def suggested_dtype(dtype: DType, target: Target) -> DType:
@@ -43,7 +43,7 @@ class Hints:
         bounded = self._needed(tight | dict.fromkeys(sizes, _TIGHT))
         names = [f"the size {v.name!r}" if isinstance(v, Size) else repr(v.name) for v in bounded]
         return (
-            f"bound {_some(names)} with --range, if a narrower dtype is then enough"
+            f"bound {some(names, str)} with --range, if a narrower dtype is then enough"
             if names
             else None
         )
@@ -57,7 +57,7 @@ class Hints:
             yield "accept a change of values with --allow-lossy"
         if retyped := self._retyped():
             options = [f"--io-dtype '{v.name}={self._narrow(v)}'" for v in retyped]
-            yield f"retype the interface with {_some(options)}"
+            yield f"retype the interface with {some(options, str)}"
 
     def _narrow(self, value: Value) -> DType:
         return suggested_dtype(value.dtype, self._target)
@@ -119,9 +119,3 @@ class Hints:
                 mode = self._lifted.program.cast_mode
                 if not changed_value(sets[source], source.dtype, [middle, end], mode):
                     yield middle
-
-
-def _some(words: Sequence[str]) -> str:
-    more = len(words) - _NAMES_SHOWN
-    *first, last = [*words[:_NAMES_SHOWN], *[f"{more} more"] * (more > 0)]
-    return f"{', '.join(first)} and {last}" if first else last

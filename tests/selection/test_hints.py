@@ -50,7 +50,7 @@ def test_a_hint_names_just_the_input_that_helps(target):
 
 def test_a_narrower_output_is_named_where_it_lets_an_op_round_sooner(target):
     proto = model("(double[2] x) => (double[2] y)", "y = Add(x, x)")
-    assert "--io-dtype 'x=f32' and --io-dtype 'y=f32'" in refusal(proto, target)
+    assert "--io-dtype 'x=f32', --io-dtype 'y=f32'" in refusal(proto, target)
     assert egraph.optimize(proto, target, io_dtypes={"x": "f32", "y": "f32"}).changed
 
 
