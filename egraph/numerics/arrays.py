@@ -13,6 +13,8 @@ from egraph.numerics.memo import remembered
 BLOCK = 1 << 15
 #: Below this, the time goes to calls and not to elements.
 _FEW = 1 << 12
+#: So many stay in a cache even if they lie a power of two apart.
+_CACHE_LINES = 32
 
 
 def blockwise(function: Callable[..., Any], dtype: np.dtype[Any], *operands: Array) -> Array:
@@ -36,12 +38,23 @@ def in_row_order(array: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def _converted(array: Array, dtype: np.dtype[Any]) -> Array:
+    if array.strides[-1] > array.itemsize:
+        array = _copied_in_strips(array)
     # NumPy converts f16 one element at a time, and takes ten times as long over a subnormal.
     if array.dtype == np.float16 and dtype == np.float32:
         return blockwise(_every_f16().take, dtype, array.view(np.uint16))
     if array.dtype == np.float32 and dtype == np.float16:
         return blockwise(_f16_bits, np.dtype(np.uint16), array).view(dtype)
-    return array.astype(dtype, order="C")
+    return array.astype(dtype, order="C", copy=False)
+
+
+def _copied_in_strips(array: Array) -> Array:
+    """Read along a whole row, a transposed array would miss the cache at every element."""
+    result, width = np.empty(array.shape, array.dtype), array.shape[-1]
+    step = max(BLOCK * width // array.size, _CACHE_LINES)
+    for start in range(0, width, step):
+        result[..., start : start + step] = array[..., start : start + step]
+    return result
 
 
 @cache

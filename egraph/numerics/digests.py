@@ -1,9 +1,9 @@
 """A tensor by the numbers that it holds, whatever its dtype."""
 
-import hashlib
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from egraph.ir.graph import Array
 
@@ -19,7 +19,7 @@ def digest(tensor: Any) -> bytes:
         content = repr(tensor.shape).encode() + numbers.tobytes()
     else:
         content = repr(tensor.tolist() if isinstance(tensor, np.ndarray) else tensor).encode()
-    return hashlib.blake2b(content).digest()
+    return xxh3_128_digest(content)
 
 
 def is_real(tensor: Any) -> bool:

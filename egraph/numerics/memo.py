@@ -26,7 +26,8 @@ Place = tuple[int, int]
 #: On fewer bytes, a call takes about as long as looking it up.
 _LEAST_BYTES = 1 << 15
 _GENERATION_BYTES, _GENERATIONS = 1 << 24, 4
-_CONSTANT_BYTES = 1 << 30
+#: Two ONNX files of the largest size have as many.
+_CONSTANT_BYTES = 4 << 30
 
 _active: ContextVar[Memo] = ContextVar("memo")
 
@@ -47,6 +48,8 @@ def loaded(constant: Value) -> Array:
 
 
 class Memo:
+    """Holds the latest results, and for good the constants and what is made of them alone."""
+
     def __init__(self) -> None:
         #: Goes up whenever enough new results have come to push out the oldest.
         self.generation = 0

@@ -84,8 +84,9 @@ class Pairing:
         """For each output, the first tensor on the way to it whose values differ."""
         draws: list[runs.Draw] = []
         old_feeds, new_feeds = self._feeds(trial)
-        old = {v.name: x for v, x in runs.Run(self.before, old_feeds, draws).digests().items()}
-        new = runs.Run(self.after, new_feeds, draws).digests()
+        with self._memo.active():
+            old = {v.name: x for v, x in runs.Run(self.before, old_feeds, draws).digests().items()}
+            new = runs.Run(self.after, new_feeds, draws).digests()
         first: dict[Value, tuple[int, str]] = {}
         for order, (value, (shape, digest)) in enumerate(new.items()):
             old_shape, old_digest = old.get(value.name, (None, None))

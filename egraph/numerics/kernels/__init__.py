@@ -21,7 +21,7 @@ def run(node: Node, operands: Sequence[Array | None], *, settled: bool) -> list[
     kind = node.op.kind
     if kind.role is Role.CAST:
         results = _cast(node, operands, settled)
-    elif kind.name == "shape" and operands[0] is not None:
+    elif kind.name == "shape" and "axes" not in node.attributes and operands[0] is not None:
         results = [np.array(operands[0].shape, numpy_dtype(node.result.dtype))]
     elif kind.name in layout.KERNELS:
         results = layout.run(node, operands)
