@@ -8,6 +8,7 @@ from .insertion import insertion
 from .language import Family
 from .layout import layout
 from .logic import logic
+from .padding import padding
 from .quantization import quantization
 from .reshaping import reshaping
 from .routes import routes
@@ -27,5 +28,6 @@ FAMILIES: dict[str, Family] = {
     "commutation": commutation,
     "layout": layout,
     "quantization": quantization,
+    "padding": padding,
     "reshaping": reshaping,
 }

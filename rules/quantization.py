@@ -1,6 +1,6 @@
 """Quantizing and dequantizing with one scale for the whole tensor are conversions, like casts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -9,6 +9,7 @@ import numpy as np
 from egraph.ir import NotEvaluableError, Shape
 from egraph.ir.edit import converts_per_tensor
 from egraph.ir.geometry import Permutation
+from egraph.ir.graph import Array
 from egraph.numerics.casts import numpy_dtype
 from egraph.numerics.evaluator import evaluate_node
 from egraph.numerics.values import ValueSet
@@ -66,19 +67,28 @@ def quantization(
         yield equality("rescale-after-choice", late, f(early, [f_scale]), *guards)
 
     # The other order rounds to the integers' grid, and never cancels.
-    is_pair = is_kind(f, "quantize"), is_kind(g, "dequantize")
+    is_pair = _converts(f, "quantize"), _converts(g, "dequantize")
     for outer, inner in product(([f_scale], [f_scale, f_zero]), ([g_scale], [g_scale, g_zero])):
         undoes = _undoes(CONTEXT, f, g, *inner, *outer)
         yield equality("cancel-requantization", f(g(x, inner), outer), x, *is_pair, undoes)
 
     # A runtime deletes a pair that has one scale, so it needs no kernel for either.
     is_deleted = _is_deleted(CONTEXT, f, g)
-    yield equality("cancel-requantization", f(g(x, scales), scales), x, *is_pair, is_deleted)
+    is_plain_pair = is_kind(f, "quantize"), is_kind(g, "dequantize")
+    yield equality("cancel-requantization", f(g(x, scales), scales), x, *is_plain_pair, is_deleted)
 
 
 @computed
 def _is_per_tensor(f: Op) -> bool:
     return converts_per_tensor(f.node)
+
+
+@computed
+def _converts(f: Op, kind: str) -> bool:
+    """A rescale can stand on either side."""
+    if converts_per_tensor(f.node):
+        return f.kind in (kind, "rescale")
+    return f.kind == kind and "nonstandard" not in f.node.attributes
 
 
 @computed
@@ -124,15 +134,17 @@ def _undoes(context: Context, f: Op, g: Op, *constants: Constant) -> bool:
         return False
     every = np.arange(ValueSet.of(dtype).low, ValueSet.of(dtype).high + 1)
     integers = np.tile(every, (channels, 1)).reshape((1,) * (axis or 0) + (channels, -1))
-    values, parameters = integers.astype(numpy_dtype(dtype)), iter(arrays)
+    values, split = integers.astype(numpy_dtype(dtype)), g.arity - 1
     try:
-        for node in (g.node, f.node):
-            operands = [
-                values,
-                *(next(parameters) if value else None for value in node.operands[1:]),
-            ]
-            unshaped = replace(node, results=[replace(node.result, shape=None)])
-            (values,) = evaluate_node(unshaped, operands, context.program)  # type: ignore[assignment]
+        back = converted(context, f, converted(context, g, values, arrays[:split]), arrays[split:])
     except NotEvaluableError:
         return False
-    return bool(np.array_equal(values, integers))
+    return bool(np.array_equal(back, integers))
+
+
+def converted(context: Context, f: Op, elements: Array, scales: Sequence[Array]) -> Array:
+    """What the conversion makes of elements of any shape."""
+    node, given = f.node, iter(scales)
+    operands = [elements, *(next(given) if value else None for value in node.operands[1:])]
+    unshaped = replace(node, results=[replace(node.result, shape=None)])
+    return np.asarray(evaluate_node(unshaped, operands, context.program)[0])

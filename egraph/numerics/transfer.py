@@ -265,6 +265,43 @@ def _accumulated(node: Node, terms: ValueSet, count: ValueSet) -> ValueSet | Non
     return total if total.fits(node.attributes.get("accumulator") or node.result.dtype) else None
 
 
+def _rescale(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
+    """TOSA's `(x - input_zp) * multiplier >> shift`, rounded, plus `output_zp`, saturated."""
+    attributes, (values, multipliers, *unlifted) = node.attributes, operands
+    shifts = attributes.get("shift")
+    if not (values and multipliers and shifts) or any(unlifted):
+        return None
+    if EMPTY in (values, multipliers) or min(shifts) < 0:
+        return None
+    (before,), (after,) = (attributes.get(name, (0,)) for name in ("input_zp", "output_zp"))
+    scaled = [
+        (int(x) - before) * int(multiplier) >> shift
+        for x in (values.low, values.high)
+        for multiplier in (multipliers.low, multipliers.high)
+        for shift in (min(shifts), max(shifts))
+    ]
+    # Every rounding mode gives the floor, or one more.
+    ends, whole = (min(scaled) + after, max(scaled) + 1 + after), ValueSet.of(dtype)
+    return ValueSet.on_grid(*(min(max(end, whole.low), whole.high) for end in ends))
+
+
+def _table(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
+    """An i8 picks an entry. An i16 gives 128 times a value between two."""
+    entries, values = node.attributes["table"], operands[0]
+    form = node.reads()[0].dtype, len(entries)
+    if form == (DType.I16, 513):
+        return ValueSet.on_grid(min(entries) << 7, max(entries) << 7)
+    if form != (DType.I8, 256) or not values or values == EMPTY:
+        return None
+    return ValueSet.of_numbers(entries[int(values.low) + 128 : int(values.high) + 129])
+
+
+def _fixed_function(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
+    """A rescale with a short shift has this kind too."""
+    transfer = {"rescale": _rescale, "table": _table}.get(node.op.name)
+    return transfer(node, operands, dtype) if transfer else None
+
+
 def _of_sizes(function: Callable[[Node, extents.Extents], ValueSet]) -> Transfer:
     return lambda node, operands, dtype: function(node, operands.extents())
 
@@ -304,6 +341,8 @@ _ROWS: list[tuple[Transfer, str]] = [
     (_range, "range"),
     (_sum, "reduce_sum cumsum"),
     (_matmul, "matmul"),
+    (_rescale, "rescale"),
+    (_fixed_function, "fixed_function"),
     (_squashed, "sigmoid tanh erf softmax"),
 ]
 

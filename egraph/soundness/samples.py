@@ -150,6 +150,11 @@ def _quantizations(graph: GraphBuilder) -> Iterator[Tensor]:
         yield move(convert(fresh("i8")))
     for move in (_MOVES[0], _MOVES[2], _MOVES[4], _MOVES[5]):
         yield quantize(move(fresh("f32")))
+    pads, fill = [0, 1, 0, 0, 0, 2], graph.constant(1.3, "f32")
+    yield from (quantize(fresh("f32").op("Pad", pads, fill, mode=m)) for m in ("constant", "edge"))
+    yield converter("QuantizeLinear", [0.1, 0.2, 0.3, 0.4], axis=0)(
+        fresh("f32").op("Pad", pads, fill)
+    )
     yield by_channel(fresh("i8").transpose(1, 2, 0))
     yield by_channel(fresh("i8", [4, 4, 4]).reshape(2, 4, 8))
     yield by_channel(fresh("i8").op("Gather", [1, 0, 3, 2], axis=1))

@@ -35,7 +35,8 @@ def in_patterns(
     moved: set[Node] = set()
     if any(target.fuses_quantized for target in targets):
         conversions = [node for node in graph.nodes if node.op.kind.name in QDQ_KINDS]
-        left |= _connected(graph, conversions, _only_moves)
+        regions = _regions(graph, conversions, _only_moves)
+        left |= _touched(regions, conversions) - _around_pads(graph, conversions, regions)
     if any(target.merges_casts for target in targets):
         left |= _connected(graph, _merged_casts(graph, left), _may_vanish)
         left.update(filter(_adds_zero, graph.nodes))
@@ -63,6 +64,29 @@ def in_patterns(
     ends.update(node.result for node in gemms if not flags.isdisjoint(node.operands))
     left.update(node for node in graph.nodes if not ends.isdisjoint(node.operands))
     return left, moved - left
+
+
+def _around_pads(graph: Graph, conversions: Sequence[Node], regions: _Regions) -> set[Node]:
+    """Each dequantize, pad and quantize that can be a pad of integers with no fusion lost.
+
+    The runtime has an i8 kernel only for an op whose operand a quantize and a dequantize make with
+    nothing in between. So there an i8 pad must not come between two other conversions.
+    """
+    found: set[Node] = set()
+    readers = readers_of(graph) if conversions else {}
+    for first in filter(_unpacks, conversions):
+        chain = [first]
+        while len(after := readers.get(chain[-1].result, [])) == 1 and (
+            chain[-1] is first or chain[-1].op.kind.name in ("pad", "transpose")
+        ):
+            chain += after
+        kinds, region = [node.op.kind.name for node in chain], regions[first.result]
+        if "pad" in kinds and kinds[-1] == "quantize":
+            if sum(node.op.kind.name in QDQ_KINDS for node in region) == 2:
+                found |= region
+            elif first.reads()[0].dtype is chain[-1].result.dtype is DType.U8:
+                found.update(chain)
+    return found
 
 
 def _adds_zero(node: Node) -> bool:
@@ -267,5 +291,6 @@ def _unpacks(conversion: Node) -> bool:
 def _computes(node: Node) -> bool:
     kind = node.op.kind
     # Operands with different scales make a concat or a select more than a move.
-    only_moves = kind.role in (Role.LAYOUT, Role.SHAPE) and len(node.data_positions()) <= 1
+    has_one_tensor = len(node.data_positions()) <= 1 or kind.name == "pad"
+    only_moves = kind.role in (Role.LAYOUT, Role.SHAPE) and has_one_tensor
     return node.source is not None and not only_moves and not _converts(node)

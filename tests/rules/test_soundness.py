@@ -17,12 +17,13 @@ UNWITNESSED = {
     0: """widen carry narrow merge-casts op-as-reshape transpose-after-op transpose-after-reduction
         absorb-first-transpose absorb-second-transpose cancel-requantization cast-as-select
         cast-as-f32-comparison divide-before-quantize index-as-count swap-choices
-        count-as-select""",
+        count-as-select quantize-before-pad""",
     1: """drop-identity-cast share-cast cast-after-concat cast-before-layout relu-as-maximum
         clamp-as-extrema prelu-as-select cancel-requantization divide-before-quantize
         neg-as-product equal-as-ordering inf-as-comparison index-as-count
         or-as-and xor-as-equal swap-choices rescale-after-choice conv-on-patches
-        reduce-other-axis slice-as-rows slice-before-reshape slice-before-transpose""",
+        quantize-before-pad reduce-other-axis slice-as-rows slice-before-reshape
+        slice-before-transpose""",
     2: "nonzero-of-truth count-as-select convert-before-layout convert-after-layout",
 }
 

@@ -18,9 +18,11 @@ from egraph.formats.torch.strides import same_order
 from egraph.formats.torch.table import Row, Slot, float_kind, row_of
 from egraph.formats.torch.tensors import FLOATS, INTEGERS, NARROW, TORCH_DTYPES, dtype_of
 from egraph.ir import KINDS, DType, Kind, Op, Role, Trait
+from egraph.ir.catalogue import QDQ_KINDS
 
 _EVERY_DTYPE = frozenset(TORCH_DTYPES)
 COMMON = FLOATS | INTEGERS | {DType.BOOL}
+_CONVERSIONS = {f"quantized_decomposed.{kind}_per_tensor.default": kind for kind in QDQ_KINDS}
 _INDICES = frozenset({DType.I32, DType.I64})
 
 
@@ -69,6 +71,8 @@ def understand(node: fx.Node, *, with_attributes: bool = True) -> Call:
     Without attributes, it can change its dtypes and nothing else.
     """
     row, arguments = row_of(node), named_arguments(node)
+    if row is None and _is_around_moves(node):
+        return _conversion(node, arguments)
     tensors = list(map(val, data_tensors(row, arguments))) if row else []
     # A fake tensor with the dtype that the call works in.
     data = tensors[0] if tensors else val(node)
@@ -111,6 +115,39 @@ def understand(node: fx.Node, *, with_attributes: bool = True) -> Call:
     op = make_op(op_name(node.target), kind, variables, result_variables(kind, val(node)), allowed)
     fingerprint = repr(fx.map_arg(rest, lambda _: "operand")) if rest else ""
     return Call(node, op, operands, attributes, fingerprint)
+
+
+def _is_around_moves(node: fx.Node) -> bool:
+    """Whether it is an end of a dequantize, pads or transposes, and a quantize.
+
+    Any other stays opaque, since backends find their integer kernels by them.
+    """
+
+    def kind_of(each: fx.Node) -> str:
+        row = row_of(each)
+        return row.kind.name if row else _CONVERSIONS.get(op_name(each.target), "")
+
+    if op_name(node.target) not in _CONVERSIONS or len(node.all_input_nodes) != 1:
+        return False
+    is_first, chain = kind_of(node) == "dequantize", [node]
+    while len(chain) == 1 or kind_of(chain[-1]) in ("pad", "transpose"):
+        neighbours = list(chain[-1].users) if is_first else chain[-1].all_input_nodes
+        if len(neighbours) != 1 or not (is_first or len(neighbours[0].users) == 1):
+            return False
+        chain += neighbours
+    return len(chain) > 2 and {kind_of(node), kind_of(chain[-1])} == {*QDQ_KINDS}
+
+
+def _conversion(node: fx.Node, arguments: dict[str, Any]) -> Call:
+    """It multiplies by the scale's inverse and clamps to a range, so it is not ONNX's."""
+    name = op_name(node.target)
+    operands = [
+        Operand("input", arguments.pop("input")),
+        Operand("scale", rounded(arguments.pop("scale"), torch.float64)),
+        Operand("zero_point", rounded(arguments.pop("zero_point"), torch.int64)),
+    ]
+    op = make_op(name, KINDS[_CONVERSIONS[name]])
+    return Call(node, op, operands, {"nonstandard": True}, repr(arguments))
 
 
 def scales_unrounded(kind: Kind, data: torch.Tensor) -> bool:

@@ -89,7 +89,7 @@ def interpret(
     elif name == "rescale":
         if "per_channel" in options:
             attributes["axis"] = len(operands[0].shape or (None,)) - 1
-        elif "input_unsigned" in options or "output_unsigned" in options:
+        if "input_unsigned" in options or "output_unsigned" in options:
             attributes["nonstandard"] = True
     elif depends_on_width:
         attributes["nonstandard"] = True

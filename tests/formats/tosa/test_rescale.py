@@ -1,11 +1,14 @@
-"""Which layout ops cross a rescale."""
+"""Which ops cross a rescale, and what is known of its results."""
 
 import numpy as np
 import pytest
 
 import egraph
+from egraph.numerics.analysis import analyse
+from egraph.numerics.evaluator import evaluate_graph
 from tests.formats.tosa.mlir_tools import read, run, same_bits, validate
 from tests.formats.tosa.models import function, rescale
+from tests.formats.tosa.test_fusion import CONSTANTS, widened
 
 TARGET = "TOSA-1.0+INT"
 INPUT = np.random.default_rng(0).integers(-(2**12), 2**12, (2, 3, 4))
@@ -120,3 +123,43 @@ def test_a_maximum_crosses_only_a_rescale_that_keeps_the_order(shifts, flags, fi
         "%y",
     )
     assert egraph.optimize(read(text), target=TARGET).graphs[0].nodes[0].op.name == first
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_ranges_through_rescale_and_table_hold_every_result_and_are_tight(seed):
+    random = np.random.default_rng(seed)
+    low, high = sorted(random.integers(-128, 128, 2).tolist())
+    attributes = rescale(["SINGLE_ROUND", "DOUBLE_ROUND"][seed % 2])
+    program = read(
+        function(
+            "%x: i8[256]",
+            f"%m = const {random.integers(1 << 30, 1 << 31)} -> i32[1]",
+            f"%s = const {random.integers(8, 36)} -> i8[1]",
+            f"%z = const {random.integers(-128, 128)} -> i8[1]",
+            "%z32 = const 0 -> i32[1]",
+            f"%entries = const {random.integers(-40, 90, 256).tolist()} -> i8[256]",
+            f"%c = clamp %x {{min_val = {low} : i8, max_val = {high} : i8}} -> i8[256]",
+            f"%wide = rescale %c, %m, %s, %z, %z32 {attributes} -> i32[256]",
+            f"%narrow = rescale %c, %m, %s, %z, %z {attributes} -> i8[256]",
+            "%t = table %c, %entries -> i8[256]",
+            "%wide, %narrow, %t",
+        )
+    )
+    (graph,), sets = program.graphs, analyse(program.graphs, {}, lambda _: True)
+    results = evaluate_graph(graph, [np.arange(-128, 128, dtype=np.int8)], (), program)
+    for value, array in zip(graph.outputs, results, strict=True):
+        assert 0 <= int(array.min()) - sets[value].low <= 1
+        assert 0 <= sets[value].high - int(array.max()) <= 1
+
+
+def test_a_choice_between_two_that_are_rescaled_alike_comes_first():
+    text = function(
+        "%a: i8[64], %b: i8[64], %mask: i1[64]",
+        *CONSTANTS,
+        *(widened("%c", "%a", "64"), widened("%d", "%b", "64")),
+        "%y = select %mask, %c, %d -> i32[64]",
+        "%y",
+    )
+    output = egraph.optimize(read(text), target=TARGET).model
+    validate(output, TARGET)
+    assert [node.op.name for node in read(output).graphs[0].nodes] == ["select", "rescale"]
