@@ -80,6 +80,22 @@ class Legality:
         """Whether the model runs as it is, as far as the target can tell."""
         return not (self.illegal or self.unstorable or self.repairs)
 
+    @property
+    def advice_to_quantize(self) -> str:
+        """Empty unless the model computes on floats, and the target holds none."""
+        computes = any(
+            group.op.kind.role is Role.ARITHMETIC
+            and group.op.kind.name not in QDQ_KINDS
+            and any(dtype and dtype.is_float for dtype in group.signature.results)
+            for group in self.illegal
+        )
+        if not computes or any(self.target.stores(dtype) for dtype in DType if dtype.is_float):
+            return ""
+        return (
+            f"This is a float model, and {self.target.name} runs only integers. Quantize it first, "
+            "as with ExecuTorch's Arm quantizer or the TFLite converter: castopt does not."
+        )
+
     def to_json(self) -> dict[str, Any]:
         """Plain data, ready for `json.dumps`."""
         return {
@@ -115,7 +131,7 @@ class Legality:
         }
 
     def __str__(self) -> str:
-        lines = [self._headline()]
+        lines = [self._headline(), *filter(None, [self.advice_to_quantize])]
         if self.repairs:
             lines += ["", "It is ill-typed. `castopt optimize` makes these repairs:"]
             lines += [f"  {repair}" for repair in self.repairs]

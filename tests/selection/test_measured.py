@@ -7,14 +7,13 @@ import pytest
 
 import egraph
 from benchmarks import vela
-from egraph.formats.tosa.binary import encoded
 from tests.formats.tosa.mlir_tools import read
 from tests.formats.tosa.quantized_functions import Chain, random_function
 from tests.formats.tosa.test_binary import needs_tools
 
 
 def flatbuffer(text, folder):
-    (path := folder / "model.tosa").write_bytes(encoded(str(text), path))
+    (program := read(str(text))).save(program.graphs, path := folder / "model.tosa")
     return path
 
 

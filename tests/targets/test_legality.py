@@ -4,6 +4,7 @@ from pathlib import Path
 import onnx.parser
 import pytest
 
+import egraph
 from egraph.targets.legality import check
 from tests.robustness.command import castopt
 
@@ -74,3 +75,10 @@ def test_targets_prints_a_file_that_check_takes(tmp_path):
     path = tmp_path / "mine.toml"
     path.write_text(castopt("targets", "onnxruntime-cpu").stdout)
     assert str(check(BRANCHES, path)) == str(check(BRANCHES, "onnxruntime-cpu"))
+
+
+def test_a_float_model_is_told_to_quantize_only_where_no_float_runs():
+    graph = egraph.GraphBuilder()
+    model = graph.build(y=graph.input("x", "f64", [4]).op("Exp"))
+    assert "Quantize it first" in str(egraph.check(model, "ethos-u85"))
+    assert "Quantize" not in str(egraph.check(model, "TOSA-1.0+INT+FP"))

@@ -9,11 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from egraph.errors import InputError
-from egraph.formats.tosa.edits import Edit, edited
-from egraph.formats.tosa.syntax import Document, walk
 
-#: The attributes whose values LLVM 22's custom syntax writes as bare words.
-_ENUMS = {"mode": "resize_mode", "nan_mode": "nan_mode", "rounding_mode": "rounding_mode"}
 _IS_TOSA_1_0 = re.compile(r'tosa\.fbs_version = "1\.0\b')
 
 
@@ -33,8 +29,8 @@ def decoded(path: Path) -> str:
 
 
 def encoded(text: str, path: Path) -> bytes:
-    """The model in the form that `path` names."""
-    data = _in_generic_syntax(Document(text, str(path))).encode()
+    """Portable text in the form that `path` names."""
+    data = text.encode()
     if path.suffix.lower() == ".mlirbc":
         return _run(path, "write", data, "tosa-opt", "--emit-bytecode")
     if _IS_TOSA_1_0.search(text) and "tosa.target_env" not in text:
@@ -43,24 +39,6 @@ def encoded(text: str, path: Path) -> bytes:
         data = _run(path, "write", data, "tosa-opt", attach)
     keep_names = "--retain-graph-input-output-names"
     return _run(path, "write", data, "tosa-translate", "--serialize", keep_names)
-
-
-def _in_generic_syntax(document: Document) -> str:
-    """For the ops in LLVM 22's custom syntax, which Arm's tools do not read."""
-    edits: list[Edit] = []
-    for op in walk(document.operations):
-        if op.is_generic or not op.has_grammar:
-            continue
-        spans = document.attributes(*op.attributes)
-        if not any(map(document.is_keyword, spans.values())):
-            call = f'"{op.name}"({", ".join(op.operands)}) '
-            edits.append(((op.name_start, op.attributes[0]), [call]))
-            edits += [
-                (spans[key], [f"#tosa.{enum}<{word}>"])
-                for key, enum in _ENUMS.items()
-                if key in spans and (word := document.text_at(spans[key]).strip()).isidentifier()
-            ]
-    return "".join(edited(document.text, edits))
 
 
 def _run(path: Path, verb: str, data: bytes, tool: str, *flags: str) -> bytes:

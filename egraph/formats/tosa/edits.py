@@ -27,9 +27,9 @@ def splice(
     yield copy(start, end)
 
 
-def edited(text: str, edits: Iterable[Edit]) -> Iterator[str]:
-    """The whole output, a little at a time."""
-    for piece in splice(0, len(text), edits):
+def edited(text: str, edits: Iterable[Edit], span: Span | None = None) -> Iterator[str]:
+    """The output for the whole text or a span of it, a little at a time."""
+    for piece in splice(*(span or (0, len(text))), edits):
         if isinstance(piece, slice):
             for at in range(piece.start, piece.stop, _CHUNK):
                 yield text[at : min(at + _CHUNK, piece.stop)]

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from egraph.formats.tosa.edits import Edit, edited
+from egraph.formats.tosa.edits import Edit
+from egraph.formats.tosa.portable import portably_edited
 from egraph.formats.tosa.syntax import Document, Operation, walk
 from egraph.formats.tosa.tensor_types import ELEMENTS, Type, TypeReader
 from egraph.ir import DType
@@ -32,7 +33,7 @@ def casts(document: Document) -> list[Operation]:
 
 
 def lower_casts(document: Document) -> Iterator[str]:
-    """The document's text, in pieces. All but the casts is copied."""
+    """The document's text, in pieces. All but the casts is copied, in portable syntax."""
     text, types, stem = document.text, TypeReader(document), "%cast"
     edits: list[Edit] = []
     while stem in text:
@@ -52,7 +53,7 @@ def lower_casts(document: Document) -> Iterator[str]:
         lines = _loop(operation, operands[0], results[0], _Body(f"{stem}{index}"), is_unsigned)
         indent = text[operation.lead : operation.start].rpartition("\n")[2]
         edits.append(((operation.start, operation.end), [f"\n{indent}".join(lines)]))
-    return edited(text, edits)
+    return portably_edited(document, edits)
 
 
 def _loop(

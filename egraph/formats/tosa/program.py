@@ -10,11 +10,13 @@ from pathlib import Path
 from egraph.errors import InputError
 from egraph.files import PathLike, replacing, write_chunks
 from egraph.formats.tosa import binary
+from egraph.formats.tosa.edits import edited
 from egraph.formats.tosa.evaluation import evaluate
 from egraph.formats.tosa.new_ops import custom_op, new_op, op_for
+from egraph.formats.tosa.portable import portably_edited
 from egraph.formats.tosa.reader import Reader
 from egraph.formats.tosa.syntax import Document
-from egraph.formats.tosa.writer import write
+from egraph.formats.tosa.writer import edits_for
 from egraph.ir import Graph, Node, Program
 from egraph.ir.dtypes import TOSA_CAST
 from egraph.ir.graph import Array
@@ -37,14 +39,15 @@ class TosaProgram(Program):
         self.graphs = self._reader.graphs
 
     def build(self, graphs: Sequence[Graph]) -> str:
-        return "".join(write(self._reader, graphs))
+        return "".join(edited(self.document.text, edits_for(self._reader, graphs)))
 
     def save(self, graphs: Sequence[Graph], path: PathLike) -> None:
+        text = portably_edited(self.document, edits_for(self._reader, graphs))
         with replacing(path) as file:
             if binary.is_binary(Path(path)):
-                file.write(binary.encoded(self.build(graphs), Path(path)))
+                file.write(binary.encoded("".join(text), Path(path)))
             else:
-                write_chunks(file, map(str.encode, write(self._reader, graphs)))
+                write_chunks(file, map(str.encode, text))
 
     def evaluate(self, node: Node, operands: Sequence[Array | None]) -> Sequence[Array | None]:
         return evaluate(node, operands, self)

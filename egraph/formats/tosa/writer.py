@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from egraph.formats.tosa import emit
-from egraph.formats.tosa.edits import Edit, Piece, Resources, edited, splice
+from egraph.formats.tosa.edits import Edit, Piece, Resources, splice
 from egraph.formats.tosa.literals import Literal, format_dense, takes_hex
 from egraph.formats.tosa.ops import ROWS, Slot, pinned_op
 from egraph.formats.tosa.reader import Block, Reader
@@ -21,7 +21,7 @@ from egraph.ir.graph import Array
 from egraph.numerics.casts import numpy_dtype
 
 
-def write(reader: Reader, graphs: Sequence[Graph]) -> Iterator[str]:
+def edits_for(reader: Reader, graphs: Sequence[Graph]) -> list[Edit]:
     document, resources = reader.document, Resources(reader.document)
     edits: list[Edit] = []
     for function, old, new in zip(reader.functions, reader.graphs, graphs, strict=True):
@@ -39,7 +39,7 @@ def write(reader: Reader, graphs: Sequence[Graph]) -> Iterator[str]:
         ]
     if edits and document.blob_list:
         edits.append(resources.edit(document.blob_list, edits))
-    return edited(document.text, edits)
+    return edits
 
 
 class SSAValue(NamedTuple):

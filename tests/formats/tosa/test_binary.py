@@ -9,9 +9,9 @@ import pytest
 
 import egraph
 from egraph import InputError, formats
-from tests.formats.tosa.mlir_tools import opt
+from tests.formats.tosa.mlir_tools import opt, read
 from tests.formats.tosa.models import function
-from tests.formats.tosa.test_fusion import CONSTANTS, product
+from tests.formats.tosa.test_fusion import CONSTANTS, product, widened
 
 TOOLS = ("tosa-translate", "tosa-opt", "tosa_reference_model", "vela")
 needs_tools = pytest.mark.skipif(
@@ -87,6 +87,22 @@ def test_the_syntax_of_llvm_22_becomes_a_flatbuffer(flatbuffer, tmp_path):
     egraph.optimize(text, "ethos-u85", cost="ethos-u85").save(output)
     names = "TosaInput_0", "TosaOutput_0"
     assert reference(output, tmp_path, names) == reference(flatbuffer, tmp_path)
+
+
+@needs_tools
+@pytest.mark.parametrize("flags", [(), ("--mlir-print-op-generic",)], ids=["custom", "generic"])
+def test_both_versions_of_mlir_read_the_text_that_is_saved(tmp_path, flags):
+    truths = np.random.default_rng(0).integers(0, 2, 128).astype(bool)
+    mask = f"%mask = const {str(truths.tolist()).lower()} -> i1[128]"
+    lines = *CONSTANTS, mask, "%s = select %mask, %a, %b -> i8[128]"
+    text = opt(
+        function("%a: i8[128], %b: i8[128]", *lines, widened("%y", "%s", "128"), "%y"), *flags
+    )
+    assert 'dense<"0x' in text
+    egraph.optimize(read(text)).save(path := tmp_path / "model.mlir")
+    opt(path.read_text())
+    call("tosa-translate", "--serialize", path, "-o", flat := tmp_path / "model.tosa")
+    assert np.array_equal(formats.read(flat).graphs[0].nodes[0].operands[0].load(), truths)
 
 
 @needs_tools

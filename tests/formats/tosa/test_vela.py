@@ -6,7 +6,6 @@ from itertools import product
 
 import pytest
 
-from egraph.formats.tosa.binary import encoded
 from egraph.targets import load
 from egraph.targets.legality import survey
 from tests.formats.tosa.mlir_tools import read
@@ -123,8 +122,8 @@ def test_an_op_is_legal_just_if_vela_compiles_it(tmp_path, npu, ops, count):
     options = "--accelerator-config", npu, "--output-format", "raw", "--output-dir", tmp_path
     agrees = {}
     for name, text in legal_tosa(ops):
-        path.write_bytes(encoded(text, path))
+        (program := read(text)).save(program.graphs, path)
         compiles = subprocess.run(["vela", path, *options], capture_output=True).returncode == 0
-        agrees[name] = survey(read(text).graphs, target).ok == compiles
+        agrees[name] = survey(program.graphs, target).ok == compiles
     assert [name for name in agrees if not agrees[name]] == []
     assert len(agrees) == count
