@@ -34,21 +34,22 @@ _PROBES_A_FILE, _LEAST_PROBES_A_ROW, _MOST_SPLITS = 30, 16, 3
 #: The share of the error that a further row must remove.
 _LEAST_GAIN = 0.2
 _THRESHOLDS = (2, 4, 8, 16, 32, 128, 512)
-#: The default allocator takes minutes to pack so many outputs.
-_OPTIONS = ("--verbose-performance", "--tensor-allocator", "LinearAlloc")
+#: The U55 has its outputs in SRAM, and packing so many would take minutes.
+_ALLOCATORS = {"ethos-u55": "LinearAlloc", "ethos-u85": "HillClimb"}
 _NO_PRICES = dict.fromkeys(PRICES, 0.0)
 
-#: Vela makes one step of an op and the rescales around it, which the op's row pays for. A move on
-#: the wide values in between leaves each rescale a step of its own.
+#: Vela makes one step of an op and the rescales around it, which the op's row pays for. A move or
+#: a cast of the wide values in between leaves each rescale a step of its own.
 _FUSION = (
     CostRow(_NO_PRICES | {"per_op": 1.0}, ("tosa.rescale",), to=("i32",)),
     CostRow(_NO_PRICES | {"per_op": 1.0}, ("tosa.rescale",), dtypes=("i32", "i48")),
     CostRow(
         {"per_byte": 2.0},
-        ("transpose", "slice", "pad", "concat", "reverse", "tile"),
+        ("transpose", "slice", "pad", "concat", "reverse", "tile", "cast"),
         dtypes=("i32", "i48"),
     ),
-    CostRow(_NO_PRICES | {"per_op": 16.0}, ("reshape", "identity")),
+    # A reshape is free or is a copy, by what else reads its operand, and it can part a fusion.
+    CostRow(_NO_PRICES | {"per_op": 16.0, "per_element": 0.25}, ("reshape", "identity")),
 )
 
 
@@ -240,7 +241,8 @@ def sweeps(target: targets.Target) -> Iterator[Sweep]:
     for ops, dtype in uses:
         for axis in (-3, -2, -1):
             # The first row serves the axes before H too.
-            conditions = row(*ops, dtypes=(dtype,), axes=(axis,) if axis > -3 else ())
+            dtypes = ("i8", "i16") if dtype == "i8" else (dtype,)
+            conditions = row(*ops, dtypes=dtypes, axes=(axis,) if axis > -3 else ())
             probe = _reduction(ops[0], axis, dtype)
             yield Sweep(conditions, probe, ops[0], fits=lambda s, a=axis: 1 < s[a] <= 256)  # type: ignore[misc]
 
@@ -253,7 +255,8 @@ def measured(sweep: Sweep, target: targets.Target, random: Random) -> Iterator[t
         with TemporaryDirectory() as folder:
             path = Path(folder, "probes.tosa")
             path.write_bytes(binary.encoded(str(function), path))
-            layers = vela.report("per-layer", path, [*target.vela, *_OPTIONS])
+            options = "--verbose-performance", "--tensor-allocator", _ALLOCATORS[target.name]
+            layers = vela.report("per-layer", path, [*target.vela, *options])
         cycles: list[int] = []
         for op, steps in groupby(layers, itemgetter("Original Operator")):
             if op == "Neg":

@@ -54,8 +54,8 @@ def quantization(
     # A rescale never reverses the order of two integers, so the extreme one stays the extreme.
     late, early = g(f(x, [f_scale])), f(g(x), [f_scale])
     is_extremum = _picks(g, "reduce_max", "reduce_min", "max_pool")
-    keeps_order = _keeps_order(f, f_scale)
-    yield equality("rescale-after-extremum", late, early, is_extremum, keeps_order)
+    keeps_order = is_kind(f, "rescale"), _keeps_order(f, f_scale)
+    yield equality("rescale-after-extremum", late, early, is_extremum, *keeps_order)
 
     # Two operands that are rescaled alike can be chosen between first.
     h_of_y = h(y, [f_scale])
@@ -63,7 +63,7 @@ def quantization(
         (g(f(x, [f_scale]), h_of_y), g(x, y), _picks(g, "maximum", "minimum")),
         (g(mask, f(x, [f_scale]), h_of_y), g(mask, x, y), _picks(g, "select")),
     ):
-        guards = [picks, keeps_order, _are_alike(f, h)]
+        guards = [picks, *keeps_order, _are_alike(f, h), is_kind(h, "rescale")]
         yield equality("rescale-after-choice", late, f(early, [f_scale]), *guards)
 
     # The other order rounds to the integers' grid, and never cancels.
@@ -110,9 +110,9 @@ def _are_alike(f: Op, h: Op) -> bool:
 
 @computed
 def _keeps_order(f: Op, multiplier: Constant) -> bool:
-    """Whether it rescales signed integers to no fewer bits, all by one factor of zero or more."""
+    """Whether it converts to no fewer bits, and all by one factor of zero or more."""
     node = f.node
-    if f.kind != "rescale" or "nonstandard" in node.attributes or not converts_per_tensor(node):
+    if not converts_per_tensor(node):
         return False
     return f.result.dtype.bits >= node.reads()[0].dtype.bits and array(multiplier).item() >= 0
 

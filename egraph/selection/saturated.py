@@ -115,6 +115,8 @@ class Saturated:
         return diagnosis.culprits(self.prepared.graphs, self.terms, target, reachable)
 
     def refusal(self, target: Target, lines: Sequence[str] = ()) -> NoLegalProgramError:
+        if advice := survey(self.prepared.graphs, target).advice_to_quantize:
+            lines = [f"  {advice}"]
         if not lines and (culprits := self.culprits(target)):
             was_lossy = self.options.allow_lossy
             lines = diagnosis.describe(culprits, self.terms, target, was_lossy=was_lossy)

@@ -67,6 +67,8 @@ class Target:
     shapes_on_host: bool = False
     #: What the device could have moved in the time that a copy to the host makes it wait.
     stall_bytes: int = 100_000_000
+    #: Whether a matrix product or convolution of half floats rounds after every term.
+    narrow_sums: bool = False
     #: The name or path of the cost model for it, if `traffic` is not.
     cost: str = ""
     #: The options with which Arm's Vela compiles for it, and so can judge a result.

@@ -75,7 +75,7 @@ def test_no_legal_program_exits_1_and_writes_nothing(optimize, tmp_path):
     code, out, err = optimize("x:f32 | Exp", "--target", "ethos-u55")
     assert (code, out) == (1, "")
     assert "in.onnx" in err
-    assert "--io-dtype" in err
+    assert "Quantize it" in err
     assert not (tmp_path / "out.onnx").exists()
 
 

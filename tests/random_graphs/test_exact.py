@@ -15,7 +15,7 @@ from egraph.targets.legality import check
 from tests.oracle import UndefinedError, assert_same_bits, run_exactly
 from tests.random_graphs.cases import Gaps, cases, for_each
 
-EXPANDING = ("expansion", "halves", "logic")
+EXPANDING = ("expansion", "halves", "logic", "padding", "reshaping")
 
 
 def optimized(case):
@@ -74,7 +74,7 @@ def run(count, seed):
     # These need TOSA, or a target that lacks one given op, and have tests of their own.
     expansions = {rule.name for name in EXPANDING for rule in rules_of(FAMILIES[name])}
     idle = {name for name, graphs in graphs_by_rule.items() if not graphs}
-    assert idle <= {*expansions, "rescale-after-extremum"}
+    assert idle <= {*expansions, "rescale-after-extremum", "rescale-after-choice"}
     assert tally["rewritten"] > count / 3
 
 

@@ -93,3 +93,15 @@ def test_a_random_op_is_drawn_once():
     model = graph.build(a=first - second, b=first.cast("f64").cast("f32").op("Exp"))
     result = egraph.optimize(model, ORT)
     assert (count(result, "random"), count(result, "cast")) == (2, 0)
+
+
+@pytest.mark.parametrize(("name", "limit"), [("ReduceMax", -128), ("ReduceMin", 127)])
+def test_a_widened_extremum_of_nothing_is_the_limit_of_its_own_dtype(tmp_path, name, limit):
+    onnxruntime, graph = pytest.importorskip("onnxruntime"), egraph.GraphBuilder()
+    model = graph.build(y=graph.input("x", "i8", ["n"]).op(name, keepdims=0))
+    target = custom_target(tmp_path, f'deny = ["onnx.{name}"]\ndtypes = ["i8"]', extends=ORT)
+    output = egraph.optimize(model, target).model
+    session = onnxruntime.InferenceSession(output.SerializeToString())
+    for x, expected in (([], limit), ([5], 5)):
+        assert session.run(None, {"x": np.array(x, np.int8)})[0] == expected
+    assert len(egraph.optimize(model, target, ranges={"n": (1, 9)}).graphs[0].nodes) == 3

@@ -98,3 +98,11 @@ def test_in_pytorch():
     assert kinds[0] == "pad"
     assert not {"quantize", "dequantize", "transpose"} & {*kinds}
     assert torch.equal(result.model.module()(x), Model()(x))
+
+    class Annotated(torch.nn.Module):
+        def forward(self, x):
+            wide = ops.dequantize_per_tensor(ops.quantize_per_tensor(x, *scale), *scale)
+            codes = ops.quantize_per_tensor(torch.nn.functional.pad(wide, PADS), *scale)
+            return ops.dequantize_per_tensor(codes, *scale)
+
+    assert not egraph.optimize(torch.export.export(Annotated(), (x.float(),)), "any").changed

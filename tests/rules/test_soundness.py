@@ -24,7 +24,9 @@ UNWITNESSED = {
         or-as-and xor-as-equal swap-choices rescale-after-choice conv-on-patches
         quantize-before-pad reduce-other-axis slice-as-rows slice-before-reshape
         slice-before-transpose""",
-    2: "nonzero-of-truth count-as-select convert-before-layout convert-after-layout",
+    2: """nonzero-of-truth count-as-select convert-before-layout convert-after-layout
+        rescale-after-extremum rescale-after-choice""",
+    4: "rescale-after-choice",
 }
 
 

@@ -120,7 +120,8 @@ def understand(node: fx.Node, *, with_attributes: bool = True) -> Call:
 def _is_around_moves(node: fx.Node) -> bool:
     """Whether it is an end of a dequantize, pads or transposes, and a quantize.
 
-    Any other stays opaque, since backends find their integer kernels by them.
+    Any other stays opaque, and so do these between two more. ExecuTorch's backends find their
+    integer kernels by such a series, and Arm's refuses an i8 pad that is not part of one.
     """
 
     def kind_of(each: fx.Node) -> str:
@@ -135,7 +136,11 @@ def _is_around_moves(node: fx.Node) -> bool:
         if len(neighbours) != 1 or not (is_first or len(neighbours[0].users) == 1):
             return False
         chain += neighbours
-    return len(chain) > 2 and {kind_of(node), kind_of(chain[-1])} == {*QDQ_KINDS}
+    first, last = (node, chain[-1]) if is_first else (chain[-1], node)
+    if (kind_of(first), kind_of(last)) != ("dequantize", "quantize") or len(chain) == 2:
+        return False
+    outside = map(kind_of, first.all_input_nodes), map(kind_of, last.users)
+    return not ("quantize" in outside[0] and "dequantize" in outside[1])
 
 
 def _conversion(node: fx.Node, arguments: dict[str, Any]) -> Call:

@@ -35,7 +35,7 @@ def _in_generic_syntax(document: Document, op: Operation) -> Iterator[Edit]:
     """For an op with a dictionary of attributes, which later versions write as keywords."""
     spans = {} if op.is_generic else document.attributes(*op.attributes)
     if spans and not any(map(document.is_keyword, spans.values())):
-        yield (op.name_start, op.attributes[0]), [f'"{op.name}"({", ".join(op.operands)}) ']
+        yield (op.name_start, op.attributes[0]), [f'"{op.name}"({", ".join(op.operands)})']
         for key, enum in _ENUMS.items():
             if key in spans and (word := document.text_at(spans[key]).strip()).isidentifier():
                 yield spans[key], [f"#tosa.{enum}<{word}>"]

@@ -31,10 +31,13 @@ def with_constant(text, array, dtype):
 
 
 @pytest.mark.parametrize("text", [MIXED, LLAMA], ids=["mixed", "llama"])
-def test_an_unchanged_model_is_the_same_text(text, tmp_path):
-    program = read(text)
-    program.save([replace(graph) for graph in program.graphs], tmp_path / "out.mlir")
-    assert (tmp_path / "out.mlir").read_text() == text
+def test_an_unchanged_model_is_the_same_text_and_is_saved_as_the_same_ops(text, tmp_path):
+    program, first, second = read(text), tmp_path / "first.mlir", tmp_path / "second.mlir"
+    assert program.build([replace(graph) for graph in program.graphs]) == text
+    program.save(program.graphs, first)
+    assert opt(first.read_text()) == opt(text)
+    (again := read(first.read_text())).save(again.graphs, second)
+    assert second.read_text() == first.read_text()
 
 
 @pytest.mark.parametrize("flags", [None, ["--mlir-print-op-generic"], ["--mlir-print-debuginfo"]])
