@@ -61,7 +61,7 @@ def test_options_that_vela_refuses_are_reported(tmp_path):
     target.write_text('version = 1\nextends = "ethos-u85"\nvela = ["--accelerator-config", "u99"]')
     result = egraph.optimize(read(random_function(2)), target)
     assert "u99" in result.vela.refusal
-    assert "Vela will not compile" in str(result)
+    assert "Vela cannot compile the input" in str(result)
 
 
 def test_without_vela_only_what_legality_needs_changes(tmp_path, monkeypatch):

@@ -39,7 +39,7 @@ class Estimates:
 
     def notes(self) -> Iterator[str]:
         if self.refusal:
-            yield f"Vela will not compile this model: {self.refusal.rstrip('.')}."
+            yield f"Not confirmed, as Vela cannot compile the input: {self.refusal.rstrip('.')}."
         if self.rejected:
             yield f"Kinds of change left out, as Vela showed no gain: {self.rejected}."
         if self.untried and self.missing:
