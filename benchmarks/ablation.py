@@ -74,7 +74,7 @@ def _without(stage: str) -> Callable[[Problem], Solution]:
 VARIANTS: dict[str, dict[str, Any]] = {
     WHOLE: {},
     CONTROL: {},
-    "extraction, all stages": {"extractor": extract.greedy},
+    "stages 1 to 4: greedy": {"extractor": extract.greedy},
     "stages 2 to 4": {"extractor": _without("_solve_reduced")},
     "stages 3 and 4": {"extractor": _without("solve_ilp")},
     **{f"`{family}`": {"rules": [f"-{family}"]} for family in FAMILIES},
@@ -121,7 +121,7 @@ SUITES = {
     "cpu": Suite(_CPU_MODELS, lambda model: {"target": _CPU}, _on_cpu),
     "relaxed": Suite(_CPU_MODELS, lambda model: {"target": _CPU, "numerics": "relaxed"}, _on_cpu),
     "webgpu": Suite(
-        ["full:webgpu/*_sdpa.onnx"],
+        ["full:webgpu/*_sdpa.onnx", "full:webgpu/piper.onnx"],
         lambda model: {"target": _WEBGPU, "ranges": model.ranges},
         partial(_on_target, _WEBGPU),
     ),
