@@ -124,6 +124,7 @@ class Inspector:
             for child in term.children:
                 self._readers[child].append(term)
         self._classes = {v: space.terms.class_of(v) for v in lifted.numbers}
+        self._of_constants = [t for t in space.terms.terms if space.terms.is_constant[t.eclass]]
         self._chosen: set[Term] = set()
         nodes = joined(graphs).nodes
         for node in nodes:
@@ -202,8 +203,8 @@ class Inspector:
         """Note the e-node that a node of the program is. A folded constant has no class yet."""
         reads = node.reads()
         known = [self._classes.get(value) for value in reads]
-        anchor = next((eclass for eclass in known if eclass is not None), None)
-        for term in self.terms.terms if anchor is None else self._readers[anchor]:
+        readers = (self._readers[eclass] for eclass in known if eclass is not None)
+        for term in min(readers, key=len, default=self._of_constants):
             if self._is(term, node) and all(
                 self.terms.dtypes[child] is value.dtype if own is None else child == own
                 for child, own, value in zip(term.children, known, reads, strict=True)

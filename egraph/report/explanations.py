@@ -41,20 +41,18 @@ class Explanation:
     #: Whether the runtime computes it once, when it loads the model.
     at_load: bool
     reason: Reason
-    #: The first looser level that removes it, or for a cast the rounding that it makes or undoes.
+    #: The first later level that removes it, or for a cast the rounding that it makes or undoes.
     dropped_at: Numerics | None
     node: Node = field(repr=False)
     #: `cast`, `transpose` or `fallback`.
     kind: str = "cast"
 
     def __str__(self) -> str:
+        use = f"{self.node.op.name} ({self.node.signature})"
         what, gain = {
             "cast": (f"{self.source} to {self.target}", "drops the rounding"),
             "transpose": (op_label(self.node, ""), "removes it, or merges it with another"),
-            "fallback": (
-                f"{self.node.op.name} ({self.node.signature}) on the host",
-                "keeps it on the device",
-            ),
+            "fallback": (f"{use} on the host", "takes it off the host"),
         }[self.kind]
         when = " at load" if self.at_load else ""
         way_out = f" --numerics {self.dropped_at} {gain}." if self.dropped_at else ""
@@ -106,12 +104,14 @@ def _casts(result: Selection, views: Mapping[Node, ENode]) -> Iterator[_Found]:
 def _transposes(result: Selection, looser: Iterator[Selection]) -> Iterator[_Found]:
     obstacles = Obstacles(result)
     around = {node: obstacles.around(node) for node in transposes_of(result.graphs)}
-    yielding = [o for sides in around.values() for o in chain(*sides) if o.may_yield]
-    # All levels that drop roundings treat layouts alike.
-    other = next(looser, None) if yielding else None
-    gone = Counter[int]()
-    if other and len(transposes_of(other.graphs)) < len(around):
-        gone = obstacles.transposes_near() - Obstacles(other).transposes_near()
+    level, gone = None, Counter[int]()
+    for other in looser if any(o.may_yield for s in around.values() for o in chain(*s)) else ():
+        if len(transposes_of(other.graphs)) < len(around):
+            level = other.numerics
+            gone = obstacles.transposes_near() - Obstacles(other).transposes_near()
+        # All levels that drop roundings treat layouts alike.
+        if level or other.numerics.drops_roundings:
+            break
     for node, sides in around.items():
         passed = {o for o in chain(*sides) if o.may_yield and o.node and id(o.node.source) in gone}
         # An op that a looser level would pass for no gain is not what keeps the transpose.
@@ -121,7 +121,7 @@ def _transposes(result: Selection, looser: Iterator[Selection]) -> Iterator[_Fou
                 for side in sides
             )
         )
-        yield node, "transpose", reason, other.numerics if other and passed else None
+        yield node, "transpose", reason, level if passed else None
 
 
 def _fallbacks(result: Selection, looser: Iterator[Selection]) -> Iterator[_Found]:

@@ -1,4 +1,4 @@
-"""The same model optimized at each looser numerics level, to see what stays there."""
+"""The same model optimized at each later numerics level, to see what stays there."""
 
 import time
 from collections.abc import Iterator
@@ -23,8 +23,11 @@ def looser_levels(level: Numerics) -> list[Numerics]:
 
 def looser_results(result: Selection) -> Iterator[Selection]:
     space, target = result.space, result.target
+    levels = looser_levels(result.numerics)
+    if result.numerics is Numerics.RUNTIME and space.prepared.support.leaves_widened_ops:
+        levels.insert(0, Numerics.EXACT)
     # Another level would not have the roundings that `precision` chose.
-    for level in () if result.precision else looser_levels(result.numerics):
+    for level in () if result.precision else levels:
         options, deadline = replace(space.options, numerics=level), time.monotonic() + _SECONDS
         with suppress(NoLegalProgramError):
             looser = next(saturate_levels(space.program, [target], options, Stages(), deadline))

@@ -36,6 +36,16 @@ class Obstacles:
         self._may_reorder = lifted.may_reorder_sums
         left = (*lifted.support.left_to_runtime, *lifted.support.fixed_layout)
         self._left = {id(node.source) for node in left if node.source}
+        self._departing = (
+            {
+                id(node.source)
+                for node, (constructor, number) in lifted.heads.items()
+                if constructor.startswith("Apply")
+                and "layout" in lifted.numbering.items[number].fixed
+            }
+            - self._left
+            - {id(None)}
+        )
         self._graphs = result.graphs
 
     def around(self, transpose: Node) -> tuple[list[Obstacle], list[Obstacle]]:
@@ -62,6 +72,8 @@ class Obstacles:
             if (node := self._writers.get(value)) is None:
                 if not value.load:
                     yield Obstacle(Cause.INTERFACE, f"{value.name!r} comes in this layout")
+            elif node.op.kind.name == "transpose":
+                yield self._passed(node, is_exact=True)
             elif converts_per_tensor(node):
                 reached.append((node.reads()[0], order))
             elif found := permuted(node, order, may_reorder_sums=True):
@@ -79,6 +91,8 @@ class Obstacles:
             for node in self._readers.get(value, ()):
                 if reduced_first(node, axes, may_reorder_sums=True):
                     yield self._passed(node, reduced_first(node, axes, may_reorder_sums=False))
+                elif node.op.kind.name == "transpose":
+                    yield self._passed(node, is_exact=True)
                 elif converts_per_tensor(node):
                     reached.append(node.result)
                 elif permuted(node, invert(axes), may_reorder_sums=True):
@@ -88,6 +102,9 @@ class Obstacles:
                     yield Obstacle(Cause.LAYOUT, f"{node.op.name} takes only this layout", node)
 
     def _passed(self, node: Node, is_exact: object) -> Obstacle:
+        if id(node.source) in self._departing:
+            text = f"the target's {node.op.name} could give other bits in another layout"
+            return Obstacle(Cause.FIXED, text, node)
         if not is_exact:
             text = f"{node.op.name} would add its floats in another order, which changes last bits"
             return Obstacle(Cause.ORDER, text, node, may_yield=not self._may_reorder)
@@ -98,7 +115,8 @@ class Obstacles:
 
 
 def transposes_of(graphs: Sequence[Graph]) -> list[Node]:
-    return [node for node in joined(graphs).nodes if node.op.kind.name == "transpose"]
+    nodes = joined(graphs).nodes
+    return [n for n in nodes if n.op.kind.name == "transpose" and "perm" in n.attributes]
 
 
 def reason_of(before: Sequence[Obstacle], after: Sequence[Obstacle]) -> Reason:

@@ -45,3 +45,24 @@ def test_a_fallback_is_explained_and_charged_with_its_copy():
     assert (each.kind, each.reason.cause, each.dropped_at) == ("fallback", "host", None)
     assert each.cost > result.target.stall_bytes
     assert str(each).startswith("'y', Mod (f32 f32 -> f32) on the host: The device")
+
+
+def test_transposes_that_are_left_to_the_runtime_name_the_level_that_takes_them_on():
+    model = pipeline("x:f16[4,4] | Exp | transpose 1,0 | Relu | Abs | transpose 1,0")
+    transposes = egraph.optimize(model, ORT).explain()
+    assert [each.reason.cause for each in transposes] == ["fixed", "fixed"]
+    assert count(egraph.optimize(model, ORT, transposes[0].dropped_at), "transpose") == 0
+
+
+def test_a_fallback_names_the_level_that_takes_it_off_the_host():
+    model, target = pipeline("x:f32 | Exp | cast bf16 | cast f32 | Exp"), "onnxruntime-webgpu"
+    explained = egraph.optimize(model, target).explain()
+    assert {each.dropped_at for each in explained if each.kind == "fallback"} == {"relaxed"}
+    assert egraph.optimize(model, target, "relaxed").explain() == []
+
+
+def test_a_kernel_whose_bits_depend_on_the_layout_keeps_a_transpose():
+    model = pipeline("x:bf16[4,4] | transpose 1,0 | Sin | transpose 1,0")
+    first, second = (e for e in egraph.optimize(model, ORT).explain() if e.kind == "transpose")
+    for each in (first, second):
+        assert "the target's Sin could give other bits in another layout" in each.reason.text
