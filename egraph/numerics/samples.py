@@ -35,6 +35,9 @@ def edge_members(values: ValueSet) -> tuple[Number, ...]:
             finite.add(snap(edge + _HAIR, values.digits, values.quantum, Rounding.UP))
     inside = [number for number in finite if values.low <= number <= values.high]
     inside.sort(key=lambda number: (len(str(abs(number))), abs(number), number < 0))
+    if values.digits <= ValueSet.of(DType.F64).digits:
+        # ExecuTorch pins ml_dtypes to 0.5, which takes no int that i64 cannot hold.
+        inside = [float(number) if abs(number) >= 2**63 else number for number in inside]
     specials = [number for number in (math.inf, -math.inf, math.nan, -0.0) if number in values]
     return (*inside, *specials)
 
