@@ -28,12 +28,16 @@ from egraph.formats.tosa.syntax import Document
 from egraph.ir.geometry import permute
 from egraph.ir.sizes import Sizes
 
-_SIZES = (1, 2, 3, 4, 7, 8, 12, 14, 16, 24, 28, 32, 48, 49, 64, 96, 128, 196, 256, 576, 1024, 4096)
-_ELEMENTS = range(2_000, 80_000)
-_PROBES_A_FILE, _LEAST_PROBES_A_ROW, _MOST_SPLITS = 30, 16, 3
+#: The costs are steepest where one axis is tiny and another long, so those sizes are frequent.
+_SIZES = (
+    *(1, 1, 1, 1, 2, 2, 3, 3, 4, 7, 8, 12, 14, 16, 24, 28, 32, 48, 49, 64, 96, 128, 196, 256),
+    *(576, 1024, 2304, 4096, 9216, 16384),
+)
+_ELEMENTS = range(500, 120_000)
+_PROBES_A_FILE, _LEAST_PROBES_A_ROW, _MOST_SPLITS = 30, 12, 4
 #: The share of the error that a further row must remove.
 _LEAST_GAIN = 0.2
-_THRESHOLDS = (2, 4, 8, 16, 32, 128, 512)
+_THRESHOLDS = (2, 4, 8, 16, 32, 128, 512, 2048)
 #: The U55 has its outputs in SRAM, and packing so many would take minutes.
 _ALLOCATORS = {"ethos-u55": "LinearAlloc", "ethos-u85": "HillClimb"}
 _NO_PRICES = dict.fromkeys(PRICES, 0.0)
@@ -235,7 +239,7 @@ def sweeps(target: targets.Target) -> Iterator[Sweep]:
     yield Sweep(row("transpose"), _transpose(None), "transpose", 60, (4,), lambda s: min(s) > 1)
     for order in list(permutations(range(3)))[1:]:
         axes = tuple(axis - 3 for axis in order)
-        yield Sweep(row("transpose", axes=axes), _transpose(order), "transpose", 300)
+        yield Sweep(row("transpose", axes=axes), _transpose(order), "transpose", 450)
     extrema = ("reduce_max", "reduce_min")
     uses = [(extrema, "i8"), (("reduce_sum",), "i32")] + [(extrema, "i32")] * ("85" in target.name)
     for ops, dtype in uses:
