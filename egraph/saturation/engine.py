@@ -32,10 +32,12 @@ from egraph.saturation.terms import Terms
 MAX_ITERATIONS = 128
 #: or once there are this many e-nodes for each value of the model, and this many more.
 NODES_PER_VALUE, SPARE_NODES = 40, 5000
-_UNTIL_DONE = 1 << 30
 _LEGALIZING_ALLOWANCE, _MATCHES_PER_NODE = 4, 4
 
-_OURS, _FIRST = (analysis, *FAMILIES.values()), (analysis, *LEGALIZING.values())
+_OURS = (analysis, *FAMILIES.values())
+_LEGALIZING = (analysis, *LEGALIZING.values())
+#: A run of this many iterations ends when nothing changes.
+_UNTIL_DONE = 1 << 30
 #: The parts of an iteration. The last hands the new keys to Python.
 _PARTS = ("apply", "analyse", "match", "report")
 
@@ -118,7 +120,7 @@ class Session:
         self.run.rules = {p.name: RuleStats() for p in patterns if p.family is not analysis}
         context = {CONTEXT_NAME: self._lifted}
         patterns = [p for p in patterns if all(holds(context) for holds in p.preconditions)]
-        legalizing = [p for p in patterns if p.family in _FIRST]
+        legalizing = [p for p in patterns if p.family in _LEGALIZING]
         node_limit = NODES_PER_VALUE * len(self._lifted.values) + SPARE_NODES
         # Ours end by themselves. Without `chains` they would not, so even they have a limit.
         while self._iterate(legalizing, _LEGALIZING_ALLOWANCE * node_limit, inf):
@@ -194,7 +196,7 @@ class Session:
                 self._add_right_side(pattern, query.atoms, actions)
             return
         # A rule that starts later could not share a table whose matches are gone.
-        name = _digest(*query.atoms, *pattern.key_columns, str(pattern.family in _FIRST))
+        name = _digest(*query.atoms, *pattern.key_columns, str(pattern.family in _LEGALIZING))
         columns = " ".join(f"?{each}" for each in query.sorts)
         matches = self._matches.setdefault(name, _Matches(name, f"(matches_{name} {columns})"))
         self._database.declare(

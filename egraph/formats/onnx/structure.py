@@ -216,6 +216,7 @@ class Scope:
 
     def sort(self, reads: dict[Node, list[Value]]) -> list[Node]:
         """Producers first, and otherwise in the file's order."""
+        # Most files are sorted already.
         later: set[Value | None] = set()
         for node, values in reversed(reads.items()):
             later.update(node.results)
