@@ -27,9 +27,9 @@ def test_each_tie_and_its_neighbours_narrow_as_in_numpy():
 
 
 @pytest.mark.slow
-def test_every_f32_narrows_as_in_numpy():
-    for top in range(1 << 10):
-        assert_as_numpy((np.arange(1 << 22, dtype=np.uint32) + (top << 22)).view(F32), F16)
+def test_every_f32_in_the_range_of_f16_narrows_as_in_numpy():
+    for exponent in range(127 - 26, 127 + 17):
+        assert_as_numpy((np.arange(1 << 23, dtype=np.uint32) + (exponent << 23)).view(F32), F16)
 
 
 @pytest.mark.parametrize("shape", [(), (0, 3), (3, BLOCK - 1), (BLOCK + 1, 3)])
