@@ -12,7 +12,7 @@ from egraph.numerics.variants import Fidelity
 from .expressions import computed
 from .language import CONTEXT, Operands, Rule, equality, rearranging
 from .ops import Context, Op, Original
-from .terms import Tensor, constant, exactly
+from .terms import Tensor, exactly, literal
 
 
 @rearranging
@@ -60,7 +60,8 @@ def _with_own_limit(context: Context, f: Original, variant: Tensor) -> Tensor:
     kind = {"reduce_max": "maximum", "reduce_min": "minimum"}.get(f.op.kind)
     if not (kind and whole) or count_along_axes(node, extents_of(node.operands[0], f.sets)).low:
         return variant
-    limit = constant(whole.low if kind == "maximum" else whole.high, variant)
+    end = whole.low if kind == "maximum" else whole.high
+    limit = literal(end, variant.dtype, variant.shape or ())
     operands = [Value("", x.dtype, x.shape) for x in (variant, limit)]
     bound = new_node(context.program, kind, operands, Value("", variant.dtype, variant.shape), None)
     return exactly(Op(bound, graph=f.op.graph), variant, limit)

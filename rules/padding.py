@@ -32,17 +32,14 @@ def _narrows(f: Op) -> bool:
 
 @computed
 def _padded_after(context: Context, f: Op, g: Op, x: Tensor, *constants: Constant) -> Tensor | None:
-    attributes, fills, scales = (
-        g.node.attributes,
-        constants[: g.arity - 1],
-        constants[g.arity - 1 :],
-    )
+    attributes, split = g.node.attributes, g.arity - 1
+    fills, scales = constants[:split], constants[split:]
     if "pads" not in attributes or "mode" in attributes or not f.result.dtype.is_integer:
         return None
     fill = array(fills[0]) if fills else attributes.get("fill", 0)
-    elements = np.array(fill, numpy_dtype(x.dtype)).reshape(1)
+    elements = np.array(fill, numpy_dtype(x.dtype)).ravel()
     # No format says which integer a NaN becomes.
-    if elements != elements:
+    if elements.size != 1 or elements != elements:
         return None
     try:
         code = converted(context, f, elements, list(map(array, scales))).item()
