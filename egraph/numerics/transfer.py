@@ -267,7 +267,7 @@ def _accumulated(node: Node, terms: ValueSet, count: ValueSet) -> ValueSet | Non
 
 def _rescale(node: Node, operands: Operands, dtype: DType) -> ValueSet | None:
     """TOSA's `(x - input_zp) * multiplier >> shift`, rounded, plus `output_zp`, saturated."""
-    attributes, (values, multipliers, *unlifted) = node.attributes, operands
+    attributes, (values, multipliers, *unlifted) = node.attributes, (*operands, None)
     shifts = attributes.get("shift")
     if not (values and multipliers and shifts) or any(unlifted):
         return None

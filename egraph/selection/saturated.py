@@ -115,13 +115,13 @@ class Saturated:
         return diagnosis.culprits(self.prepared.graphs, self.terms, target, reachable)
 
     def refusal(self, target: Target, lines: Sequence[str] = ()) -> NoLegalProgramError:
-        if advice := survey(self.prepared.graphs, target).advice_to_quantize:
-            lines = [f"  {advice}"]
         if not lines and (culprits := self.culprits(target)):
             was_lossy = self.options.allow_lossy
             lines = diagnosis.describe(culprits, self.terms, target, was_lossy=was_lossy)
         lines = lines or diagnosis.unstorable_constants(self.prepared.graphs, target)
         reasons = "\n".join(lines) or "  The rules and the cost model leave no way to some output."
+        if advice := survey(self.prepared.graphs, target).advice_to_quantize:
+            reasons += f"\n{advice}"
         return NoLegalProgramError(
             f"{self.program.label}: {target.name} has no legal program for it.\n{reasons}"
         )
