@@ -4,6 +4,7 @@ The runtime places the ops, by their kernels and by where their operands are. So
 homes of its operands settle the home of its result, and which copies it needs.
 """
 
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from graphlib import TopologicalSorter
@@ -79,10 +80,9 @@ class Placed:
         for number, term in enumerate(usable):
             for child in term.children:
                 readers.setdefault(child, []).append(number)
-        pending = dict.fromkeys(n for n, term in enumerate(usable) if not term.children)
+        pending = OrderedDict.fromkeys(n for n, term in enumerate(usable) if not term.children)
         while pending:
-            number = next(iter(pending))
-            del pending[number]
+            number, _ = pending.popitem(last=False)
             term, known = usable[number], self._homes[usable[number].eclass]
             for homes, children in self._versions(term, leaves):
                 eclass = self._class(term.eclass, homes)
