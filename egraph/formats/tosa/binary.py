@@ -9,6 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from egraph.errors import InputError
+from egraph.formats.tosa.portable import portably_edited
+from egraph.formats.tosa.syntax import Document
 
 _IS_TOSA_1_0 = re.compile(r'tosa\.fbs_version = "1\.0\b')
 
@@ -29,8 +31,8 @@ def decoded(path: Path) -> str:
 
 
 def encoded(text: str, path: Path) -> bytes:
-    """Portable text in the form that `path` names."""
-    data = text.encode()
+    """The model in the form that `path` names."""
+    data = "".join(portably_edited(Document(text, str(path)), ())).encode()
     if path.suffix.lower() == ".mlirbc":
         return _run(path, "write", data, "tosa-opt", "--emit-bytecode")
     if _IS_TOSA_1_0.search(text) and "tosa.target_env" not in text:

@@ -42,11 +42,11 @@ class TosaProgram(Program):
         return "".join(edited(self.document.text, edits_for(self._reader, graphs)))
 
     def save(self, graphs: Sequence[Graph], path: PathLike) -> None:
-        text = portably_edited(self.document, edits_for(self._reader, graphs))
         with replacing(path) as file:
             if binary.is_binary(Path(path)):
-                file.write(binary.encoded("".join(text), Path(path)))
+                file.write(binary.encoded(self.build(graphs), Path(path)))
             else:
+                text = portably_edited(self.document, edits_for(self._reader, graphs))
                 write_chunks(file, map(str.encode, text))
 
     def evaluate(self, node: Node, operands: Sequence[Array | None]) -> Sequence[Array | None]:
