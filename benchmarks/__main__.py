@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from egraph.cli.options import parse_pairs
 from egraph.cli.output import show, tell
 from egraph.errors import CastoptError, InputError, did_you_mean
 from egraph.experiments.subjects import refuse_unknown
@@ -167,17 +168,19 @@ def executorch(runs: Runs = FEWEST_ROUNDS, output: Output = RESULTS / "executorc
 def lower_to_f16(
     models: Models = None,
     tolerance: Annotated[
-        list[float] | None, typer.Option(help="Adds a row of castopt with this tolerance.")
+        list[str] | None, typer.Option(metavar="TARGET=E", help="Adds a row of castopt.")
     ] = None,
+    on_webgpu: Annotated[bool, typer.Option(help="Also run each result on that provider.")] = False,
     runs: Runs = 3,
     output: Output = RESULTS / "precision",
 ) -> None:
     """Lower f32 models to f16 beside the converters, and run the results with f16's roundings."""
-    rows: list[precision.Lowered] = []
+    tolerances = parse_pairs("--tolerance", "TARGET=E, as in any=1e-3", tolerance, float)
+    chosen, rows = precision.all_tools(tolerances.items()), list[precision.Lowered]()
     with TemporaryDirectory() as scratch:
         for model in corpus.collect(models or ["full:precision/*"], Path(scratch), [".onnx"]):
             tell(model.name)
-            rows += precision.compare(model, precision.all_tools(tolerance or []), runs)
+            rows += precision.compare(model, chosen, runs, on_webgpu)
     records.save(output, rows, table := precision.table(rows))
     show(table)
 

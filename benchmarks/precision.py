@@ -1,7 +1,7 @@
 """Lowering f32 models to f16, beside the converters: error on held-out inputs, casts and time."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from glob import escape
@@ -11,13 +11,15 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from egraph.errors import InputError
+from egraph.formats.onnx.session import Session
 
 from . import tables, tools
 from .compare import load_sample
 from .corpus import Model
 from .oracles import Array, first_line
 from .oracles.rounding import RoundingSession
-from .timing import Timing, take_turns
+from .oracles.runtime import typed_inputs
+from .timing import TIMEOUT_SECONDS, Timing, take_turns
 from .tools import Tool
 
 TARGET = "onnxruntime-webgpu"
@@ -34,6 +36,8 @@ class Lowered:
     error: float | None = None
     #: The same with left padding and a row that is all padding. A NaN anywhere makes it infinite.
     padded_error: float | None = None
+    #: The first again, from the kernels of the WebGPU provider, some of which sum in f16.
+    webgpu_error: float | None = None
     casts: int | None = None
     cast_bytes: int | None = None
     narrow_weights: float | None = None
@@ -46,9 +50,11 @@ def samples(model: Model) -> list[Path]:
     raise InputError(f"{model.path}: no {model.path.stem}.sample*.npz lies beside it.")
 
 
-def castopt(model: Model, output: Path, tolerance: float | None = None) -> None:
+def castopt(
+    model: Model, output: Path, target: str = TARGET, tolerance: float | None = None
+) -> None:
     options = {"precision": "f16", "inputs": samples(model), "tolerance": tolerance}
-    tools.optimized(model, output, target=TARGET, **options)
+    tools.optimized(model, output, target=target, **options)
 
 
 def autocast(model: Model, output: Path, with_data: bool) -> None:
@@ -74,13 +80,17 @@ def converter(model: Model, output: Path, package: str) -> None:
     onnx.save(convert(onnx.load(model.path), keep_io_types=True), output)
 
 
-def all_tools(tolerances: Sequence[float]) -> list[Tool]:
+def all_tools(tolerances: Iterable[tuple[str, float]]) -> list[Tool]:
     common, runtime = "onnxconverter_common", "onnxruntime.transformers"
     return [
         Tool("castopt", "ours", castopt),
         *(
-            Tool(f"castopt {each:g}", "ours", partial(castopt, tolerance=each))
-            for each in tolerances
+            Tool(
+                f"castopt, {each:g} on {target}",
+                "ours",
+                partial(castopt, target=target, tolerance=each),
+            )
+            for target, each in tolerances
         ),
         Tool("AutoCast", "peers", partial(autocast, with_data=True), needs="modelopt"),
         Tool("AutoCast, no data", "peers", partial(autocast, with_data=False), needs="modelopt"),
@@ -89,7 +99,7 @@ def all_tools(tolerances: Sequence[float]) -> list[Tool]:
     ]
 
 
-def compare(model: Model, chosen: Sequence[Tool], runs: int) -> Iterator[Lowered]:
+def compare(model: Model, chosen: Sequence[Tool], runs: int, on_webgpu: bool) -> Iterator[Lowered]:
     samples(model)
     batches = [load_sample(model)]
     if (padded := model.path.with_suffix(".padded.npz")).exists():
@@ -101,12 +111,16 @@ def compare(model: Model, chosen: Sequence[Tool], runs: int) -> Iterator[Lowered
         for tool, output, timing in zip(chosen, outputs, timings, strict=True):
             row = Lowered(model.name, tool.name, timing)
             if not timing.failure:
-                _judge(row, output, batches, expected)
+                _judge(row, output, batches, expected, on_webgpu)
             yield row
 
 
 def _judge(
-    row: Lowered, path: Path, batches: Sequence[Mapping[str, Array]], expected: Sequence[Array]
+    row: Lowered,
+    path: Path,
+    batches: Sequence[Mapping[str, Array]],
+    expected: Sequence[Array],
+    on_webgpu: bool,
 ) -> None:
     try:
         session = RoundingSession(path)
@@ -114,6 +128,10 @@ def _judge(
         casts = session.cast_bytes()
         if batches[1:]:
             row.padded_error = error(session.run(batches[1]), expected[1], batches[1])
+        if on_webgpu:
+            inputs = typed_inputs(path, batches[0])
+            output = Session(path, TARGET).run(inputs, TIMEOUT_SECONDS)[0]
+            row.webgpu_error = error(output, expected[0], batches[0])
     except Exception as failure:  # The runtime's errors share no narrower base.
         row.timing.failure = f"does not run: {first_line(failure)}"
         return
@@ -138,6 +156,7 @@ def table(rows: Sequence[Lowered]) -> str:
             "tool": row.tool,
             "error": shown(row.error),
             "with padding": shown(row.padded_error),
+            "on WebGPU": shown(row.webgpu_error),
             "f16 weights": tables._format(row.narrow_weights, ".0%"),
             "casts": tables._format(row.casts, ","),
             "cast bytes": tables._size(row.cast_bytes),

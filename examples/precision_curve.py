@@ -9,7 +9,6 @@ import egraph
 model = Path(__file__).parent / "models" / "distilbert_sdpa.onnx"
 table = egraph.sweep(
     model,
-    "onnxruntime-webgpu",
     precision="f16",
     inputs=model.with_suffix(".npz"),
     tolerances=[1e-5, 4e-4, 6e-4, 8e-4, 1e-2],

@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import onnx
+import onnx_ir
 import onnxruntime as ort
 from onnx import TensorProto, helper
 
@@ -22,9 +23,12 @@ _NOT_COMPUTING = ("Cast", "Constant", "ConstantOfShape", "Shape")
 
 class RoundingSession:
     def __init__(self, path: Path) -> None:
-        model = onnx.load(path)
+        # Some converters leave the nodes out of order, and the dtypes of some values stale.
+        unsorted = onnx_ir.load(path)
+        unsorted.graph.sort()
+        model = onnx_ir.to_proto(unsorted)
         del model.graph.value_info[:]
-        model = onnx.shape_inference.infer_shapes(model)
+        model = onnx.shape_inference.infer_shapes(model, strict_mode=True)
         graph, elements = model.graph, Counter[int]()
         for weight in graph.initializer:
             elements[weight.data_type] += prod(weight.dims)

@@ -97,13 +97,20 @@ class _Search:
         self._rival = None if half_floats(results) else exact
 
     def result(self, request: Request) -> Result:
-        choice, result, measured = self._cheapest
-        limit = request.largest_error
-        if measured and measured.error > limit / MARGIN:
-            stages = result.stages.branch()
-            with stages.timed("search"):
-                choice = self._lowering.within(limit / MARGIN, measured)
-            choice, result, measured = self._optimized(choice, stages)
+        choice, result = self._cheapest
+        lowering, limit, measured = self._lowering, request.largest_error, None
+        # A tolerance is about the target. The default only keeps harmful roundings out.
+        narrow_sums = bool(request.tolerance) and result.target.narrow_sums
+        if lowering.calibration:
+            measured = self._measured(choice, result, narrow_sums)
+            if measured.error > limit / MARGIN:
+                stages = result.stages.branch()
+                with stages.timed("search"):
+                    choice = lowering.within(
+                        limit / MARGIN, measured.batch, narrow_sums=narrow_sums
+                    )
+                choice, result = self._optimized(choice, stages)
+                measured = self._measured(choice, result, narrow_sums)
         if measured and measured.error > limit:
             fault = f"its error is {measured.error:.1e}, which is above {limit:.1e}"
             raise NoLegalProgramError(
@@ -111,25 +118,28 @@ class _Search:
                 f"{result.target.name} and the model's interface demand, "
                 f"{f'{measured.overflow!r} overflows' if measured.overflow else fault}."
             )
-        precision = outcome(self._lowering, choice, request, result.graphs, result.cost, measured)
+        precision = outcome(lowering, choice, request, result.graphs, result.cost, measured)
         return replace(result, precision=precision)
 
     @cached_property
-    def _cheapest(self) -> tuple[Choice, Result, Measurement | None]:
+    def _cheapest(self) -> tuple[Choice, Result]:
         return self._optimized(self._lowering.cheapest, self._stages)
 
-    def _optimized(
-        self, choice: Choice, stages: Stages
-    ) -> tuple[Choice, Result, Measurement | None]:
-        rival, calibration = self._rival, self._lowering.calibration
+    def _optimized(self, choice: Choice, stages: Stages) -> tuple[Choice, Result]:
+        rival = self._rival
         if choice.rounded or not rival:
             result = self._extract(self._saturated(self._lowering.graph(choice), stages))
-            stages = result.stages
             if not rival or result.cost < rival.cost:
-                with stages.timed("measure"):
-                    main = result.graphs[0]
-                    return choice, result, calibration.measure(main) if calibration else None
-        return NOTHING, replace(rival, stages=stages), Measurement(0.0, 0) if calibration else None
+                return choice, result
+            stages = result.stages
+        return NOTHING, replace(rival, stages=stages)
+
+    def _measured(self, choice: Choice, result: Result, narrow_sums: bool) -> Measurement:
+        calibration = self._lowering.calibration
+        if not calibration or (self._rival and choice is NOTHING):
+            return Measurement(0.0, 0)
+        with result.stages.timed("measure"):
+            return calibration.measure(result.graphs[0], "measure", narrow_sums=narrow_sums)
 
     def _saturated(self, graph: Graph, stages: Stages) -> Space:
         prepared = self._space.prepared.with_graphs([graph, *self._functions])

@@ -1,11 +1,11 @@
 """One model's way down to a narrow dtype: what may be rounded, what pays, and what it does."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from math import inf
 
 from egraph.costs.pricing import ENodeBuilder, Pricer
-from egraph.ir import DType, Graph, Node, Role, Value
+from egraph.ir import DType, Graph, Node, Role, Trait, Value
 from egraph.passes.prepare import Prepared
 from egraph.precision import budget
 from egraph.precision.choice import Choice, Chooser
@@ -20,7 +20,7 @@ from egraph.precision.masks import with_small_masks
 from egraph.precision.ranges import Range, constant_ranges, f32_values, proven_ranges
 from egraph.precision.request import Request
 from egraph.precision.retyping import in_f32, with_dtypes
-from egraph.precision.samples import Calibration, Measurement
+from egraph.precision.samples import Calibration
 from egraph.precision.scaling import with_scaled_values
 from egraph.precision.webs import Web, webs_of
 from egraph.targets import Target
@@ -41,7 +41,7 @@ class Lowering:
         progress: Callable[[str], None],
     ) -> None:
         program, dtype, batches = prepared.program, request.dtype, request.batches
-        self._program, self.dtype, self._target, self.sizes = program, dtype, target, prepared.sizes
+        self._program, self.dtype, self.target, self.sizes = program, dtype, target, prepared.sizes
         #: What the error is measured against.
         self._reference = wide = in_f32(program, graph)
         self.calibration = Calibration(program, wide, batches, progress) if batches else None
@@ -53,7 +53,9 @@ class Lowering:
             known = proven_ranges(wide, prepared.ranges) | known
             if dtype is DType.BF16:  # It has the range of f32.
                 known = dict.fromkeys(f32_values(wide), Range(1.0)) | known
-        wide, of_masks, self._huge = with_small_masks(program, wide, known, dtype)
+        wide, of_masks, self._huge, is_exact = with_small_masks(program, wide, known, dtype)
+        if self.calibration and not is_exact:
+            self._reference, self.calibration = wide, Calibration(program, wide, batches, progress)
         known |= of_masks
         staying = {*self._huge, *(value for value, _ in structural_hazards(wide, dtype))}
         self._wide, of_scaled = with_scaled_values(program, wide, known, staying, dtype)
@@ -67,7 +69,7 @@ class Lowering:
         # Rounding a small tensor, such as a norm's factor, errs as much as rounding a large one.
         least_gain = _NEGLIGIBLE * max(most.saving, 0) / (len(most.rounded) or 1)
         self.cheapest = self._chooser.choose(self.hazards, dict.fromkeys(self.webs, least_gain))
-        self._shares: dict[Web, float] | None = None
+        self._shares: dict[bool, dict[Web, float]] = {}
 
     def graph(self, choice: Choice) -> Graph:
         dtypes = {value: self.dtype for web in choice.rounded for value in web.values}
@@ -75,23 +77,32 @@ class Lowering:
             return self._reference
         return with_dtypes(self._program, self._wide, choice.narrow, dtypes)
 
-    def within(self, error: float, worst: Measurement) -> Choice:
-        """The cheapest choice found that errs no more on the samples. `worst` is of `cheapest`."""
-        calibration = self.calibration
-        assert calibration
+    def within(self, error: float, batch: int, *, narrow_sums: bool) -> Choice:
+        """The cheapest choice found that errs no more. `cheapest` errs most on this batch."""
+        assert self.calibration
+        measure, kernels = (
+            partial(self.calibration.measure, narrow_sums=narrow_sums),
+            self._chooser.kernels,
+        )
 
         def alone(group: list[Web]) -> float:
-            graph = self.graph(Choice(group, {}, 0.0))
-            return calibration.measure(graph, "find where the error arises", worst.batch).error
+            producers = (node for web in group for node in web.producers if narrow_sums)
+            sums = {
+                n: kernels[n]
+                for n in producers
+                if n in kernels and Trait.CONTRACTION in n.op.kind.traits
+            }
+            graph = self.graph(Choice(group, sums, 0.0))
+            return measure(graph, "find where the error arises", only=batch).error
 
-        if self._shares is None:
-            self._shares = budget.squared_errors(self.cheapest.rounded, alone)
         barred = {*self.webs} - {*self.cheapest.rounded}
+        if narrow_sums not in self._shares:
+            self._shares[narrow_sums] = budget.squared_errors(self.cheapest.rounded, alone)
         return budget.within_budget(
             error,
-            self._shares,
+            self._shares[narrow_sums],
             lambda prices: self._chooser.choose(barred, prices),
-            lambda choice: calibration.measure(self.graph(choice), "try a choice").error,
+            lambda choice: measure(self.graph(choice), "try a choice").error,
         )
 
     @cached_property
@@ -142,9 +153,11 @@ class Lowering:
         for web in self.webs:
             first = web.values[0]
             peak = max(ranges[value].peak if value in ranges else inf for value in web.values)
+            # An input may be empty or zero in all samples, as a cache or a state is at first.
+            is_computed = any(node.op.kind.role is not Role.CAST for node in web.producers)
             if culprit := next(filter(by_value.__contains__, web.values), None):
                 hazards[web] = culprit, by_value[culprit]
-            elif peak == inf or (self.calibration and not peak and web.producers):
+            elif peak == inf or (self.calibration and not peak and is_computed):
                 hazards[web] = first, unseen
             elif peak and (small := smallness_hazard(peak, web.readers, dtype)):
                 hazards[web] = first, small
@@ -152,7 +165,7 @@ class Lowering:
 
     def _on_the_host(self) -> Iterator[tuple[Value, Hazard]]:
         """A cast runs on the device, so one between two ops of the host would be two copies."""
-        steps = place([self._wide], self._target).steps
+        steps = place([self._wide], self.target).steps
         hosted: list[Node] = [node for node, step in steps.items() if step.runs is not Home.DEVICE]
         given = {value for node in hosted for value in node.results}
         for node in (node for node in hosted if node.op.kind.role is not Role.SHAPE):

@@ -17,6 +17,8 @@ from egraph.precision.ranges import HEADROOM, Range, largest
 
 #: A mask is this share of the largest number, so that several can add up.
 _MASK_SHARE = 1 / 4
+#: In f32, a score that is added to a number this large rounds away.
+_ABSORBING = 2.0**36
 #: The kinds through which a masked element stays far below the others.
 _PASSING = ("add", "sub", "mul", "maximum", "minimum", "clamp", "triangle", "reduce_max")
 #: The kinds that give zero for it. Comparisons only ask where it is.
@@ -29,6 +31,8 @@ class Masking(NamedTuple):
     ranges: dict[Value, Range]
     #: The values that may hold a huge number which is no such mask, whatever the samples show.
     huge: set[Value]
+    #: False if some mask did not absorb its scores before, so that rows of padding have changed.
+    is_exact: bool
 
 
 def with_small_masks(
@@ -38,9 +42,7 @@ def with_small_masks(
     flow = _Flow(graph, ranges, mask)
     small = {value for value in flow.holders if flow.is_mask(value)}
     constants = {value: _saturated(value, mask) for value in small if value.load}
-    # Where the mask is this far above the scores, they round away by themselves.
-    absorbs = -mask > 2.0**64
-    clamped = set() if absorbs else small & flow.sums & flow.normalized
+    clamped = set() if -mask >= _ABSORBING else small & flow.sums & flow.normalized
 
     def rewrite(graph: Graph) -> Graph:
         nodes = []
@@ -63,9 +65,13 @@ def with_small_masks(
         return replace(graph, nodes=nodes)
 
     (masked,) = rewrite_graphs([graph], rewrite) if small else [graph]
+    is_exact = all(ranges[value].peak >= _ABSORBING for value in constants)
     fitting = Range(-mask, headroom=1)
     return Masking(
-        masked, dict.fromkeys([*small, *constants.values()], fitting), flow.holders - small
+        masked,
+        dict.fromkeys([*small, *constants.values()], fitting),
+        flow.holders - small,
+        is_exact,
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from math import prod
 
-from egraph.ir import DType, Graph, walk
+from egraph.ir import DType, Graph, Trait, walk
 from egraph.precision.choice import Choice
 from egraph.precision.hazards import Cause
 from egraph.precision.lowering import Lowering
@@ -47,6 +47,9 @@ class Precision:
     error: float | None
     tolerance: float | None
     batches: int
+    #: Whether the target rounds inside the narrow sums of products. `error` has an estimate of
+    #: that only if there is a `tolerance`.
+    narrow_sums: bool
     rounded_values: int
     #: The share of the weights' elements that are stored in `dtype`.
     narrow_weights: float
@@ -74,6 +77,12 @@ class Precision:
             within = f", within the tolerance of {self.tolerance:g}" if self.tolerance else ""
             batches = "1 batch" if self.batches == 1 else f"the worst of {self.batches} batches"
             yield f"Relative L2 error against f32 on {batches}: {self.error:.1e}{within}."
+            if self.narrow_sums:
+                yield f"This target also sums {self.dtype} products in {self.dtype}, " + (
+                    "and the error includes an estimate of that."
+                    if self.tolerance
+                    else "which can add several times that error. --tolerance allows for it."
+                )
         elif (saving := self.saving_with_samples or 0) >= 0.005:
             yield (
                 "With no samples, only values of a proven range were rounded, and no error was "
@@ -101,6 +110,8 @@ def outcome(
         error=measured.error if measured else None,
         tolerance=request.tolerance,
         batches=len(request.batches),
+        narrow_sums=lowering.target.narrow_sums
+        and any(Trait.CONTRACTION in node.op.kind.traits for node in lowering.cheapest.narrow),
         rounded_values=sum(len(web.values) for web in choice.rounded),
         narrow_weights=_narrow_weights(graphs, request.dtype),
         saving_with_samples=saving,

@@ -22,6 +22,10 @@ def largest(dtype: DType) -> float:
     return FLOAT_FORMATS[dtype][0]
 
 
+def unit_roundoff(dtype: DType) -> float:
+    return 2.0 ** -FLOAT_FORMATS[dtype][1]
+
+
 def smallest_normal(dtype: DType) -> float:
     _, digits, quantum, _ = FLOAT_FORMATS[dtype]
     return 2.0 ** (quantum + digits - 1)

@@ -8,8 +8,8 @@ from typing import Any
 from egraph.errors import InputError
 from egraph.files import PathLike
 from egraph.ir import DType
-from egraph.numerics.float_formats import FLOAT_FORMATS
 from egraph.numerics.variants import HALF_FLOATS
+from egraph.precision.ranges import unit_roundoff
 
 #: An `.npz` file, or arrays by the names of the inputs.
 Batch = PathLike | Mapping[str, Any]
@@ -38,7 +38,7 @@ class Request:
 
     @property
     def largest_error(self) -> float:
-        return self.tolerance or _DEFAULT_ROUNDINGS * 2.0 ** -FLOAT_FORMATS[self.dtype][1]
+        return self.tolerance or _DEFAULT_ROUNDINGS * unit_roundoff(self.dtype)
 
 
 def requested(

@@ -9,6 +9,7 @@ from egraph.ir.catalogue import QDQ_KINDS
 from egraph.ir.edit import in_dtype, new_cast, new_node, retyped, version_of, with_live_nodes
 from egraph.numerics.casts import convert
 from egraph.numerics.variants import HALF_FLOATS
+from egraph.passes.folding import is_small
 
 #: The dtypes of these are part of what they compute.
 _AS_WRITTEN = (Role.FIXED, Role.OPAQUE, Role.RANDOM)
@@ -107,7 +108,7 @@ class _Retyper:
             return
         if node in self._signatures and node.op.kind.role is Role.CAST:
             operand, dtype = next(filter(None, operands)), next(filter(None, signature.results))
-            if operand.dtype is dtype or _shrinks_constant(operand, dtype):
+            if operand.dtype is dtype or _is_folded(operand, dtype):
                 self._settle(node.result, self._cast(node.result, operand, dtype, node), node)
                 return
         results = [
@@ -152,8 +153,7 @@ class _Retyper:
     def _cast(self, value: Value, form: Value, dtype: DType, serving: Node | None) -> Value:
         if form.dtype is dtype:
             return form
-        if (load := form.load) and _shrinks_constant(form, dtype):
-            # Left to extraction, a weight with two readers would stay wide behind its cast.
+        if (load := form.load) and _is_folded(form, dtype):
             cast = form.dtype, dtype, self._program.cast_mode
             return replace(in_dtype(form, dtype), load=lambda: convert(load(), *cast))
         result = self._new_form(value, dtype)
@@ -169,5 +169,10 @@ class _Retyper:
         return in_dtype(value, dtype)
 
 
-def _shrinks_constant(value: Value, dtype: DType) -> bool:
-    return bool(value.load) and value.dtype.is_float and dtype in HALF_FLOATS
+def _is_folded(value: Value, dtype: DType) -> bool:
+    """Left to extraction, a weight with two readers would stay wide behind its cast."""
+    return (
+        bool(value.load)
+        and value.dtype.is_float
+        and (dtype in HALF_FLOATS or (dtype.is_float and is_small(value)))
+    )

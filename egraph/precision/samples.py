@@ -7,28 +7,19 @@ import pickle
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from egraph.errors import InputError
-from egraph.ir import DType, Graph, Node, NotEvaluableError, Program, Role, Value, walk
-from egraph.ir.edit import in_dtypes
+from egraph.ir import DType, Graph, Node, NotEvaluableError, Program, Value, walk
 from egraph.ir.graph import Array
 from egraph.ir.size_expressions import Bounds
 from egraph.ir.sizes import require_within
-from egraph.numerics.arrays import in_row_order
-from egraph.numerics.casts import numpy_dtype
 from egraph.numerics.evaluator import Step, evaluate_node
 from egraph.numerics.given import read_given
 from egraph.numerics.runs import Draw, Run
-from egraph.numerics.variants import HALF_FLOATS, half_floats
-from egraph.precision.ranges import Range, divisors, largest
+from egraph.precision.ranges import Range, divisors
 from egraph.precision.request import Batch
-from egraph.precision.retyping import signature_in_f32
-
-#: A number this large in an output stands for infinity, and would hide all other error.
-_MASKED = 2.0**100
+from egraph.precision.rounding import NarrowOverflowError, Rounding, relative_error
 
 
 def feeds_of(program: Program, graph: Graph, batch: Batch) -> dict[Value, Array]:
@@ -93,7 +84,9 @@ class Calibration:
                 pickle.dump((outputs, [draw[1:] for draw in draws]), file, protocol=5)
             self._drawing.append([draw.node for draw in draws])
 
-    def measure(self, graph: Graph, stage: str = "measure", only: int | None = None) -> Measurement:
+    def measure(
+        self, graph: Graph, stage: str, *, only: int | None = None, narrow_sums: bool = False
+    ) -> Measurement:
         """Run a version of the graph, in which each f16 and bf16 result is really rounded."""
         measurements = []
         for number in range(len(self._batches)) if only is None else [only]:
@@ -103,8 +96,8 @@ class Calibration:
             pairs = zip(self._drawing[number], draws, strict=True)
             draws = [Draw(node, *draw) for node, draw in pairs]
             try:
-                outputs = self._run(graph, self._batches[number], draws, _rounding)
-            except _Overflow as overflow:
+                outputs = self._run(graph, self._batches[number], draws, Rounding(narrow_sums))
+            except NarrowOverflowError as overflow:
                 return Measurement(math.inf, number, str(overflow))
             except NotEvaluableError:
                 return Measurement(math.inf, number)
@@ -131,53 +124,6 @@ class Calibration:
                 seen = Range.of(array, with_least=value in self._divisors)
                 self.ranges[value] = seen | self.ranges.get(value, seen)
         return results
-
-
-class _Overflow(Exception):
-    """Names a value that its dtype cannot hold."""
-
-
-def _rounding(
-    node: Node, operands: Sequence[Array | None], program: Program
-) -> Sequence[Array | None]:
-    """Runs a narrow op in f32, so that an overflow shows before its result is rounded."""
-    is_narrow = node.op.kind.role is not Role.LAYOUT and half_floats(node.results)
-    if not (is_narrow and (signature := signature_in_f32(node))):
-        return evaluate_node(node, operands, program)
-    wide = in_dtypes(node, signature)
-    results = evaluate_node(wide, list(map(_as, operands, wide.operands)), program)
-    pairs = zip(node.results, results, strict=False)
-    for value, array in ((v, x) for v, x in pairs if v and x is not None):
-        if value.dtype in HALF_FLOATS and Range.of(array).peak > largest(value.dtype):
-            raise _Overflow(value.name)
-    return list(map(_as, results, node.results))
-
-
-def _as(array: Array | None, value: Value | None) -> Array | None:
-    if array is None or value is None or not value.dtype.is_float:
-        return array
-    return in_row_order(array, numpy_dtype(value.dtype))
-
-
-def relative_error(outputs: Any, expected: Any) -> float:
-    """Of the worst output. For integers and strings it is the share that differs."""
-    if isinstance(expected, dict):
-        outputs, expected = np.array([*outputs.values()]), np.array([*expected.values()])
-    if isinstance(expected, list):
-        is_whole = len(outputs) == len(expected)
-        return max(map(relative_error, outputs, expected), default=0.0) if is_whole else math.inf
-    found, wanted = np.asarray(outputs), np.asarray(expected)
-    if found.shape != wanted.shape:
-        return math.inf
-    if wanted.dtype.kind not in "fV":
-        return np.count_nonzero(found != wanted) / (wanted.size or 1)
-    found, wanted = (x.astype(np.float64).ravel() for x in (found, wanted))
-    if not (is_number := np.abs(wanted) < _MASKED).all():
-        if (np.abs(found[~is_number]) < _MASKED).any():
-            return math.inf
-        found, wanted = found[is_number], wanted[is_number]
-    distance, length = (float(np.linalg.norm(x)) for x in (found - wanted, wanted))
-    return distance and (distance / length if length and distance < math.inf else math.inf)
 
 
 def _label(batch: Batch) -> str:

@@ -71,3 +71,10 @@ def test_scores_that_could_rival_a_smaller_mask_keep_the_large_one():
 def test_a_huge_constant_that_is_no_mask_keeps_its_value(low):
     model = attention(added, lambda x: x * 1e-9, low=low)
     assert error(lowered(model, SAMPLE), model, PADDED) < 3e-3
+
+
+def test_a_mask_that_absorbed_no_score_does_not_count_as_error():
+    model = attention(added, low=-65504.0)
+    result = lowered(model, PADDED)
+    assert dtypes(result, "Softmax") == ["f16"]
+    assert error(result, attention(added), PADDED) < 3e-3
