@@ -108,7 +108,8 @@ class Lowering:
     @cached_property
     def saving_with_samples(self) -> float:
         """How much more would be saved if samples showed every unproven value to fit."""
-        barred = {web for web, (_, hazard) in self.hazards.items() if hazard.cause != Cause.UNSEEN}
+        unproven = Cause.UNSEEN, Cause.RANGE
+        barred = {web for web, (_, hazard) in self.hazards.items() if hazard.cause not in unproven}
         return self._chooser.choose(barred).saving - self.cheapest.saving
 
     def reasons(self, choice: Choice) -> Iterator[tuple[Value, Hazard]]:

@@ -92,7 +92,7 @@ class _Flow:
         #: The holders to which a mask was added, and those that a softmax reads.
         self.sums: set[Value] = set()
         self.normalized: set[Value] = set()
-        escaped = self._escaping = set[Value]()
+        escaped: set[Value] = set()
         for each in walk([graph]):
             for node in each.nodes:
                 escaped.update(self._follow(node))
@@ -122,10 +122,9 @@ class _Flow:
         if kind.name in ("softmax", "reduce_max"):
             self.normalized.update(held)
         most = -self._mask / 2 / HEADROOM
-        if any(v.load and v.load().max() > most for v in sources):
-            self._escaping.update(held)
+        is_negative = all(v.load and v.load().max() <= most for v in sources)
         if kind.role is Role.COMPARISON or kind.name in _ENDING:
-            return []
+            return [] if is_negative else held
         if not (kind.role is Role.LAYOUT or kind.name in (*_PASSING, "fill")):
             return held
         self.holders.update(results)
@@ -136,7 +135,7 @@ class _Flow:
         others = [value for value in reads if value.dtype is DType.F32 and value not in held]
         is_dwarfed = all(self._peak(v) <= (1 if kind.name == "mul" else most) for v in others)
         is_negated = kind.name == "sub" and reads[0] not in held
-        return [] if is_dwarfed and not is_negated else held
+        return [] if is_negative and is_dwarfed and not is_negated else held
 
     def _peak(self, value: Value) -> float:
         return self._ranges[value].peak if value in self._ranges else np.inf

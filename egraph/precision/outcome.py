@@ -53,7 +53,7 @@ class Precision:
     rounded_values: int
     #: The share of the weights' elements that are stored in `dtype`.
     narrow_weights: float
-    #: Without samples: the share of the cost that they could save at most.
+    #: Without samples: the share of the cost that they could save.
     saving_with_samples: float | None
     #: The largest first.
     wide_values: list[WideValue] = field(repr=False)
@@ -86,7 +86,7 @@ class Precision:
         elif (saving := self.saving_with_samples or 0) >= 0.005:
             yield (
                 "With no samples, only values of a proven range were rounded, and no error was "
-                f"measured. Real inputs, given with --inputs, could save up to {saving:.0%} more."
+                f"measured. Real inputs, given with --inputs, could save about {saving:.0%} more."
             )
         else:
             yield "No error was measured. For that, give real inputs with --inputs."

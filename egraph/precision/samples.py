@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import pickle
+import weakref
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from egraph.errors import InputError
@@ -66,7 +66,8 @@ class Calibration:
         progress: Callable[[str], None],
     ) -> None:
         self._program, self._batches, self._progress = program, batches, progress
-        self._folder = TemporaryDirectory(prefix="castopt-")
+        self._file, self._offsets = TemporaryFile(), list[int]()  # noqa: SIM115  It lives as long.
+        weakref.finalize(self, self._file.close)
         self._divisors = divisors(graph)
         self._inputs = {v for each in walk([graph]) for v in (*each.inputs, *each.captures)}
         #: For each batch, the random nodes in the order of their draws.
@@ -80,8 +81,8 @@ class Calibration:
                 outputs = self._run(graph, batch, draws, self._observing)
             except NotEvaluableError as error:
                 raise InputError(f"{_label(batch)}: the model fails on it, {error}") from error
-            with self._file(number).open("wb") as file:
-                pickle.dump((outputs, [draw[1:] for draw in draws]), file, protocol=5)
+            self._offsets.append(self._file.tell())
+            pickle.dump((outputs, [draw[1:] for draw in draws]), self._file, protocol=5)
             self._drawing.append([draw.node for draw in draws])
 
     def measure(
@@ -91,8 +92,8 @@ class Calibration:
         measurements = []
         for number in range(len(self._batches)) if only is None else [only]:
             self._progress(stage if only is not None else f"{stage} on batch {number + 1}")
-            with self._file(number).open("rb") as file:
-                expected, draws = pickle.load(file)
+            self._file.seek(self._offsets[number])
+            expected, draws = pickle.load(self._file)
             pairs = zip(self._drawing[number], draws, strict=True)
             draws = [Draw(node, *draw) for node, draw in pairs]
             try:
@@ -103,9 +104,6 @@ class Calibration:
                 return Measurement(math.inf, number)
             measurements.append(Measurement(relative_error(outputs, expected), number))
         return max(measurements)
-
-    def _file(self, number: int) -> Path:
-        return Path(self._folder.name, str(number))
 
     def _run(self, graph: Graph, batch: Batch, draws: list[Draw], evaluate: Step) -> list[Array]:
         feeds = feeds_of(self._program, graph, batch)
