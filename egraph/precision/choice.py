@@ -16,14 +16,16 @@ import numpy as np
 from egraph.costs.pricing import ENodeBuilder, Pricer
 from egraph.ir import DType, Graph, Node, Program, Role, Signature, Value, walk
 from egraph.ir.edit import in_dtype, in_dtypes, new_cast
+from egraph.ir.graph import Array
 from egraph.passes.folding import may_fold
 from egraph.precision.retyping import is_idle_cast, signatures_in
 from egraph.precision.webs import Web
 from egraph.targets import Target
 from egraph.targets.support import Support
 
-#: Costs are scaled for the solver's tolerances. A tie leaves things wide.
-_LARGEST_COST, _TIE = 1e6, 1e-4
+#: Costs are multiples of a power of two, so that the solver adds them exactly. One more of it on
+#: each variable leaves things wide on a tie.
+_LARGEST_COST, _QUANTUM = 2.0**20, 2.0**-12
 #: The last variable, which is always 0.
 _NEVER = -1
 
@@ -81,12 +83,18 @@ class Chooser:
         columns = np.arange(count, dtype=np.int32)
         added = np.array([prices.get(web, 0.0) for web in self._webs]) / self._unit
         prohibitive = 2 * np.abs(self._scaled).sum()
-        highs.changeColsCost(count, columns, self._scaled[:count] + np.minimum(added, prohibitive))
+        highs.changeColsCost(
+            count, columns, self._scaled[:count] + _quantized(np.minimum(added, prohibitive))
+        )
         upper = np.array([web not in barred for web in self._webs], float)
         highs.changeColsBounds(count, columns, np.zeros(count), upper)
         highs.run()
-        if highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+        if highs.getModelStatus() == highspy.HighsModelStatus.kUnknown:
+            highs.clearSolver()  # It can stall on the last basis.
+            highs.run()
+        if highs.getModelStatus() == highspy.HighsModelStatus.kInfeasible:
             return NOTHING
+        assert highs.getModelStatus() == highspy.HighsModelStatus.kOptimal
         ones = np.array(highs.getSolution().col_value) > 0.5
         return Choice(
             [web for web in self._webs if ones[self._index[web]]],
@@ -177,7 +185,7 @@ class Chooser:
         costs = np.array([*self._costs, inf])
         self._finite = np.where(np.isfinite(costs), costs, 0.0)
         self._unit = np.abs(self._finite).max() / _LARGEST_COST or 1.0
-        self._scaled = self._finite / self._unit + _TIE
+        self._scaled = _quantized(self._finite / self._unit) + _QUANTUM
         count, rows = len(costs), len(self._implications)
         highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
         for option, setting in {"output_flag": False, "solver": "simplex"}.items():
@@ -188,3 +196,7 @@ class Chooser:
         starts, signs = np.arange(0, 2 * rows, 2, dtype=np.int32), np.tile([1.0, -1.0], rows)
         highs.addRows(rows, np.full(rows, -inf), np.zeros(rows), 2 * rows, starts, pairs, signs)
         return highs
+
+
+def _quantized(costs: Array) -> Any:
+    return np.rint(costs / _QUANTUM) * _QUANTUM

@@ -9,6 +9,7 @@ from egraph.ir import DType, Graph, Node, Role, Trait, Value, walk
 from egraph.ir.sizes import Sizes
 from egraph.numerics.values import ValueSet
 from egraph.precision.ranges import Range, largest, smallest_normal
+from egraph.precision.webs import Web
 
 #: The kinds whose result turns on the last bits of a large operand, or jumps.
 _SENSITIVE = ("floor", "ceil", "round", "sin", "cos", "mod", "fmod", "floor_div", "range")
@@ -134,3 +135,12 @@ def smallness_hazard(
     if all(at >= _ADDENDS.get(node.op.kind.name, at + 1) for node, at in readers):
         return None
     return Hazard(Cause.UNDERFLOW, f"it stays below {peak:.3g}, near the subnormals")
+
+
+def zero_hazards(web: Web) -> Iterator[tuple[Value, Hazard]]:
+    """For a tensor that is zero or empty on all samples. A cache or a state is so at first."""
+    sums = [node.result for node, _ in web.readers if node.op.kind.name in ("add", "sub")]
+    if sums or any(node.op.kind.role is not Role.CAST for node in web.producers):
+        yield web.values[0], Hazard(Cause.UNSEEN, "no sample makes it other than zero")
+    hazard = Hazard(Cause.UNSEEN, f"no sample shows what {web.values[0].name!r} adds to it")
+    yield from ((value, hazard) for value in sums)

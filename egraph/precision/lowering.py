@@ -15,6 +15,7 @@ from egraph.precision.hazards import (
     range_hazards,
     smallness_hazard,
     structural_hazards,
+    zero_hazards,
 )
 from egraph.precision.masks import with_small_masks
 from egraph.precision.ranges import Range, constant_ranges, f32_values, proven_ranges
@@ -80,19 +81,15 @@ class Lowering:
     def within(self, error: float, batch: int, *, narrow_sums: bool) -> Choice:
         """The cheapest choice found that errs no more. `cheapest` errs most on this batch."""
         assert self.calibration
-        measure, kernels = (
-            partial(self.calibration.measure, narrow_sums=narrow_sums),
-            self._chooser.kernels,
-        )
+        measure = partial(self.calibration.measure, narrow_sums=narrow_sums)
+        kernels = self._chooser.kernels.items() if narrow_sums else ()
+        sums = {
+            node: narrow for node, narrow in kernels if Trait.CONTRACTION in node.op.kind.traits
+        }
 
         def alone(group: list[Web]) -> float:
-            producers = (node for web in group for node in web.producers if narrow_sums)
-            sums = {
-                n: kernels[n]
-                for n in producers
-                if n in kernels and Trait.CONTRACTION in n.op.kind.traits
-            }
-            graph = self.graph(Choice(group, sums, 0.0))
+            narrow = {node: sums[node] for web in group for node in web.producers if node in sums}
+            graph = self.graph(Choice(group, narrow, 0.0))
             return measure(graph, "find where the error arises", only=batch).error
 
         barred = {*self.webs} - {*self.cheapest.rounded}
@@ -145,24 +142,19 @@ class Lowering:
             *structural_hazards(graph, dtype),
             *self._on_the_host(),
         ]
-        by_value = dict(reversed(found))
-        unseen = Hazard(
-            Cause.UNSEEN,
-            "no sample makes it other than zero" if self.calibration else "its range is not proven",
-        )
-        hazards = {}
+        why = "no sample reaches it" if self.calibration else "its range is not proven"
         for web in self.webs:
             first = web.values[0]
             peak = max(ranges[value].peak if value in ranges else inf for value in web.values)
-            # An input may be empty or zero in all samples, as a cache or a state is at first.
-            is_computed = any(node.op.kind.role is not Role.CAST for node in web.producers)
-            if culprit := next(filter(by_value.__contains__, web.values), None):
-                hazards[web] = culprit, by_value[culprit]
-            elif peak == inf or (self.calibration and not peak and is_computed):
-                hazards[web] = first, unseen
+            if peak == inf:
+                found.append((first, Hazard(Cause.UNSEEN, why)))
             elif peak and (small := smallness_hazard(peak, web.readers, dtype)):
-                hazards[web] = first, small
-        return hazards
+                found.append((first, small))
+            elif not peak and self.calibration and not all(value.load for value in web.values):
+                found += zero_hazards(web)
+        by_value = dict(reversed(found))
+        culprits = {web: next(filter(by_value.__contains__, web.values), None) for web in self.webs}
+        return {web: (value, by_value[value]) for web, value in culprits.items() if value}
 
     def _on_the_host(self) -> Iterator[tuple[Value, Hazard]]:
         """A cast runs on the device, so one between two ops of the host would be two copies."""

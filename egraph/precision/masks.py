@@ -19,6 +19,8 @@ from egraph.precision.ranges import HEADROOM, Range, largest
 _MASK_SHARE = 1 / 4
 #: In f32, a score that is added to a number this large rounds away.
 _ABSORBING = 2.0**36
+#: Times this, a smaller mask still masks.
+_LEAST_FACTOR = 1 / 64
 #: The kinds through which a masked element stays far below the others.
 _PASSING = ("add", "sub", "mul", "maximum", "minimum", "clamp", "triangle", "reduce_max")
 #: The kinds that give zero for it. Comparisons only ask where it is.
@@ -43,6 +45,7 @@ def with_small_masks(
     small = {value for value in flow.holders if flow.is_mask(value)}
     constants = {value: _saturated(value, mask) for value in small if value.load}
     clamped = set() if -mask >= _ABSORBING else small & flow.sums & flow.normalized
+    bounds = {"low": mask / 2, "high": largest(dtype)}
 
     def rewrite(graph: Graph) -> Graph:
         nodes = []
@@ -55,11 +58,9 @@ def with_small_masks(
             if node.attributes.get("fill", 0) < mask:
                 node.attributes = {**node.attributes, "fill": mask}
             nodes.append(node)
-            if (result := node.result) in clamped:
-                node.results = [total := in_dtype(result, result.dtype)]
-                bounds = {"low": mask / 2, "high": largest(dtype)}
-                op = program.op_for("clamp", [total], result, bounds)
-                assert op
+            result, total = node.result, in_dtype(node.result, node.result.dtype)
+            if result in clamped and (op := program.op_for("clamp", [total], result, bounds)):
+                node.results = [total]
                 nodes.append(Node(op, [total], [result], bounds, serves=origin_of(node)))
                 small.add(total)
         return replace(graph, nodes=nodes)
@@ -110,7 +111,7 @@ class _Flow:
     def _follow(self, node: Node) -> list[Value]:
         """Notes what the node gives. Returns the holders that it does not treat as masks."""
         kind, reads = node.op.kind, node.reads()
-        sources = [v for v in reads if v.load and np.inf > self._peak(v) > -self._mask]
+        sources = list(filter(self._is_huge, reads))
         self.holders.update(sources)
         held = [value for value in reads if value in self.holders]
         results = [value for value in node.results if value and value.dtype is DType.F32]
@@ -133,9 +134,18 @@ class _Flow:
         if kind.name != "reduce_max" and (kind.name == "add" or self.sums.intersection(held)):
             self.sums.update(results)
         others = [value for value in reads if value.dtype is DType.F32 and value not in held]
-        is_dwarfed = all(self._peak(v) <= (1 if kind.name == "mul" else most) for v in others)
+        peaks = list(map(self._peak, others))
+        if kind.name == "mul":  # By 0 or 1, or by the scale of the scores.
+            is_dwarfed = all(not peak or _LEAST_FACTOR <= peak <= 1 for peak in peaks)
+        else:
+            is_dwarfed = all(peak <= most for peak in peaks)
         is_negated = kind.name == "sub" and reads[0] not in held
         return [] if is_negative and is_dwarfed and not is_negated else held
+
+    def _is_huge(self, value: Value) -> bool:
+        if not (value.load and np.inf > self._peak(value) > -self._mask):
+            return False
+        return self._peak(value) > -self._mask / _MASK_SHARE or value.load().min() < self._mask
 
     def _peak(self, value: Value) -> float:
         return self._ranges[value].peak if value in self._ranges else np.inf

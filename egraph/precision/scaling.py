@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from egraph.ir import DType, Graph, Node, Program, Role, Value
-from egraph.ir.edit import origin_of, rewrite_graphs, version_of
+from egraph.ir.edit import new_node, rewrite_graphs, version_of
 from egraph.ir.partition import Partition
 from egraph.passes.folding import is_small
 from egraph.precision.ranges import Range, largest
@@ -177,9 +177,7 @@ def _rewritten(
         if exponent != own and not value.load:
             factor = np.array(2.0 ** (own - exponent), np.float32)
             operands = [forms.get((value, own), value), Value("scale", DType.F32, (), factor.view)]
-            op = program.op_for("mul", operands, result, {})
-            assert op
-            nodes.append(Node(op, operands, [result], serves=origin_of(reader)))
+            nodes.append(new_node(program, "mul", operands, result, reader))
         return result
 
     for node in graph.nodes:

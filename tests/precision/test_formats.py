@@ -8,6 +8,7 @@ import pytest
 import egraph
 from benchmarks.folders import BUNDLED
 from tests.precision.models import distance
+from tests.support import count
 
 TOSA = "TOSA-1.0+INT+FP+bf16"
 
@@ -65,3 +66,39 @@ def test_a_buffer_that_the_program_changes_stays_a_buffer():
     once = lowered(x).sum()
     lowered(x)
     assert lowered.total.item() == pytest.approx(2 * once.item(), rel=1e-2)
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+def test_masks_and_scaling_in_pytorch(decomposed):
+    torch = pytest.importorskip("torch")
+
+    class Layers(torch.nn.ModuleList):
+        def forward(self, x, mask):
+            x = self[0](x) * 4000
+            for layer in self[1:]:
+                y = x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)
+                scores = layer(y) @ y.T / 8 + torch.zeros(16, 16).masked_fill(
+                    ~mask, torch.finfo(torch.float).min
+                )
+                x = x + layer(scores.softmax(-1) @ y) * 20000
+            return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)
+
+    torch.manual_seed(0)
+    module, x = Layers(torch.nn.Linear(64, 64) for _ in range(4)), torch.randn(16, 64)
+    full, padded = torch.ones(16, 16).bool(), torch.ones(16, 16).tril(-3).bool()
+    program = torch.export.export(module.requires_grad_(False), (x, full))
+    program = program.run_decompositions() if decomposed else program
+    result = egraph.optimize(program, precision="f16", inputs={"x": x, "mask": full})
+    assert all(
+        value.name.startswith(("pow", "mean", "add"))
+        for value in result.precision.wide_values
+        if value.cause == "range"
+    )
+    assert count(result, "clamp") == 3
+    assert distance(result.model.module()(x, padded), module(x, padded)) < 3e-3
+
+
+def test_a_search_in_which_a_warm_start_stalls():
+    path = BUNDLED / "torchmlir_mobilenetv2_fp16.mlir"
+    inputs = {"arr_0": np.load(path.with_suffix(".npz"))["arr_0"]}
+    assert egraph.optimize(path, TOSA, precision="f16", inputs=inputs).precision.rounded_values

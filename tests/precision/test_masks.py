@@ -78,3 +78,18 @@ def test_a_mask_that_absorbed_no_score_does_not_count_as_error():
     result = lowered(model, PADDED)
     assert dtypes(result, "Softmax") == ["f16"]
     assert error(result, attention(added), PADDED) < 3e-3
+
+
+def test_a_mask_that_is_scaled_far_down_keeps_its_size():
+    model = attention(added, lambda x: softmax(x * 1e-4))
+    assert error(lowered(model, SAMPLE), model, PADDED) < 3e-3
+
+
+def test_a_float_mask_that_is_zero_in_the_samples_may_be_anything():
+    graph = egraph.GraphBuilder(20)
+    x, mask = graph.input("x", "f32", [ROWS, WIDTH]), graph.input("mask", "f32", [ROWS, ROWS])
+    query, key, value = (dense(graph, x, seed) for seed in range(3))
+    model = graph.build(y=softmax(query @ key.transpose(1, 0) + mask) @ value)
+    result = lowered(model, {**batch(), "mask": np.zeros((ROWS, ROWS))})
+    assert result.precision.rounded_values
+    assert error(result, model, {**batch(), "mask": ~PADDED["mask"] * np.float32(LOWEST)}) < 1e-2
