@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from egraph.costs.models import ENode
 from egraph.costs.pricing import Pricer
+from egraph.errors import some
 from egraph.ir import DType, Node
 from egraph.passes.levels import Numerics, drop_roundings
-from egraph.report.formatting import some
 from egraph.report.tally import Tally
 from egraph.selection.saturated import Selection
 from egraph.targets import load, onnxruntime

@@ -1,15 +1,6 @@
-"""Numbers and lists as a report shows them."""
-
-from collections.abc import Callable, Sequence
+"""Numbers as a report shows them."""
 
 from egraph.ir import DType, Shape
-
-_NAMES_SHOWN = 4
-
-
-def some(names: Sequence[str], show: Callable[[str], str] = repr) -> str:
-    shown, more = ", ".join(map(show, names[:_NAMES_SHOWN])), len(names) - _NAMES_SHOWN
-    return f"{shown} and {more} more" if more > 0 else shown
 
 
 def format_bytes(count: float) -> str:

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from egraph.costs.lookup import unit_of
 from egraph.costs.pricing import Pricer
+from egraph.errors import some
 from egraph.formats.tosa.vela import Estimates
 from egraph.ir import walk
 from egraph.passes.interface import promises
 from egraph.passes.lossy import LossyStep
 from egraph.report.advice import advice
 from egraph.report.fallbacks import Fallback, fallbacks_of
-from egraph.report.formatting import format_bytes, format_cost, some
+from egraph.report.formatting import format_bytes, format_cost
 from egraph.report.tally import Tally, tally
 from egraph.selection.saturated import Selection
 from egraph.targets.legality import Legality, survey
