@@ -59,8 +59,6 @@ class Target:
     fuses_quantized: bool = False
     merges_casts: bool = False
     moves_transposes: bool = False
-    #: Whether a matrix product or convolution of half floats rounds after every term.
-    narrow_sums: bool = False
     #: The real runtime on which `verify` can run its models, if there is one.
     runtime: str = ""
     #: The name or path of the target that runs what `rows` do not allow.
