@@ -17,7 +17,7 @@ from egraph.errors import NoLegalProgramError
 from egraph.extract import Problem, Solution
 from egraph.rules import FAMILIES
 
-from . import tables
+from . import markdown
 from .compare import load_sample
 from .corpus import Model
 from .measures import measure
@@ -174,7 +174,7 @@ def table(rows: Sequence[Ablated]) -> str:
             cell = f"{len(pairs)} models" if without == WHOLE else _change(pairs, name)
             line[f"{suite}, {_SHOWN[name]}"] = cell
         lines.append(line)
-    return tables._table(lines)
+    return markdown.table(lines)
 
 
 def _change(pairs: Sequence[tuple[float, float]], name: str) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from egraph.errors import InputError
 from egraph.formats.onnx.session import Session
 
-from . import tables, tools
+from . import markdown, tables, tools
 from .compare import load_sample
 from .corpus import Model
 from .oracles import Array, first_line
@@ -148,20 +148,20 @@ def error(output: Array, expected: Array, inputs: Mapping[str, Array]) -> float:
 
 def table(rows: Sequence[Lowered]) -> str:
     def shown(error: float | None) -> str:
-        return "NaN" if error == np.inf else tables._format(error, ".1e")
+        return "NaN" if error == np.inf else markdown.number(error, ".1e")
 
-    lines = tables._table(
+    lines = markdown.table(
         {
             "model": row.model,
             "tool": row.tool,
             "error": shown(row.error),
             "with padding": shown(row.padded_error),
             "on WebGPU": shown(row.webgpu_error),
-            "f16 weights": tables._format(row.narrow_weights, ".0%"),
-            "casts": tables._format(row.casts, ","),
-            "cast bytes": tables._size(row.cast_bytes),
+            "f16 weights": markdown.number(row.narrow_weights, ".0%"),
+            "casts": markdown.number(row.casts, ","),
+            "cast bytes": markdown.size(row.cast_bytes),
             "time": tables.timed(row.timing),
-            "peak memory": tables._size(row.timing.peak_bytes),
+            "peak memory": markdown.size(row.timing.peak_bytes),
         }
         for row in rows
     )

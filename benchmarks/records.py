@@ -3,11 +3,12 @@
 import json
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from importlib import metadata
@@ -25,7 +26,9 @@ PACKAGES = [
     "egglog",
     "executorch",
     "highspy",
+    "nvidia-modelopt",
     "onnx",
+    "onnxconverter-common",
     "onnxruntime",
     "onnxruntime-ep-webgpu",
     "onnxscript",
@@ -33,6 +36,7 @@ PACKAGES = [
     "onnxslim",
     "torch",
 ]
+_BLOCK = re.compile(r"(?P<start><!-- (?P<name>\S+) (?:(?P<title>.+) )?-->)\n(?s:.*?)<!-- end -->")
 
 
 def environment(program: str) -> dict[str, Any]:
@@ -63,8 +67,7 @@ def save(
     """Write STEM.json, and STEM.md with `summary` first. A result is a dataclass or a dict."""
     stem.parent.mkdir(parents=True, exist_ok=True)
     facts = environment(program)
-    versions = ", ".join(" ".join(pair) for pair in facts["versions"].items())
-    origin = f"From `{facts['command']}` on {facts['hardware']}, {facts['system']}; {versions}."
+    origin = f"From `{facts['command']}`, with {', '.join(_setting(facts))}."
     document = {**facts, "summary": summary, "results": results}
     page = "\n\n".join(filter(None, [origin, summary, details])) + "\n"
     for suffix, text in ((".json", json.dumps(document, indent=1, default=asdict)), (".md", page)):
@@ -78,17 +81,33 @@ def load(stem: Path) -> list[dict[str, Any]]:
 
 
 def publish(folder: Path, page: Path) -> None:
-    """Put the summary of each run NAME between the page's `<!-- NAME -->` and `<!-- end -->`."""
+    """Put the summary of each run NAME between the page's `<!-- NAME -->` and `<!-- end -->`.
+
+    `<!-- NAME TITLE -->` takes only the tables whose titles start so. Of a run's hardware and
+    versions, those that the page states by itself are left out.
+    """
     text = page.read_text("utf-8")
-    for record in sorted(folder.glob("*.json")):
-        before, start, rest = text.partition(f"<!-- {record.stem} -->\n")
-        if start:
-            origin = record.with_suffix(".md").read_text("utf-8").partition("\n")[0]
-            parts = [json.loads(record.read_bytes())["summary"], origin]
-            plot = record.with_suffix(".svg")
-            if f"]({page.stem}/{plot.name})" in text:
-                (page.parent / page.stem).mkdir(exist_ok=True)
-                shutil.copyfile(plot, page.parent / page.stem / plot.name)
-            text = before + start + "\n\n".join([*parts, rest[rest.index("<!-- end -->") :]])
+    own_words = " ".join(_BLOCK.sub("", text).split())
+
+    def block(found: re.Match[str]) -> str:
+        record = folder / f"{found['name']}.json"
+        if not record.exists():
+            return found[0]
+        run, plot = json.loads(record.read_bytes()), record.with_suffix(".svg")
+        if f"]({page.stem}/{plot.name})" in text:
+            (page.parent / page.stem).mkdir(exist_ok=True)
+            shutil.copyfile(plot, page.parent / page.stem / plot.name)
+        parts = run["summary"].split("\n\n")
+        if title := found["title"]:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [part for pair in pairs if pair[0].startswith(title) for part in pair]
+        others = ", ".join(fact for fact in _setting(run) if fact not in own_words)
+        origin = f"From `{run['command']}`{', with ' * bool(others)}{others}."
+        return "\n\n".join([f"{found['start']}\n{parts[0]}", *parts[1:], origin, "<!-- end -->"])
+
     with replacing(page) as file:
-        file.write(text.encode())
+        file.write(_BLOCK.sub(block, text).encode())
+
+
+def _setting(run: Mapping[str, Any]) -> list[str]:
+    return [run["hardware"], run["system"], *map(" ".join, run["versions"].items())]

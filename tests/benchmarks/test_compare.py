@@ -1,4 +1,5 @@
 import json
+import platform
 import shutil
 from dataclasses import replace
 
@@ -95,15 +96,19 @@ def test_a_bad_selection_is_named(selection, tmp_path):
 def test_a_run_is_saved_and_published(tmp_path, monkeypatch):
     monkeypatch.setattr(timing, "MOST_ROUNDS", 1)
     page = tmp_path / "page.md"
-    page.write_text("Intro\n<!-- run -->\nstale\n<!-- end -->\n![](page/run.svg)\n")
+    blocks = [
+        f"<!-- {name} -->\n{old}\n<!-- end -->\n"
+        for name, old in (("run Time", "stale"), ("other", "kept"))
+    ]
+    page.write_text(f"On Python {platform.python_version()}\n{''.join(blocks)}![](page/run.svg)\n")
     invoke("compare", "residual:20", "--tool", "castopt", "--latency", 0.01, "-o", tmp_path / "run")
     invoke("publish", "--folder", tmp_path, "--page", page)
 
     _, ours = json.loads((tmp_path / "run.json").read_text())["results"]
     assert ours["judgement"]["legal"]
     assert ours["gap"] == pytest.approx(0)
-    assert "residual_20.onnx" in page.read_text()
-    assert "stale" not in page.read_text()
+    counts = {"residual_20.onnx": 1, "stale": 0, "kept": 1, "Python": 1, "egglog": 1, "Bytes": 0}
+    assert {word: page.read_text().count(word) for word in counts} == counts
     assert (tmp_path / "page" / "run.svg").exists()
 
 
