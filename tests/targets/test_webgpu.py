@@ -15,6 +15,7 @@ import egraph
 from egraph import formats
 from egraph.errors import InputError
 from egraph.formats.onnx import session
+from egraph.formats.onnx.runtime_import import import_runtime
 from egraph.targets import Verdict, load
 from egraph.targets.placement import place
 from egraph.verification.result import Outcome
@@ -61,7 +62,7 @@ def test_an_op_runs_where_the_snapshot_says(use):
             continue
         a = np.ones(3, {"float": "float32"}.get(dtype, dtype))
         feeds = {"a": a, "ids": FEEDS["ids"], "mask": FEEDS["mask"]}
-        unoptimized = session.onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        unoptimized = import_runtime().GraphOptimizationLevel.ORT_DISABLE_ALL
         ran = session.profile(
             proto.SerializeToString(), WEBGPU, feeds, graph_optimization_level=unoptimized
         )
