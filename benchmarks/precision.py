@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from egraph.errors import InputError
-from egraph.formats.onnx.session import Session
+from egraph.formats.onnx.session import Session, profile
 
 from . import markdown, tables, tools
 from .compare import load_sample
@@ -38,6 +38,8 @@ class Lowered:
     padded_error: float | None = None
     #: The first again, from the kernels of the WebGPU provider, some of which sum in f16.
     webgpu_error: float | None = None
+    #: The ops that the provider ran on the device, after its own fusions.
+    webgpu_kernels: int | None = None
     casts: int | None = None
     cast_bytes: int | None = None
     narrow_weights: float | None = None
@@ -132,6 +134,7 @@ def _judge(
             inputs = typed_inputs(path, batches[0])
             output = Session(path, TARGET).run(inputs, TIMEOUT_SECONDS)[0]
             row.webgpu_error = error(output, expected[0], batches[0])
+            row.webgpu_kernels = sum(not node.on_host for node in profile(path, TARGET, inputs))
     except Exception as failure:  # The runtime's errors share no narrower base.
         row.timing.failure = f"does not run: {first_line(failure)}"
         return
@@ -157,6 +160,7 @@ def table(rows: Sequence[Lowered]) -> str:
             "error": shown(row.error),
             "with padding": shown(row.padded_error),
             "on WebGPU": shown(row.webgpu_error),
+            "its kernels": markdown.number(row.webgpu_kernels, ","),
             "f16 weights": markdown.number(row.narrow_weights, ".0%"),
             "casts": markdown.number(row.casts, ","),
             "cast bytes": markdown.size(row.cast_bytes),

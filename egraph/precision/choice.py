@@ -7,6 +7,7 @@ is the difference of two variables, and the linear program has a solution in who
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 from math import fsum, inf
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from egraph.ir import DType, Graph, Node, Program, Role, Signature, Value, walk
 from egraph.ir.edit import in_dtype, in_dtypes, new_cast
 from egraph.ir.graph import Array
 from egraph.passes.folding import may_fold
+from egraph.precision.composites import composites
 from egraph.precision.retyping import is_idle_cast, signatures_in
 from egraph.precision.webs import Web
 from egraph.targets import Target
@@ -72,6 +74,9 @@ class Chooser:
         for node, signature in self.kernels.items():
             self._variable(node, self._cost(node, signature) - self._cost(node, node.signature))
         self._add_casts(graph, nodes)
+        for _, chain in composites(graph):
+            tied = [self._index.get(node, _NEVER) for node in chain]
+            self._implications += [(a, b) for a, b in pairwise([*tied, tied[0]]) if a != b]
         self._highs = self._linear_program()
 
     def choose(self, barred: Collection[Web], prices: Mapping[Web, float] = {}) -> Choice:

@@ -31,6 +31,7 @@ class Cause(StrEnum):
     KEPT = "kept"
     HOST = "host"
     KERNEL = "kernel"
+    FUSED = "fused"
     ERROR = "error"
     COST = "cost"
 

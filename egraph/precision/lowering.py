@@ -9,6 +9,7 @@ from egraph.ir import DType, Graph, Node, Role, Trait, Value
 from egraph.passes.prepare import Prepared
 from egraph.precision import budget
 from egraph.precision.choice import Choice, Chooser
+from egraph.precision.composites import composites
 from egraph.precision.hazards import (
     Cause,
     Hazard,
@@ -112,6 +113,9 @@ class Lowering:
     def reasons(self, choice: Choice) -> Iterator[tuple[Value, Hazard]]:
         """Each value that the choice leaves in f32, with the reason why."""
         rounded, paying = set(choice.rounded), set(self.cheapest.rounded)
+        inside = {
+            node.result: name for name, chain in composites(self._wide) for node in chain[:-1]
+        }
         for web in (web for web in self.webs if web not in rounded):
             if web in self.hazards:
                 culprit, hazard = self.hazards[web]
@@ -128,6 +132,10 @@ class Lowering:
             elif lacking := [node for node in ops if node not in self._chooser.kernels]:
                 hazard = Hazard(
                     Cause.KERNEL, f"{lacking[0].op.name} does not run in {self.dtype} here"
+                )
+            elif name := inside.get(web.values[0]):
+                hazard = Hazard(
+                    Cause.FUSED, f"a cast inside a {name} would keep it from being fused"
                 )
             else:
                 hazard = Hazard(Cause.COST, "its casts would cost more than rounding it saves")

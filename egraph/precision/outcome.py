@@ -21,6 +21,7 @@ _CAUSES = {
     Cause.KEPT: "kept",
     Cause.HOST: "on the host",
     Cause.KERNEL: "for lack of a kernel",
+    Cause.FUSED: "inside an op that runtimes fuse",
     Cause.ERROR: "for the error",
     Cause.COST: "for the cost of casts",
 }

@@ -11,7 +11,16 @@ from benchmarks import precision
 from benchmarks.__main__ import app
 from egraph.formats.onnx import session
 from tests.oracle import run_exactly
-from tests.precision.models import batch, between_layers, distance, lowered, rms_norm
+from tests.precision.models import (
+    WIDTH,
+    batch,
+    between_layers,
+    causes,
+    distance,
+    lowered,
+    normal,
+    rms_norm,
+)
 from tests.precision.test_masks import PADDED, SAMPLE, added, attention
 from tests.targets.test_webgpu import WEBGPU, _device  # noqa: F401  Skips with no provider.
 
@@ -22,6 +31,24 @@ def test_masked_attention_stays_on_the_device_and_is_right():
     assert "MemcpyToHost" not in {node.op for node in session.profile(half, WEBGPU, PADDED)}
     (found,) = session.Session(half, WEBGPU).run(PADDED, 60)
     assert 1e-4 < distance(found, run_exactly(model, PADDED)[0]) < 1e-2
+
+
+def test_a_layer_norm_of_several_ops_is_still_one_kernel():
+    def layer_norm(graph, x):
+        x = x * 300.0
+        centred = x - x.op("ReduceMean", axes=[-1])
+        deviation = (centred.op("Pow", 2.0).op("ReduceMean", axes=[-1]) + 1e-5).op("Sqrt")
+        scale, bias = (graph.constant(normal(WIDTH, seed=seed), "f32") for seed in (1, 2))
+        return centred / deviation * scale + bias
+
+    model = between_layers(layer_norm, opset=14)
+    result = lowered(model, target=WEBGPU)
+    half = result.model.SerializeToString()
+    ran = [node.op for node in session.profile(half, WEBGPU, batch())]
+    assert (ran.count("LayerNormalization"), ran.count("Cast")) == (1, 2)
+    assert "fused" in causes(result)
+    (found,) = session.Session(half, WEBGPU).run(batch(9), 60)
+    assert distance(found, run_exactly(model, batch(9))[0]) < 1e-2
 
 
 def test_the_harness_shows_the_overflow_that_the_cpu_provider_hides(tmp_path, monkeypatch):
