@@ -21,7 +21,7 @@ from . import markdown
 from .compare import load_sample
 from .corpus import Model
 from .measures import measure
-from .oracles import Judgement, runtime
+from .oracles import Judgement, runtime, tosa
 from .oracles.rounding import RoundingSession
 from .precision import samples
 
@@ -92,6 +92,11 @@ def _on_cpu(model: Model, paths: Sequence[Path]) -> _Figures:
     return [figures.get(str(path), {}) for path in paths]
 
 
+def _by_mlir(model: Model, paths: Sequence[Path]) -> _Figures:
+    judged = (tosa.judge(path, {}) for path in paths)
+    return [{"bytes": _moved(seen)} if seen.legal else {} for seen in judged]
+
+
 def _moved(seen: Judgement) -> int:
     return (seen.cast_bytes or 0) + (seen.transpose_bytes or 0)
 
@@ -124,6 +129,11 @@ SUITES = {
         ["full:webgpu/*_sdpa.onnx", "full:webgpu/piper.onnx"],
         lambda model: {"target": _WEBGPU, "ranges": model.ranges},
         partial(_on_target, _WEBGPU),
+    ),
+    "tosa": Suite(
+        ["bundled:*.mlir"],
+        lambda model: {"target": "TOSA-1.0+FP+bf16", "allow_lossy": True},
+        _by_mlir,
     ),
     **{target: _on_ethos(target) for target in ("ethos-u55", "ethos-u85")},
     "precision": Suite(

@@ -10,12 +10,14 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from egraph import targets
 from egraph.errors import InputError
-from egraph.formats.onnx.session import Session, profile
+from egraph.formats.onnx.session import Session
 
 from . import markdown, tables, tools
 from .compare import load_sample
 from .corpus import Model
+from .measures import measure
 from .oracles import Array, first_line
 from .oracles.rounding import RoundingSession
 from .oracles.runtime import typed_inputs
@@ -134,7 +136,7 @@ def _judge(
             inputs = typed_inputs(path, batches[0])
             output = Session(path, TARGET).run(inputs, TIMEOUT_SECONDS)[0]
             row.webgpu_error = error(output, expected[0], batches[0])
-            row.webgpu_kernels = sum(not node.on_host for node in profile(path, TARGET, inputs))
+            row.webgpu_kernels = measure(path, targets.load(TARGET), inputs).get("webgpu_kernels")
     except Exception as failure:  # The runtime's errors share no narrower base.
         row.timing.failure = f"does not run: {first_line(failure)}"
         return
