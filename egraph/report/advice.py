@@ -10,7 +10,7 @@ from egraph.passes.levels import Numerics, drop_roundings
 from egraph.report.tally import Tally
 from egraph.selection.saturated import Selection
 from egraph.targets import load, onnxruntime
-from egraph.targets.legality import survey
+from egraph.targets.legality import advice_to_fix_sizes, open_inputs, survey
 from egraph.targets.support import Support
 
 #: Less than this share of the cost is within the error of the estimate.
@@ -25,6 +25,7 @@ def advice(result: Selection, after: Tally) -> Iterator[str]:
             f"It takes or gives bf16, which NumPy lacks: {some(names)}. "
             "--io-dtype bf16=f32 retypes them all."
         )
+    yield from advice_to_fix_sizes(open_inputs(main, result.target))
     has_no_target = not options.is_targeted and result.space.program.suffix == ".onnx"
     if has_no_target and survey(result.graphs, load(onnxruntime.NAME)).illegal:
         yield "ONNX Runtime has no CPU kernel for some ops. For that, add --target onnxruntime-cpu."

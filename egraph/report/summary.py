@@ -219,6 +219,8 @@ def _outcome(result: Selection, before: Legality, after: Legality, old: Tally, n
         return "Unchanged: Vela has confirmed no gain."
     if not result.changed:
         return f"{'Runs as it is' if can_run else 'Unchanged'}: nothing found is cheaper."
+    if result.vela and result.vela.refusal:
+        return "Rewritten, but Vela cannot confirm it."
     if after.ok and not before.ok:
         return "Did not load; now runs." if can_run else "Was not legal; now is."
     if result.space.program.repairs:

@@ -1,13 +1,14 @@
 """What a target cannot run of a model."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import filterfalse
 from typing import Any
 
 from egraph import formats
+from egraph.errors import some
 from egraph.files import PathLike
 from egraph.ir import DType, Graph, Node, Op, Program, Role, Signature, Value, walk
 from egraph.ir.catalogue import QDQ_KINDS
@@ -67,6 +68,8 @@ class Legality:
     unstorable: list[ValueGroup]
     #: The model is ill-typed, and these changes would mend it. The rest judges the mended model.
     repairs: Sequence[str] = ()
+    #: The inputs whose sizes the target's compiler needs fixed. Only `check` fills this in.
+    open_inputs: Sequence[str] = ()
     #: Where a target with a fallback runs each node. Only `check` fills this in.
     placement: Placement = field(default_factory=Placement)
 
@@ -78,7 +81,7 @@ class Legality:
     @property
     def ok(self) -> bool:
         """Whether the model runs as it is, as far as the target can tell."""
-        return not (self.illegal or self.unstorable or self.repairs)
+        return not (self.illegal or self.unstorable or self.repairs or self.open_inputs)
 
     @property
     def advice_to_quantize(self) -> str:
@@ -107,6 +110,7 @@ class Legality:
                 for group in self.illegal
             ],
             "repairs": [*self.repairs],
+            "open_inputs": [*self.open_inputs],
             "widened": [_op_json(group) for group in self.widened],
             "unchecked": [_op_json(group) for group in self.unchecked],
             "unstorable": [
@@ -132,6 +136,7 @@ class Legality:
 
     def __str__(self) -> str:
         lines = [self._headline(), *filter(None, [self.advice_to_quantize])]
+        lines += advice_to_fix_sizes(self.open_inputs)
         if self.repairs:
             lines += ["", "It is ill-typed. `castopt optimize` makes these repairs:"]
             lines += [f"  {repair}" for repair in self.repairs]
@@ -182,8 +187,25 @@ class Legality:
 def check(model: object, target: PathLike | Target) -> Legality:
     """Judge every op of a model: a path, an ONNX model or an `ExportedProgram`."""
     loaded, program = load(target), formats.read(model, copy_weights=False)
-    placement = place(program.graphs, loaded)
-    return replace(survey(program.graphs, loaded), repairs=program.repairs, placement=placement)
+    return replace(
+        survey(program.graphs, loaded),
+        repairs=program.repairs,
+        open_inputs=open_inputs(program.graphs[0], loaded),
+        placement=place(program.graphs, loaded),
+    )
+
+
+def open_inputs(graph: Graph, target: Target) -> list[str]:
+    """Vela crashes on an open size, such as the batch that TFLite's converter leaves."""
+    return [value.name for value in graph.inputs if target.vela and value.static_shape is None]
+
+
+def advice_to_fix_sizes(inputs: Sequence[str]) -> Iterator[str]:
+    if inputs:
+        yield (
+            f"Vela needs fixed sizes, and some are open in {some(inputs)}. Export the model "
+            "with fixed ones, as with `batch_size=1` on a Keras input."
+        )
 
 
 def fallbacks(placement: Placement, target: Target) -> list[Fallback]:

@@ -8,6 +8,7 @@ import pytest
 import egraph
 from benchmarks import vela
 from tests.formats.tosa.mlir_tools import read
+from tests.formats.tosa.models import function
 from tests.formats.tosa.quantized_functions import Chain, random_function
 from tests.formats.tosa.test_binary import needs_tools
 
@@ -62,6 +63,19 @@ def test_options_that_vela_refuses_are_reported(tmp_path):
     result = egraph.optimize(read(random_function(2)), target)
     assert "u99" in result.vela.refusal
     assert "Vela cannot compile the input" in str(result)
+
+
+@needs_tools
+def test_an_open_batch_is_named_as_what_vela_refuses():
+    steps = (f"%{y} = abs %{x} -> i32[?,8]" for x, y in ("xa", "xb"))
+    model = read(function("%x: i32[?,8]", *steps, "%y = add %a, %b -> i32[?,8]", "%y"))
+    legality = egraph.check(model, "ethos-u55")
+    assert (legality.ok, legality.illegal, legality.open_inputs) == (False, [], ["x"])
+    assert egraph.check(model, "TOSA-1.0+INT").ok
+    summary = egraph.optimize(model, "ethos-u55").summary()
+    assert summary.outcome == "Rewritten, but Vela cannot confirm it."
+    assert "Vela needs fixed sizes, and some are open in 'x'" in str(summary)
+    assert "Warning" not in str(summary)
 
 
 def test_without_vela_only_what_legality_needs_changes(tmp_path, monkeypatch):

@@ -68,6 +68,7 @@ def report(
         done = subprocess.run(command, capture_output=True, timeout=timeout)
         table = next(Path(folder).glob(f"*_{name}*.csv"), None)
         if done.returncode or not table:
-            lines = (done.stdout + done.stderr).decode(errors="replace").strip().splitlines()
-            raise RefusedError(" ".join(lines[-2:]))
+            lines = (done.stdout + done.stderr).decode(errors="replace").splitlines()
+            causes = [line.strip() for line in lines if line and not line.startswith("Warning")]
+            raise RefusedError(" ".join(causes[-2:]) or f"it ended with status {done.returncode}")
         return list(csv.DictReader(table.read_text("utf-8").splitlines()))
