@@ -138,7 +138,7 @@ def _judge(
             row.webgpu_error = error(output, expected[0], batches[0])
             row.webgpu_kernels = measure(path, targets.load(TARGET), inputs).get("webgpu_kernels")
     except Exception as failure:  # The runtime's errors share no narrower base.
-        row.timing.failure = f"does not run: {first_line(failure)}"
+        row.timing.failure = f"does not run: {first_line(failure)}".replace(str(path), path.name)
         return
     row.casts, row.cast_bytes, row.narrow_weights = len(casts), sum(casts), session.narrow_weights
 

@@ -43,7 +43,7 @@ def _in_a_copy_of_the_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pages_with(lambda page: blocks(page, "python") and page.name != "benchmarks.md")
+@pages_with(lambda page: blocks(page, "python"))
 def test_python_snippets(page, tmp_path):
     script = tmp_path / "snippets.py"
     script.write_text("\n".join(blocks(page, "python")), "utf-8")
