@@ -95,22 +95,23 @@ class _Search:
         # A model with narrow floats of its own may overflow as it is, so it is no rival.
         results = (value for each in walk([main]) for node in each.nodes for value in node.results)
         self._rival = None if half_floats(results) else exact
+        #: Of the cheapest choice, with and without narrow sums. Every tolerance starts from it.
+        self._measurements: dict[bool, Measurement | None] = {}
 
     def result(self, request: Request) -> Result:
         choice, result = self._cheapest
-        lowering, limit, measured = self._lowering, request.largest_error, None
+        lowering, limit = self._lowering, request.largest_error
         # A tolerance is about the target. The default only keeps harmful roundings out.
         narrow_sums = bool(request.tolerance) and result.target.narrow_sums
-        if lowering.calibration:
+        if narrow_sums not in self._measurements:
+            self._measurements[narrow_sums] = self._measured(choice, result, narrow_sums)
+        measured = self._measurements[narrow_sums]
+        if measured and measured.error > limit / MARGIN:
+            stages = result.stages.branch()
+            with stages.timed("search"):
+                choice = lowering.within(limit / MARGIN, measured.batch, narrow_sums=narrow_sums)
+            choice, result = self._optimized(choice, stages)
             measured = self._measured(choice, result, narrow_sums)
-            if measured.error > limit / MARGIN:
-                stages = result.stages.branch()
-                with stages.timed("search"):
-                    choice = lowering.within(
-                        limit / MARGIN, measured.batch, narrow_sums=narrow_sums
-                    )
-                choice, result = self._optimized(choice, stages)
-                measured = self._measured(choice, result, narrow_sums)
         if measured and measured.error > limit:
             fault = f"its error is {measured.error:.1e}, which is above {limit:.1e}"
             raise NoLegalProgramError(
@@ -134,9 +135,11 @@ class _Search:
             stages = result.stages
         return NOTHING, replace(rival, stages=stages)
 
-    def _measured(self, choice: Choice, result: Result, narrow_sums: bool) -> Measurement:
+    def _measured(self, choice: Choice, result: Result, narrow_sums: bool) -> Measurement | None:
         calibration = self._lowering.calibration
-        if not calibration or (self._rival and choice is NOTHING):
+        if not calibration:
+            return None
+        if self._rival and choice is NOTHING:
             return Measurement(0.0, 0)
         with result.stages.timed("measure"):
             return calibration.measure(result.graphs[0], "measure", narrow_sums=narrow_sums)

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 import egraph
-from egraph.precision.samples import relative_error
+from egraph.precision.rounding import relative_error
 from tests.oracle import UndefinedError, is_float, run_exactly
 from tests.random_graphs.cases import MOST_STEPS, dtypes_of, random_case
 
