@@ -9,8 +9,8 @@ import numpy as np
 from egraph.ir.graph import Array
 from egraph.numerics.memo import remembered
 
-#: The temporaries of so many elements stay in a core's cache.
-BLOCK = 1 << 15
+#: The temporaries of so many elements stay in a cache. With fewer, threads wait on the GIL.
+BLOCK = 1 << 17
 #: Below this, the time goes to calls and not to elements.
 _FEW = 1 << 12
 #: So many stay in a cache even if they lie a power of two apart.

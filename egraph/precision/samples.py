@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import math
+import os
 import pickle
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import partial
+from itertools import repeat
 from tempfile import TemporaryFile
-from typing import NamedTuple
+from threading import Event, Lock
+from typing import NamedTuple, TypeVar
 
 from egraph.errors import InputError
 from egraph.ir import DType, Graph, Node, NotEvaluableError, Program, Value, walk
@@ -20,6 +25,11 @@ from egraph.numerics.runs import Draw, Run
 from egraph.precision.ranges import Range, divisors
 from egraph.precision.request import Batch
 from egraph.precision.rounding import NarrowOverflowError, Rounding, relative_error
+
+T = TypeVar("T")
+
+#: Each holds the tensors of one batch.
+_MOST_THREADS = 4
 
 
 def feeds_of(program: Program, graph: Graph, batch: Batch) -> dict[Value, Array]:
@@ -68,49 +78,85 @@ class Calibration:
         self._program, self._batches, self._progress = program, batches, progress
         self._file, self._offsets = TemporaryFile(), list[int]()  # noqa: SIM115  It lives as long.
         weakref.finalize(self, self._file.close)
+        self._file_lock = Lock()
         self._divisors = divisors(graph)
         self._inputs = {v for each in walk([graph]) for v in (*each.inputs, *each.captures)}
         #: For each batch, the random nodes in the order of their draws.
         self._drawing: list[list[Node]] = []
         #: Of each f32 value that is no constant, and that some batch reached.
         self.ranges: dict[Value, Range] = {}
-        for number, batch in enumerate(batches):
-            progress(f"calibrate on batch {number + 1} of {len(batches)}")
-            draws: list[Draw] = []
-            try:
-                outputs = self._run(graph, batch, draws, self._observing)
-            except NotEvaluableError as error:
-                raise InputError(f"{_label(batch)}: the model fails on it, {error}") from error
+        stages = {n: f"calibrate on batch {n + 1} of {len(batches)}" for n in range(len(batches))}
+        for outputs, draws, ranges in self._on_each(stages, partial(self._observed, graph)):
             self._offsets.append(self._file.tell())
             pickle.dump((outputs, [draw[1:] for draw in draws]), self._file, protocol=5)
             self._drawing.append([draw.node for draw in draws])
+            self.ranges |= {v: seen | self.ranges.get(v, seen) for v, seen in ranges.items()}
 
     def measure(
         self, graph: Graph, stage: str, *, only: int | None = None, narrow_sums: bool = False
     ) -> Measurement:
         """Run a version of the graph, in which each f16 and bf16 result is really rounded."""
+        stages = {n: f"{stage} on batch {n + 1}" for n in range(len(self._batches))}
+        measured = partial(self._measured, graph, narrow_sums)
         measurements = []
-        for number in range(len(self._batches)) if only is None else [only]:
-            self._progress(stage if only is not None else f"{stage} on batch {number + 1}")
-            self._file.seek(self._offsets[number])
-            expected, draws = pickle.load(self._file)
-            pairs = zip(self._drawing[number], draws, strict=True)
-            draws = [Draw(node, *draw) for node, draw in pairs]
-            try:
-                outputs = self._run(graph, self._batches[number], draws, Rounding(narrow_sums))
-            except NarrowOverflowError as overflow:
-                return Measurement(math.inf, number, str(overflow))
-            except NotEvaluableError:
-                return Measurement(math.inf, number)
-            measurements.append(Measurement(relative_error(outputs, expected), number))
+        for each in self._on_each(stages if only is None else {only: stage}, measured):
+            if each.error == math.inf:
+                return each
+            measurements.append(each)
         return max(measurements)
 
-    def _run(self, graph: Graph, batch: Batch, draws: list[Draw], evaluate: Step) -> list[Array]:
-        feeds = feeds_of(self._program, graph, batch)
-        return Run(self._program, feeds, draws, graph=graph, evaluate=evaluate).outputs()
+    def _on_each(self, stages: Mapping[int, str], run: Callable[[int, Event], T]) -> Iterator[T]:
+        """Runs these batches side by side. Threads within an op would change its last bits."""
+        stop = Event()
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+            try:
+                results = pool.map(run, stages, repeat(stop))
+                for stage in stages.values():
+                    self._progress(stage)
+                    yield next(results)
+            finally:
+                stop.set()
+
+    def _observed(
+        self, graph: Graph, number: int, stop: Event
+    ) -> tuple[list[Array], list[Draw], dict[Value, Range]]:
+        ranges: dict[Value, Range] = {}
+        draws: list[Draw] = []
+        try:
+            outputs = self._run(graph, number, draws, partial(self._observing, ranges), stop)
+        except NotEvaluableError as error:
+            label = _label(self._batches[number])
+            raise InputError(f"{label}: the model fails on it, {error}") from error
+        return outputs, draws, ranges
+
+    def _measured(self, graph: Graph, narrow_sums: bool, number: int, stop: Event) -> Measurement:
+        with self._file_lock:
+            self._file.seek(self._offsets[number])
+            expected, draws = pickle.load(self._file)
+        draws = [Draw(node, *draw) for node, draw in zip(self._drawing[number], draws, strict=True)]
+        try:
+            outputs = self._run(graph, number, draws, Rounding(narrow_sums), stop)
+        except NarrowOverflowError as overflow:
+            return Measurement(math.inf, number, str(overflow))
+        except NotEvaluableError:
+            return Measurement(math.inf, number)
+        return Measurement(relative_error(outputs, expected), number)
+
+    def _run(
+        self, graph: Graph, number: int, draws: list[Draw], evaluate: Step, stop: Event
+    ) -> list[Array]:
+        feeds = feeds_of(self._program, graph, self._batches[number])
+        run = Run(self._program, feeds, draws, graph=graph, evaluate=evaluate)
+        if run.advance(stop.is_set):
+            raise CancelledError
+        return run.outputs()
 
     def _observing(
-        self, node: Node, operands: Sequence[Array | None], program: Program
+        self,
+        ranges: dict[Value, Range],
+        node: Node,
+        operands: Sequence[Array | None],
+        program: Program,
     ) -> Sequence[Array | None]:
         results = evaluate_node(node, operands, program)
         given = zip((*node.operands, *node.captures), operands, strict=True)
@@ -120,7 +166,7 @@ class Calibration:
         ):
             if value and value.dtype is DType.F32 and array is not None:
                 seen = Range.of(array, with_least=value in self._divisors)
-                self.ranges[value] = seen | self.ranges.get(value, seen)
+                ranges[value] = seen | ranges.get(value, seen)
         return results
 
 
