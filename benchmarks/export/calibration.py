@@ -5,6 +5,7 @@ which is held out. A text model also has `NAME.padded.npz`: left padding, and a 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -82,4 +83,7 @@ MODELS: dict[str, Callable[[Path], None]] = {
     "minilm.onnx": partial(_export, MINILM, text_batches),
     "resnet50.onnx": partial(_export, RESNET, image_batches),
     "smollm2.onnx": partial(_export, SMOLLM2, text_batches),
+    "smollm2_no_head.onnx": partial(
+        _export, replace(SMOLLM2, architecture="AutoModel"), text_batches
+    ),
 }

@@ -27,7 +27,11 @@ class RoundingSession:
         unsorted = onnx_ir.load(path)
         unsorted.graph.sort()
         model = onnx_ir.to_proto(unsorted)
+        # ONNX cannot infer what an op of the runtime's own gives.
+        unknown = {name for node in model.graph.node if node.domain for name in node.output}
+        stated = [value for value in model.graph.value_info if value.name in unknown]
         del model.graph.value_info[:]
+        model.graph.value_info.extend(stated)
         model = onnx.shape_inference.infer_shapes(model, strict_mode=True)
         graph, elements = model.graph, Counter[int]()
         for weight in graph.initializer:

@@ -30,6 +30,11 @@ def estimated(dim: int | str) -> str:
     return _ESTIMATE + unmarked(str(dim))
 
 
+def is_proven(dim: int | str | None) -> bool:
+    """Whether two sizes that are both written so are equal."""
+    return dim not in (None, UNNAMED) and _ESTIMATE not in str(dim)
+
+
 def unnamed(number: int) -> str:
     """Tells one size that has no name from the others."""
     return f"{UNNAMED}{number}"

@@ -3,12 +3,12 @@
 A cast in the middle of one leaves the runtime with a kernel for each part.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from egraph.ir import Graph, Node, walk
+from egraph.ir import Graph, Node, Value, walk
 from egraph.ir.edit import readers_of
 
-#: Each op reads the result of the one before. A cast between a norm and its scale is fused too.
+#: A cast between a norm and its scale is fused too.
 _CHAINS = {
     "layer norm": "reduce_mean sub pow reduce_mean add sqrt div",
     "GELU": "div erf add mul mul",
@@ -21,13 +21,18 @@ def composites(graph: Graph) -> Iterator[tuple[str, list[Node]]]:
     for each in walk([graph]):
         readers = readers_of(each)
         for name, text in _CHAINS.items():
-            first, *kinds = text.split()
-            chains = [[node] for node in each.nodes if node.op.kind.name == first]
-            for kind in kinds:
-                chains = [
-                    [*chain, node]
-                    for chain in chains
-                    for node in readers.get(chain[-1].result, ())
-                    if node.op.kind.name == kind
-                ]
-            yield from ((name, chain) for chain in chains)
+            yield from ((name, chain) for chain in chains_of(each, text, readers))
+
+
+def chains_of(graph: Graph, text: str, readers: Mapping[Value, list[Node]]) -> list[list[Node]]:
+    """The ops of these kinds of which each reads the one before. `a|b` is either kind."""
+    first, *rest = (word.split("|") for word in text.split())
+    chains = [[node] for node in graph.nodes if node.op.kind.name in first]
+    for kinds in rest:
+        chains = [
+            [*chain, node]
+            for chain in chains
+            for node in readers.get(chain[-1].result, ())
+            if node.op.kind.name in kinds
+        ]
+    return chains

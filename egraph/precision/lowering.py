@@ -19,6 +19,7 @@ from egraph.precision.hazards import (
     zero_hazards,
 )
 from egraph.precision.masks import with_small_masks
+from egraph.precision.norms import with_fused_norms
 from egraph.precision.ranges import Range, constant_ranges, f32_values, proven_ranges
 from egraph.precision.request import Request
 from egraph.precision.retyping import in_f32, with_dtypes
@@ -61,6 +62,8 @@ class Lowering:
         known |= of_masks
         staying = {*self._huge, *(value for value, _ in structural_hazards(wide, dtype))}
         self._wide, of_scaled = with_scaled_values(program, wide, known, staying, dtype)
+        if target.has_rms_norm and dtype is DType.F16:
+            self._wide = with_fused_norms(program, self._wide)
         self._ranges = known | of_scaled
         self.webs = webs_of(self._wide, dtype)
         enodes = ENodeBuilder(target, self.sizes)

@@ -69,6 +69,8 @@ class Target:
     stall_bytes: int = 100_000_000
     #: Whether a matrix product or convolution of half floats rounds after every term.
     narrow_sums: bool = False
+    #: Whether it runs ONNX Runtime's fused RMS norm on f16, and sums the squares in f32 there.
+    has_rms_norm: bool = False
     #: The name or path of the cost model for it, if `traffic` is not.
     cost: str = ""
     #: The options with which Arm's Vela compiles for it, and so can judge a result.

@@ -183,10 +183,9 @@ def _run_session(session: Any, names: Sequence[str], *arrays: Any) -> list[Any]:
 
 
 def _run_reference(model: ModelProto, feeds: dict[str, Any]) -> Sequence[Any]:
-    from onnx.reference import ReferenceEvaluator
+    from egraph.formats.onnx import reference  # It is slow to import.
 
-    with np.errstate(all="ignore"):
-        return list(ReferenceEvaluator(model).run(None, feeds))
+    return reference.run(model, feeds)
 
 
 def _is_exotic(node: Node, feeds: Mapping[str, Any]) -> bool:

@@ -171,9 +171,11 @@ class _GraphWriter:
             for value, before in zip(node.results, source.node.results, strict=False):
                 if value and before and not value.source:
                     self.annotate_like(value, before)
-        elif not source and proto.domain and node.result not in self.graph.outputs:
-            # No other tool may be able to infer the type that a declared kernel gives.
-            self.new_annotations[proto.output[0]] = _new_annotation(proto.output[0], node.result)
+        elif not source and proto.domain:
+            # No other tool may be able to infer the types that such a kernel gives.
+            for name, value in zip(proto.output, node.results, strict=True):
+                if value and value not in self.graph.outputs:
+                    self.new_annotations[name] = _new_annotation(name, value)
 
     def copy_node(self, node: Node, source: NodeSource, proto: NodeProto) -> Sequence[Value | None]:
         proto.CopyFrom(hollow(source.resolved) if node.bodies else source.proto)
