@@ -1,11 +1,10 @@
 """Writes the file of a model's external weights, which is named after its content."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from onnx import TensorProto, numpy_helper
+from xxhash import xxh3_64
 
 from egraph.files import draft_in, synced, write_chunks
 from egraph.formats.onnx.weights import BULK_BYTES, Span, Weights, byte_count, is_external, point_at
@@ -14,7 +13,6 @@ from egraph.formats.onnx.wire import Buffer
 # Runtimes map a tensor into memory if it starts on a page.
 _PAGE_BYTES = 4096
 _VECTOR_BYTES = 64
-_CHUNKS_AHEAD = 4
 
 
 def save_weights(
@@ -23,11 +21,11 @@ def save_weights(
     """Writes the same file to each folder, and notes in `files` whether it is new there."""
     for folder in folders:
         extents: list[tuple[int, int]] = []
-        digest = hashlib.sha256()
+        digest = xxh3_64()
         with draft_in(folder) as draft:
             with synced(draft) as file:
                 write_chunks(file, _hashed(_laid_out(moved, weights, extents), digest.update))
-            final = folder / f"weights-{digest.hexdigest()[:16]}.data"
+            final = folder / f"weights-{digest.hexdigest()}.data"
             is_new = not final.exists()
             draft.replace(final)
             files[final] = is_new
@@ -65,11 +63,6 @@ def _raw_data(tensor: TensorProto, weights: Weights) -> bytes:
 
 
 def _hashed(chunks: Iterator[Buffer], update: Callable[[Buffer], None]) -> Iterator[Buffer]:
-    """Hashing takes as long as reading and writing, so a thread does it meanwhile."""
-    with ThreadPoolExecutor(1) as hasher:
-        waiting = []
-        for chunk in chunks:
-            waiting.append(hasher.submit(update, chunk))
-            yield chunk
-            if len(waiting) > _CHUNKS_AHEAD:
-                waiting.pop(0).result()
+    for chunk in chunks:
+        update(chunk)
+        yield chunk
