@@ -70,6 +70,7 @@ def test_a_space_says_what_its_rules_did():
     assert space.stop_reason == "saturated"
     assert space.node_count >= space.class_count > 4
     assert space.rules["widen"].matches > 0
+    assert space.rules["widen"].seconds > 0 == space.rules["cancel-requantization"].seconds
     assert space.rules["cancel-requantization"].matches == 0
 
 

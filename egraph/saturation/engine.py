@@ -48,8 +48,9 @@ class IllTypedRuleError(InputError):
 
 @dataclass
 class RuleStats:
-    #: How often it was applied, and how long egglog took for that.
+    #: How often it was applied.
     matches: int = 0
+    #: Python's time on its matches. The times in egglog's reports are a thousand times too short.
     seconds: float = 0.0
     #: Why it could not be applied somewhere that its pattern and guards held.
     refusals: set[str] = field(default_factory=set)
@@ -160,7 +161,10 @@ class Session:
                 return False
             matches = self._matches[name]
             for pattern in matches.patterns:
+                start = time.perf_counter()
                 self._derive(pattern, matches, tuple(map(int, numbers)))
+                if stats := self.run.rules.get(pattern.name):
+                    stats.seconds += time.perf_counter() - start
         return changed or bool(self._rows)
 
     def _is_over(self, tables: str | tuple[str, ...], most_rows: int, deadline: float) -> bool:
@@ -181,11 +185,9 @@ class Session:
         self.run.script += [command for command in commands if " report_" not in command]
         reports = self._database.run("".join(commands))
         if "apply" in parts:
-            times = reports[0].search_and_apply_time_per_rule
             for name, matches in reports[0].num_matches_per_rule.items():
                 if matches and (stats := self._rulesets["apply"][name]):
                     stats.matches += matches
-                    stats.seconds += times[name].total_seconds()
         return any(report.updated for report in reports)
 
     def _add_query(self, pattern: Pattern, query: Query) -> None:
