@@ -9,7 +9,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnxruntime
-from onnx.helper import tensor_dtype_to_np_dtype
 
 import egraph
 from egraph.formats.onnx import session
@@ -18,6 +17,7 @@ from . import tools
 from .compare import INPUT, load_sample
 from .corpus import Model
 from .oracles import Array, first_line, relative_error
+from .oracles.runtime import typed_inputs
 from .timing import TIMEOUT_SECONDS, run_untimed
 from .tools import Tool
 
@@ -71,14 +71,7 @@ def is_on_a_gpu() -> bool:
 
 
 def compare(model: Model, chosen: Sequence[Tool], *, timed: bool) -> list[Placed]:
-    sample = load_sample(model)
-    inputs = {
-        value.name: sample[value.name].astype(
-            tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-        )
-        for value in model.inputs
-        if value.name in sample
-    }
+    inputs = typed_inputs(model.path, load_sample(model))
     rows, paths = [Placed(model.name, INPUT)], {INPUT: model.path}
     with TemporaryDirectory() as scratch:
         for tool in chosen:
