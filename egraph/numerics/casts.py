@@ -2,9 +2,9 @@
 
 from fractions import Fraction
 from functools import cache
-from importlib import import_module
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from egraph.ir import CastMode, DType, NotEvaluableError
@@ -14,13 +14,12 @@ from egraph.numerics.float_formats import Special
 from egraph.numerics.grid import Number, Rounding, exponent_of, snap
 from egraph.numerics.values import ValueSet
 
-#: A name is one in ml_dtypes, whose import takes longer than most models do.
 _NUMPY_TYPES: dict[DType, Any] = {
     DType.BOOL: np.bool_,
-    DType.I2: "int2",
-    DType.U2: "uint2",
-    DType.I4: "int4",
-    DType.U4: "uint4",
+    DType.I2: ml_dtypes.int2,
+    DType.U2: ml_dtypes.uint2,
+    DType.I4: ml_dtypes.int4,
+    DType.U4: ml_dtypes.uint4,
     DType.I8: np.int8,
     DType.U8: np.uint8,
     DType.I16: np.int16,
@@ -30,16 +29,16 @@ _NUMPY_TYPES: dict[DType, Any] = {
     DType.I48: np.int64,
     DType.I64: np.int64,
     DType.U64: np.uint64,
-    DType.F4E2M1: "float4_e2m1fn",
-    DType.F6E2M3: "float6_e2m3fn",
-    DType.F6E3M2: "float6_e3m2fn",
-    DType.F8E4M3FN: "float8_e4m3fn",
-    DType.F8E4M3FNUZ: "float8_e4m3fnuz",
-    DType.F8E5M2: "float8_e5m2",
-    DType.F8E5M2FNUZ: "float8_e5m2fnuz",
-    DType.F8E8M0: "float8_e8m0fnu",
+    DType.F4E2M1: ml_dtypes.float4_e2m1fn,
+    DType.F6E2M3: ml_dtypes.float6_e2m3fn,
+    DType.F6E3M2: ml_dtypes.float6_e3m2fn,
+    DType.F8E4M3FN: ml_dtypes.float8_e4m3fn,
+    DType.F8E4M3FNUZ: ml_dtypes.float8_e4m3fnuz,
+    DType.F8E5M2: ml_dtypes.float8_e5m2,
+    DType.F8E5M2FNUZ: ml_dtypes.float8_e5m2fnuz,
+    DType.F8E8M0: ml_dtypes.float8_e8m0fnu,
     DType.F16: np.float16,
-    DType.BF16: "bfloat16",
+    DType.BF16: ml_dtypes.bfloat16,
     DType.F32: np.float32,
     DType.F64: np.float64,
     DType.C64: np.complex64,
@@ -52,10 +51,7 @@ _NUMPY_TYPES: dict[DType, Any] = {
 @cache
 def numpy_dtype(dtype: DType) -> np.dtype[Any]:
     """How arrays hold this dtype. NumPy has no i48, which is held in an int64."""
-    scalar = _NUMPY_TYPES[dtype]
-    if isinstance(scalar, str):
-        scalar = getattr(import_module("ml_dtypes"), scalar)
-    result: np.dtype[Any] = np.dtype(scalar)
+    result: np.dtype[Any] = np.dtype(_NUMPY_TYPES[dtype])
     return result
 
 
