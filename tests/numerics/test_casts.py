@@ -130,6 +130,9 @@ def run_runtime(model, x):
 def test_settled_results_are_those_of_other_implementations(run, lacks):
     dtypes = [dtype for dtype in NUMERIC if dtype not in lacks]
     for source, target in ((source, target) for source in dtypes for target in dtypes):
+        # Before 0.7, ml_dtypes gives the reference no cast between i4 and u4.
+        if run is run_reference and {source, target} == {DType.I4, DType.U4}:
+            continue
         for mode in MODES[: 1 + target.label.startswith("f8")]:
             array = pool(source, 16)
             once, twice = (outcome(array, source, target, mode, way)[0] for way in READINGS)
