@@ -37,6 +37,11 @@ def in_row_order(array: Array, dtype: np.dtype[Any]) -> Array:
     return remembered(_converted, plain, dtype).reshape(array.shape)
 
 
+def rounded_to_f16(array: Array) -> Array:
+    """`array.astype(float16).astype(float32)`, for f32 elements of which none overflows."""
+    return blockwise(_f16_values, array.dtype, array)
+
+
 def _converted(array: Array, dtype: np.dtype[Any]) -> Array:
     if array.strides[-1] > array.itemsize:
         array = _copied_in_strips(array)
@@ -60,6 +65,15 @@ def _copied_in_strips(array: Array) -> Array:
 @cache
 def _every_f16() -> Array:
     return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
+
+
+def _f16_values(x: Array) -> Array:
+    """Adding 1.5 times 2^13 times its power of two leaves a number only f16's digits."""
+    addend = (x.view(np.uint32) & 0x7F800000).view(np.float32).clip(2.0**-14, 2.0**16)
+    addend *= 1.5 * 2**13
+    result: Array = x + addend
+    result -= addend
+    return np.copysign(result, x, out=result)
 
 
 def _f16_bits(x: Array) -> Array:

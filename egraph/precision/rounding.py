@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from egraph.costs.flops import count_flops
-from egraph.ir import Node, Program, Role, Trait, Value
+from egraph.ir import DType, Node, Program, Role, Trait, Value
 from egraph.ir.edit import in_dtypes
 from egraph.ir.graph import Array
-from egraph.numerics.arrays import in_row_order
+from egraph.numerics.arrays import in_row_order, rounded_to_f16
 from egraph.numerics.casts import numpy_dtype
 from egraph.numerics.evaluator import evaluate_node
 from egraph.numerics.variants import HALF_FLOATS, half_floats
@@ -32,6 +32,7 @@ class NarrowOverflowError(Exception):
 class Rounding:
     """Runs a narrow op in f32, so that an overflow shows before its result is rounded.
 
+    An f16 result stays in an f32 array, as to pack and unpack it takes as long as most ops.
     With `narrow_sums`, noise stands for the roundings inside a sum of products, which would take
     a pass over the result for each term.
     """
@@ -42,18 +43,22 @@ class Rounding:
     def __call__(
         self, node: Node, operands: Sequence[Array | None], program: Program
     ) -> Sequence[Array | None]:
-        is_narrow = node.op.kind.role is not Role.LAYOUT and half_floats(node.results)
-        if not (is_narrow and (signature := signature_in_f32(node))):
-            return evaluate_node(node, operands, program)
+        reads = (*node.operands, *node.captures)
+        rounds = half_floats(node.results) and not _keeps_its_numbers(node)
+        is_held_wide = any(map(_is_held_wide, operands, reads))
+        if not ((rounds or is_held_wide) and (signature := signature_in_f32(node))):
+            return evaluate_node(node, list(map(_as, operands, reads)), program)
         wide = in_dtypes(node, signature)
         results = list(evaluate_node(wide, list(map(_as, operands, wide.operands)), program))
+        if not rounds:
+            return results
         if self._random and Trait.CONTRACTION in node.op.kind.traits and results[0] is not None:
             results[0] = results[0] + _noise(node, operands, results[0], self._random)
         pairs = zip(node.results, results, strict=False)
         for value, array in ((v, x) for v, x in pairs if v and x is not None):
             if value.dtype in HALF_FLOATS and Range.of(array).peak > largest(value.dtype):
                 raise NarrowOverflowError(value.name)
-        return list(map(_as, results, node.results))
+        return list(map(_rounded, results, node.results))
 
 
 def _noise(
@@ -69,6 +74,22 @@ def _noise(
     deviation = _SUM_ERROR * unit_roundoff(node.result.dtype) * math.sqrt(terms)
     uniform = random.random(result.shape, np.float32) - 0.5
     return spread * uniform * (deviation * math.sqrt(12))
+
+
+def _keeps_its_numbers(node: Node) -> bool:
+    """Whether a dtype that holds the node's operands also holds its results."""
+    brings_numbers = any(name in node.attributes for name in ("fill", "low", "high"))
+    return node.op.kind.role in (Role.LAYOUT, Role.SELECTION) and not brings_numbers
+
+
+def _is_held_wide(array: Array | None, value: Value | None) -> bool:
+    return bool(value and value.dtype is DType.F16 and array is not None and array.itemsize > 2)
+
+
+def _rounded(array: Array | None, value: Value | None) -> Array | None:
+    if array is not None and _is_held_wide(array, value):
+        return rounded_to_f16(array)
+    return _as(array, value)
 
 
 def _as(array: Array | None, value: Value | None) -> Array | None:

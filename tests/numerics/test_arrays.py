@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from egraph.numerics.arrays import BLOCK, blockwise, in_row_order
+from egraph.numerics.arrays import BLOCK, blockwise, in_row_order, rounded_to_f16
 
 F16, F32 = np.dtype(np.float16), np.dtype(np.float32)
 
@@ -24,6 +24,16 @@ def test_every_f16_widens_as_in_numpy():
 def test_each_tie_and_its_neighbours_narrow_as_in_numpy():
     ties = np.arange(1 << 20, dtype=np.uint32) << 12
     assert_as_numpy(np.stack([ties - 1, ties, ties + 1]).view(F32).T, F16)
+
+
+def test_each_tie_and_its_neighbours_round_as_in_numpy():
+    ties = np.arange(1 << 20, dtype=np.uint32) << 12
+    x = np.stack([ties - 1, ties, ties + 1]).view(F32).T
+    with np.errstate(all="ignore"):
+        found, expected = rounded_to_f16(x), x.astype(F16).astype(F32)
+    assert (np.isnan(found) == np.isnan(x)).all()
+    held = np.isfinite(expected) | np.isinf(x)
+    assert found[held].tobytes() == expected[held].tobytes()
 
 
 @pytest.mark.slow
