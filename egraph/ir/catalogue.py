@@ -137,5 +137,7 @@ _ROWS: list[tuple[Role, Trait, str]] = [
 #: Uses that a target may tell apart from the rest of their kind.
 FORMS = ("tanh_gelu",)
 QDQ_KINDS = ("quantize", "dequantize")
+#: The attributes that hold a number in the dtype of the op's data.
+ELEMENT_ATTRIBUTES = ("low", "high", "fill")
 
 KINDS = {name: Kind(name, role, traits) for role, traits, names in _ROWS for name in names.split()}

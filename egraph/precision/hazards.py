@@ -6,6 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 from egraph.ir import DType, Graph, Node, Role, Trait, Value, walk
+from egraph.ir.catalogue import ELEMENT_ATTRIBUTES
 from egraph.ir.sizes import Sizes
 from egraph.numerics.values import ValueSet
 from egraph.precision.ranges import Range, largest, smallest_normal
@@ -68,7 +69,7 @@ def _of_results(node: Node, producers: Mapping[Value | None, Node], dtype: DType
         return Hazard(Cause.SENSITIVE, f"it holds integers, of which {dtype} has too few")
     if kind.name in ("range", "dequantize"):
         return Hazard(Cause.SENSITIVE, f"{node.op.name} gives it on a grid that {dtype} lacks")
-    numbers = [node.attributes.get(name, 0) for name in ("low", "high", "fill")]
+    numbers = [node.attributes.get(name, 0) for name in ELEMENT_ATTRIBUTES]
     if kind.name in ("add", "maximum", "clamp"):
         numbers += [v.load().item() for v in reads if v.load and set(v.shape or ()) <= {1}]
     if tiny := [number for number in numbers if 0 < abs(number) < smallest_normal(dtype)]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from egraph.costs.flops import count_flops
 from egraph.ir import DType, Node, Program, Role, Trait, Value
+from egraph.ir.catalogue import ELEMENT_ATTRIBUTES
 from egraph.ir.edit import in_dtypes
 from egraph.ir.graph import Array
 from egraph.numerics.arrays import in_row_order, rounded_to_f16
@@ -78,7 +79,7 @@ def _noise(
 
 def _keeps_its_numbers(node: Node) -> bool:
     """Whether a dtype that holds the node's operands also holds its results."""
-    brings_numbers = any(name in node.attributes for name in ("fill", "low", "high"))
+    brings_numbers = any(name in node.attributes for name in ELEMENT_ATTRIBUTES)
     return node.op.kind.role in (Role.LAYOUT, Role.SELECTION) and not brings_numbers
 
 

@@ -14,10 +14,8 @@ from egraph.formats.onnx.reading import Reading
 from egraph.formats.onnx.table import NEW_OPS
 from egraph.formats.onnx.weights import Weights
 from egraph.ir import KINDS, Node, Op
+from egraph.ir.catalogue import ELEMENT_ATTRIBUTES
 from egraph.numerics.casts import numpy_dtype
-
-# In new opsets these become operands, which the reader leaves as they are.
-_ELEMENTS = ("fill", "low", "high")
 
 
 def op_of(kind: str, opset: int) -> Op | None:
@@ -90,7 +88,8 @@ def _is_same(first: Any, second: Any) -> bool:
 
 
 def _is_read_back(node: Node, name: str, found: Any) -> bool:
-    if name not in _ELEMENTS:
+    # In new opsets these become operands, which the reader leaves as they are.
+    if name not in ELEMENT_ATTRIBUTES:
         return name != "nonstandard" and bool(found == node.attributes.get(name))
     if found is None or name not in node.attributes:
         return True

@@ -12,6 +12,7 @@ from egraph.formats.onnx.ops import define
 from egraph.formats.onnx.protos import CODES, attributes_of
 from egraph.formats.onnx.table import DTYPE_ATTRIBUTES
 from egraph.ir import DType, Node, Value
+from egraph.ir.catalogue import ELEMENT_ATTRIBUTES
 from egraph.numerics.casts import numpy_dtype
 
 _SLICE_POSITIONS = {"starts": 1, "ends": 2, "axes": 3, "steps": 4}
@@ -25,7 +26,7 @@ _KIND_ATTRIBUTES: dict[str, dict[str, Any]] = {
 }
 _RENAMED = {"transpose_a": "transA", "transpose_b": "transB", "accumulator": "stash_type"}
 # How these are written depends on the dtype too.
-_FOLLOW_DTYPES = ("fill", "low", "high", "mode")
+_FOLLOW_DTYPES = (*ELEMENT_ATTRIBUTES, "mode")
 
 
 def emit(node: Node, proto: NodeProto) -> list[Value | None]:
